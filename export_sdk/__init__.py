@@ -1,0 +1,1 @@
+"""TensorFlow models to verified frozen graphs and Qualcomm DLCs."""

@@ -1,0 +1,1 @@
+"""Random data, arrays, raw files and images, as samples."""

@@ -1,0 +1,43 @@
+"""Samples that load one at a time, so that memory does not grow with their number."""
+
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, replace
+
+from export_sdk.records import Arrays
+
+
+@dataclass(frozen=True)
+class Samples:
+    """Arrays keyed by endpoint name, batch axis included. A model's outputs for samples take the same form.
+
+    `origins` says where each sample came from; `labels` has one class for each row of each sample's batch.
+    """
+
+    load: Callable[[int], Arrays]
+    origins: tuple[str, ...]
+    random: bool = False
+    labels: tuple[tuple[int, ...], ...] | None = None
+    notes: tuple[str, ...] = ()
+
+    @classmethod
+    def of(cls, arrays: Iterable[Arrays], random: bool = False) -> "Samples":
+        held = list(arrays)
+        return cls(held.__getitem__, tuple(f"#{index}" for index in range(len(held))), random)
+
+    def __len__(self) -> int:
+        return len(self.origins)
+
+    def __getitem__(self, index: int) -> Arrays:
+        return self.load(range(len(self))[index])
+
+    def __iter__(self) -> Iterator[Arrays]:
+        return map(self.load, range(len(self)))
+
+    def subset(self, indices: Iterable[int]) -> "Samples":
+        chosen = list(indices)
+        return replace(
+            self,
+            load=lambda index: self.load(chosen[index]),
+            origins=tuple(self.origins[index] for index in chosen),
+            labels=None if self.labels is None else tuple(self.labels[index] for index in chosen),
+        )

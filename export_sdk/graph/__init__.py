@@ -1,0 +1,1 @@
+"""The graph, what can be read from its structure, and its rewrites."""

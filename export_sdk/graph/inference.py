@@ -1,0 +1,31 @@
+"""The clean inference graph that the passes hand to everything after them."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from export_sdk.graph.ir import Graph
+from export_sdk.records import Endpoint, Shape, Slice
+
+
+@dataclass(frozen=True)
+class TensorType:
+    """`shape` is None where even the rank is unknown."""
+
+    dtype: str
+    shape: Shape | None
+
+
+@dataclass(frozen=True)
+class InferenceGraph:
+    """The content of model.pb, in running order and without functions.
+
+    A node that kept its name from the source holds the same values as there. `renames` leads from a source tensor
+    that lost its name to the tensor that holds its values now.
+    """
+
+    graph: Graph
+    inputs: tuple[Endpoint, ...]
+    outputs: tuple[Endpoint, ...]
+    types: Mapping[str, TensorType]
+    renames: Mapping[str, str] = field(default_factory=dict)
+    slices: Mapping[str, tuple[Slice, ...]] = field(default_factory=dict)

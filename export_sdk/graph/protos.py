@@ -1,0 +1,87 @@
+"""Graphs to and from protobuf, without TensorFlow."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from tensorboard.compat.proto import graph_pb2
+from tensorboard.compat.proto.attr_value_pb2 import AttrValue
+
+from export_sdk import limits
+from export_sdk.errors import InputError
+from export_sdk.graph import tensors
+from export_sdk.graph.ir import Graph, Node, node_of, without_port_zero
+
+_DAMAGED = "The file is damaged or cut off: copy it again, or write the model again from its source."
+
+
+def _detached(message: Any) -> Any:
+    """A copy that does not keep the whole parsed file alive."""
+    copy = type(message)()
+    copy.CopyFrom(message)
+    return copy
+
+
+def node_from_proto(proto: Any) -> Node:
+    if not all(isinstance(text, str) for text in (proto.name, proto.op, *proto.input)):
+        raise InputError("A node's name is not text.", _DAMAGED)
+    value = None
+    if proto.op == "Const":
+        if "value" not in proto.attr:
+            raise InputError(f"The constant {proto.name!r} has no value.", _DAMAGED)
+        value = tensors.decode(proto.attr["value"].tensor, proto.name)
+    return Node(
+        proto.name,
+        proto.op,
+        tuple(without_port_zero(name) for name in proto.input if not name.startswith("^")),
+        {key: _detached(proto.attr[key]) for key in proto.attr if key != "value" or value is None},
+        tuple(name[1:] for name in proto.input if name.startswith("^")),
+        value,
+        proto.device,
+    )
+
+
+def from_proto(graph_def: Any) -> Graph:
+    """Index a GraphDef, refusing duplicate names and edges that lead nowhere."""
+    if len(graph_def.node) > limits.NODES:
+        cause = f"The graph has {len(graph_def.node):,} nodes, past the limit of {limits.NODES:,}."
+        raise InputError(cause, "Save the inference part alone.")
+    functions = {function.signature.name: _detached(function) for function in graph_def.library.function}
+    graph = Graph((), functions, graph_def.versions.producer)
+    for proto in graph_def.node:
+        if proto.name in graph.nodes:
+            raise InputError(f"The graph has two nodes named {proto.name!r}.", _DAMAGED)
+        graph.put(node_from_proto(proto))
+    for node in graph:
+        for name in (*map(node_of, node.inputs), *node.controls):
+            if name not in graph.nodes:
+                raise InputError(f"The node {node.name!r} reads {name!r}, which is not in the graph.", _DAMAGED)
+    return graph
+
+
+def from_bytes(data: bytes) -> Graph:
+    return from_proto(graph_pb2.GraphDef.FromString(data))
+
+
+def chunks(graph: Graph) -> Iterator[bytes]:
+    """The serialised GraphDef, a node at a time: protobuf merges the pieces, and only one weight is ever copied."""
+    for node in graph:
+        piece = graph_pb2.GraphDef()
+        inputs = [*node.inputs, *("^" + name for name in node.controls)]
+        proto = piece.node.add(name=node.name, op=node.op, input=inputs, attr=node.attrs, device=node.device)
+        if node.value is not None:
+            proto.attr["value"].CopyFrom(AttrValue(tensor=tensors.encode(node.value)))
+        yield piece.SerializeToString(deterministic=True)
+    tail = graph_pb2.GraphDef(versions={"producer": graph.producer})
+    if graph.functions:
+        tail.library.function.extend(graph.functions.values())
+    yield tail.SerializeToString(deterministic=True)
+
+
+def to_bytes(graph: Graph) -> bytes:
+    return b"".join(chunks(graph))
+
+
+def write(graph: Graph, path: Path) -> None:
+    with path.open("wb") as file:
+        file.writelines(chunks(graph))

@@ -1,0 +1,15 @@
+"""Sizes past which input is refused before it is loaded. docs/limits.md explains them."""
+
+# Protobuf cannot hold a larger message, so neither a source graph nor model.pb can be larger.
+GRAPH_BYTES = 2**31 - 1
+TEXT_GRAPH_BYTES = 512 * 2**20
+NODES = 1_000_000
+TENSOR_BYTES = 2**31 - 1
+RANK = 32
+# Functions calling functions, nested Keras configs, nested builder results.
+NESTING = 100
+UNPACKED_BYTES = 4 * 2**30
+IMAGE_PIXELS = 2**28
+CONFIG_BYTES = 64 * 2**20
+# A fold may make a constant this large, or as large as its inputs together.
+FOLD_BYTES = 16 * 2**20

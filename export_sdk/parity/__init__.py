@@ -1,0 +1,1 @@
+"""Metrics, verdicts and diagnosis, in NumPy alone."""

@@ -1,0 +1,1 @@
+"""Chips, checks, commands, lowering and quantisation for Qualcomm's targets."""

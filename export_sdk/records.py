@@ -1,0 +1,125 @@
+"""The plain results that stages hand to each other, and that the manifest stores."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+
+# Tensors by name: "add" is port 0 of the node add, and "split:1" is another port.
+Arrays = dict[str, np.ndarray]
+Shape = tuple[int | None, ...]
+Progress = Callable[[str], None]
+Status = Literal["passed", "failed", "skipped"]
+Severity = Literal["blocker", "warning", "info"]
+
+
+def silent(message: str) -> None:
+    """The Progress that shows nothing."""
+
+
+@dataclass(frozen=True)
+class Endpoint:
+    """An input or output: `name` is its node in model.pb, `source` its name in the source model."""
+
+    name: str
+    source: str
+    shape: Shape
+    dtype: str
+
+
+@dataclass(frozen=True)
+class Finding:
+    """Something that would stop the model on its target, or that its owner should know."""
+
+    severity: Severity
+    node: str | None
+    message: str
+    fix: str = ""
+    evidence: str = ""
+    nodes: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Change:
+    """What one rewrite did. Parity starts after the changes that alter meaning."""
+
+    name: str
+    description: str
+    nodes: tuple[str, ...] = ()
+    alters_meaning: bool = False
+
+
+@dataclass(frozen=True)
+class Slice:
+    """One part of an output that concatenates several tensors; `name` is the tensor that fills it."""
+
+    name: str
+    axis: int
+    start: int
+    stop: int
+
+
+@dataclass(frozen=True)
+class OutputParity:
+    """The worst sample of one output, or of one slice of it. The figures are None where `problem` forbids them."""
+
+    name: str
+    passed: bool
+    relative_error: float | None = None
+    sqnr_db: float | None = None
+    psnr_db: float | None = None
+    worst_sample: int = 0
+    slice: Slice | None = None
+    problem: str = ""
+    top1_agreement: float | None = None
+    # Evenly spread values of the worst sample, for plots.
+    reference_values: tuple[float, ...] = ()
+    target_values: tuple[float, ...] = ()
+
+
+@dataclass(frozen=True)
+class LayerParity:
+    """One layer's error: accumulated from the model's inputs, and its own, given equal inputs."""
+
+    name: str
+    op: str
+    diverged: bool
+    relative_error: float | None = None
+    sqnr_db: float | None = None
+    own_relative_error: float | None = None
+    own_sqnr_db: float | None = None
+
+
+@dataclass(frozen=True)
+class Accuracy:
+    """Top-1 accuracy in percent, of the source model and of the target."""
+
+    before: float
+    after: float
+
+
+@dataclass(frozen=True)
+class Hop:
+    """The verdict on one form of the model, against the source."""
+
+    name: str
+    status: Status
+    reason: str = ""
+    mark: str = ""
+    seconds: float = 0.0
+    samples: int = 0
+    random_samples: bool = False
+    outputs: tuple[OutputParity, ...] = ()
+    accuracy: Accuracy | None = None
+    first_divergence: str | None = None
+    layers: tuple[LayerParity, ...] = ()
+
+
+@dataclass(frozen=True)
+class Check:
+    """A proof that parity cannot give: `deterministic` or `batch_independent`."""
+
+    name: str
+    status: Status
+    reason: str = ""

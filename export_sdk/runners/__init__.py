@@ -1,0 +1,1 @@
+"""Ways to run a model: named arrays in, named arrays out."""

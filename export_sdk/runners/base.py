@@ -1,0 +1,24 @@
+"""What every runner offers."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from typing import Self
+
+from export_sdk.records import Arrays
+
+
+class Runner(ABC):
+    """Runs one form of a model. Use it in a `with` block, which frees its session or process."""
+
+    @abstractmethod
+    def run(self, feed: Arrays, fetch: Sequence[str]) -> Arrays:
+        """The values of the tensors in `fetch`, under those names."""
+
+    @abstractmethod
+    def close(self) -> None: ...
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()

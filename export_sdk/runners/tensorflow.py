@@ -1,0 +1,65 @@
+"""Runs a graph on TensorFlow's CPU kernels, in a graph and session of its own."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import tensorflow as tf
+
+from export_sdk.errors import InputError, one_line
+from export_sdk.graph import protos
+from export_sdk.graph.ir import Graph, placeholder, with_port
+from export_sdk.records import Arrays
+from export_sdk.runners.base import Runner
+
+# TensorFlow copies a Const about six times on its way to a kernel, so larger ones are fed instead.
+_FED_BYTES = 64 * 1024
+
+
+class GraphRunError(InputError):
+    """TensorFlow refused to import or to run a graph."""
+
+
+def _refusal(verb: str, error: Exception) -> GraphRunError:
+    text = getattr(error, "message", str(error)).split("Original stack trace")[0].rpartition("Detected at node")[2]
+    lines = [line for line in text.splitlines() if not line.lstrip().startswith("File ")]
+    cause = f"TensorFlow cannot {verb} the graph: {one_line(ValueError(' '.join(lines)), 400)}"
+    return GraphRunError(cause, "Check the shapes given with --input, or cut the graph with --input and --output.")
+
+
+class TensorFlowRunner(Runner):
+    """Any tensor outside a loop may be fed or fetched. The graph runs as written: Grappler is off."""
+
+    def __init__(self, graph: Graph) -> None:
+        self._weights: Arrays = {}
+        light = graph.copy()
+        for node in graph:
+            if node.value is not None and node.value.nbytes > _FED_BYTES and not node.controls:
+                self._weights[node.name] = node.value
+                light.put(placeholder(node.name, node.attr("dtype"), node.value.shape))
+        config = tf.compat.v1.ConfigProto(device_count={"GPU": 0})
+        config.graph_options.rewrite_options.disable_meta_optimizer = True
+        config.graph_options.optimizer_options.opt_level = tf.compat.v1.OptimizerOptions.L0
+        try:
+            with tf.Graph().as_default() as imported:
+                tf.import_graph_def(tf.compat.v1.GraphDef.FromString(protos.to_bytes(light)), name="")
+        except (ValueError, TypeError, tf.errors.OpError) as error:
+            raise _refusal("import", error) from error
+        self._session = tf.compat.v1.Session(graph=imported, config=config)
+
+    def run(self, feed: Arrays, fetch: Sequence[str]) -> Arrays:
+        values = self._call([with_port(name) for name in fetch], {**self._weights, **feed})
+        return {name: np.asarray(value) for name, value in zip(fetch, values, strict=True)}
+
+    def execute(self, nodes: Sequence[str], feed: Arrays) -> None:
+        """Run nodes for their effect."""
+        self._call(list(nodes), feed)
+
+    def _call(self, targets: list[str], feed: Arrays) -> list[np.ndarray]:
+        try:
+            return self._session.run(targets, {with_port(name): value for name, value in feed.items()})
+        except (ValueError, TypeError, KeyError, tf.errors.OpError) as error:
+            raise _refusal("run", error) from error
+
+    def close(self) -> None:
+        self._session.close()
+        self._weights = {}

@@ -1,0 +1,1 @@
+"""Every model format, read into one Model."""
