@@ -14,7 +14,7 @@ _PLOTTED_VALUES = 256
 
 @dataclass(frozen=True)
 class Mark:
-    """A pass mark. `max_accuracy_drop`, in points, replaces the SQNR of the classifier's output when there are labels."""
+    """A pass mark. `max_accuracy_drop`, in points, replaces the SQNR mark for the classifier's output."""
 
     max_relative_error: float | None = None
     min_sqnr_db: float | None = None
