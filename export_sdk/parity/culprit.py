@@ -1,0 +1,80 @@
+"""Names the layer that is to blame for a wrong output.
+
+A layer with a large error may be harmless, and the layers after a fault are all wrong. So a suspect is tested: the
+reference goes on from the target's value of that layer, and must then go wrong as the target did.
+"""
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from export_sdk.parity.probe import UNMEASURABLE, Probe
+from export_sdk.parity.verdict import Mark
+
+# A suspect is guilty if it accounts for half of the output's noise.
+_EXPLAINS_DB = 3.0
+# In float any real difference counts, unless it would put the output this much further from the target's: such a
+# tensor has another meaning under the same name, as a convolution has once another tool folded its batch norm.
+_UNRELATED_DB = 12.0
+
+
+def ancestors(before: Mapping[str, set[str]], layer: str) -> set[str]:
+    """This layer and all those that it depends on."""
+    found, pending = {layer}, [layer]
+    while pending:
+        fresh = before[pending.pop()] - found
+        found |= fresh
+        pending += fresh
+    return found
+
+
+class Trial:
+    """Tests suspects against the output as the target gives it with no inner tensor exposed."""
+
+    def __init__(self, probe: Probe, mark: Mark, outputs: Sequence[str]) -> None:
+        self._probe, self._mark = probe, mark
+        self._expected = probe.expected([probe.output]).get(probe.output)
+        self._actual = probe.actual(outputs).get(probe.output)
+        self.output_is_wrong = self._actual is not None and not self._passes(self._actual)
+
+    def _passes(self, output: np.ndarray | None) -> bool:
+        return self._mark.accepts(self._probe.error(self._probe.output, self._expected, output))
+
+    def convicts(self, layer: str, value: np.ndarray) -> bool:
+        """Whether this value of a layer whose own error is past the mark accounts for the target's output."""
+        probe, exact = self._probe, self._mark.max_relative_error is not None
+        if not exact and not self.output_is_wrong:
+            return False
+        outcome = probe.output_given(layer, value)
+        unexplained = probe.error(probe.output, self._actual, self._expected)
+        if unexplained is UNMEASURABLE or outcome is None:
+            broken = probe.error(probe.output, self._expected, outcome) is UNMEASURABLE
+            return broken and self.output_is_wrong
+        left = probe.error(probe.output, self._actual, outcome)
+        if exact:
+            return self._mark.accepts(left) or left.sqnr_db >= unexplained.sqnr_db - _UNRELATED_DB
+        return left.sqnr_db >= unexplained.sqnr_db + _EXPLAINS_DB
+
+    def bisect(self, before: Mapping[str, set[str]]) -> str | None:
+        """The first layer at which the target, cut off there, is wrong enough to spoil the output.
+
+        This finds a fault that goes away when the tensors around it are exposed, and the place where many small
+        errors add up to too much. None if the time runs out.
+        """
+        probe = self._probe
+        guilty = probe.output
+        suspects = ancestors(before, guilty) - {guilty}
+        while suspects:
+            if probe.out_of_time:
+                return None
+            layer = [name for name in before if name in suspects][len(suspects) // 2]
+            expected, actual = probe.expected([layer]).get(layer), probe.actual([layer]).get(layer)
+            if expected is None or actual is None or expected.shape != actual.shape:
+                suspects.remove(layer)
+            elif self._mark.accepts(probe.error(layer, expected, actual)) or self._passes(
+                probe.output_given(layer, actual)
+            ):
+                suspects -= ancestors(before, layer)
+            else:
+                guilty, suspects = layer, suspects & ancestors(before, layer) - {layer}
+        return guilty
