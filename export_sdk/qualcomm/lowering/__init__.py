@@ -1,0 +1,1 @@
+"""From the clean TensorFlow graph to ONNX, in forms that Qualcomm's backend takes."""
