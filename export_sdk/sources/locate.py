@@ -1,0 +1,121 @@
+"""Works out what a path holds, from its content rather than from its extension."""
+
+import re
+import zipfile
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+from export_sdk.errors import InputError, listed, nearest
+from export_sdk.sources import table
+from export_sdk.sources.weights import v1_files
+
+Format = Literal["checkpoint", "graph", "saved_model", "keras"]
+
+SAVED_MODEL_FILES = ("saved_model.pb", "saved_model.pbtxt")
+_CHECKPOINT_FILE = re.compile(r"(.+?)(\.index|\.meta|\.data-\d{5}-of-\d{5}|-\d{5}-of-\d{5})")
+_MODEL_SUFFIXES = (".pb", ".pbtxt", ".prototxt", ".h5", ".hdf5", ".keras")
+_FORMATS = "Give a TensorFlow checkpoint, a frozen graph, a SavedModel, or a Keras .h5 or .keras file."
+
+
+@dataclass(frozen=True)
+class Location:
+    format: Format
+    path: Path
+    note: str = ""
+
+
+def locate(path: Path) -> Location:
+    if path.is_dir():
+        return _in_folder(path)
+    if path.name == "checkpoint" and path.is_file() and not table.is_table(path):
+        return _in_folder(path.parent)
+    if path.name in SAVED_MODEL_FILES and path.is_file():
+        return Location("saved_model", path.parent)
+    match = _CHECKPOINT_FILE.fullmatch(path.name)
+    if match and path.is_file() and (match[2].startswith(".") or table.is_table(path)):
+        return Location("checkpoint", _complete(path.with_name(match[1])))
+    if _has_weights(path) or (not path.exists() and _has_checkpoint_files(path)):
+        return Location("checkpoint", _complete(path))
+    if not path.is_file():
+        names = [entry.name for entry in path.parent.iterdir()] if path.parent.is_dir() else []
+        close = nearest(path.name, names)
+        raise InputError(f"There is no model at {path}.", f"Did you mean {listed(close)}?" if close else _FORMATS)
+    return _in_file(path)
+
+
+def _has_weights(prefix: Path) -> bool:
+    return prefix.with_name(prefix.name + ".index").is_file() or table.is_table(v1_files(prefix)[0])
+
+
+def _has_checkpoint_files(prefix: Path) -> bool:
+    siblings = prefix.parent.iterdir() if prefix.parent.is_dir() else ()
+    return any((match := _CHECKPOINT_FILE.fullmatch(file.name)) and match[1] == prefix.name for file in siblings)
+
+
+def _complete(prefix: Path) -> Path:
+    if not _has_weights(prefix) and not prefix.is_file():
+        cause = f"The checkpoint {prefix} has no weights: {prefix.name}.index is missing."
+        raise InputError(cause, "Copy the .meta, .index and .data files together.")
+    return prefix
+
+
+def _in_file(path: Path) -> Location:
+    with path.open("rb") as file:
+        start = file.read(64)
+    if not start:
+        raise InputError(f"{path} is empty.", "Copy or download it again.")
+    if start.startswith(b"\x89HDF"):
+        return Location("keras", path)
+    if start.startswith(b"PK\x03\x04"):
+        if path.suffix.lower() == ".keras" or (zipfile.is_zipfile(path) and b"metadata.json" in start):
+            return Location("keras", path)
+        raise InputError(f"{path} is a zip file, such as an archive or a PyTorch model.", f"Unpack it. {_FORMATS}")
+    if start.startswith(b"version https://git-lfs"):
+        raise InputError(f"{path} is a Git LFS pointer, not the model.", "Fetch the file with `git lfs pull`.")
+    if start[4:8] == b"TFL3" or path.suffix.lower() in (".onnx", ".dlc"):
+        raise InputError(f"{path} is a TFLite, ONNX or DLC model, which is already converted.", _FORMATS)
+    if path.with_name(path.name + ".meta").is_file():
+        return Location("checkpoint", path)
+    return Location("graph", path)
+
+
+def _step(prefix: Path) -> tuple[str, int]:
+    """The name without its last number, and that number."""
+    match = re.fullmatch(r"(.*?)(\d{1,18})(\D*)", prefix.name)
+    return (match[1] + match[3], int(match[2])) if match else (prefix.name, -1)
+
+
+def _in_folder(folder: Path) -> Location:
+    files = sorted(folder.iterdir())
+    if any((folder / name).is_file() for name in SAVED_MODEL_FILES):
+        return Location("saved_model", folder)
+    if (folder / "manifest.json").is_file() and (folder / "model.pb").is_file():
+        return Location("graph", folder / "model.pb")
+    stems = {match[1] if (match := _CHECKPOINT_FILE.fullmatch(file.name)) else file.name for file in files}
+    if prefixes := [folder / stem for stem in sorted(stems) if _has_weights(folder / stem)]:
+        return _newest(folder, prefixes)
+    models = [file for file in files if file.is_file() and file.suffix.lower() in _MODEL_SUFFIXES]
+    models += [file for file in files if any((file / name).is_file() for name in SAVED_MODEL_FILES)]
+    models = models or [file for file in files if file.suffix == ".meta" or ".data-" in file.name][:1]
+    if len(models) == 1:
+        return locate(models[0])
+    if models:
+        raise InputError(f"{folder} holds several models: {listed([m.name for m in models])}.", "Name one of them.")
+    raise InputError(f"{folder} holds no model.", _FORMATS)
+
+
+def _newest(folder: Path, prefixes: list[Path]) -> Location:
+    """The one that the `checkpoint` file names, wherever the folder was then, or else the highest step of one run."""
+    if len(prefixes) == 1:
+        return Location("checkpoint", prefixes[0])
+    state = folder / "checkpoint"
+    text = state.read_bytes()[: 2**20].decode("utf-8-sig", errors="replace") if state.is_file() else ""
+    match = re.search(r'^\s*model_checkpoint_path:\s*"(.*)"', text, re.MULTILINE)
+    named = folder / re.split(r"[/\\]", match[1])[-1] if match else None
+    if named is not None and named in prefixes:
+        return Location("checkpoint", named, f"Took {named.name}, which the folder's `checkpoint` file names.")
+    if len({_step(prefix)[0] for prefix in prefixes}) > 1:
+        raise InputError(f"{folder} holds several checkpoints: {listed([p.name for p in prefixes])}.", "Name one.")
+    newest = max(prefixes, key=_step)
+    return Location("checkpoint", newest, f"Took {newest.name}, the highest step in the folder.")
