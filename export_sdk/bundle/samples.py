@@ -1,0 +1,196 @@
+"""A bundle's samples and expected outputs.
+
+    samples/0000_left.raw            each input of each sample, as the vendor's tools read it
+    samples/index.json               where the samples came from, and their labels
+    expected/Result_0/add_0.raw      each output of the source model, laid out as qnn-net-run would
+    input_list.txt
+
+A .raw file is float32 and has no shape, so every other tensor also has a .npy beside it, which is the one read back.
+"""
+
+import json
+import math
+import re
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from export_sdk.errors import InputError, one_line
+from export_sdk.feeds.fitting import MAX_SAMPLES, plain
+from export_sdk.feeds.raw import RAW
+from export_sdk.feeds.samples import Samples
+from export_sdk.feeds.stored import StoredArray
+from export_sdk.graph import tensors
+from export_sdk.graph.ir import with_port
+from export_sdk.parity.verdict import class_scores
+from export_sdk.records import Arrays, Endpoint
+
+if TYPE_CHECKING:
+    from export_sdk.bundle.manifest import Manifest
+
+INDEX = "samples/index.json"
+_STEM_LENGTH = 100
+_EXPORT_AGAIN = "Export the model again."
+
+
+class _Shelf:
+    """The files of one kind of tensor. `pattern` places one, given its sample's `index` and its `stem`."""
+
+    def __init__(self, folder: Path, pattern: str, endpoints: Sequence[Endpoint], spell: Callable[[str], str]) -> None:
+        self._folder, self._pattern, self._endpoints = folder, pattern, endpoints
+        self._stems: dict[str, str] = {}
+        taken: set[str] = set()
+        for endpoint in endpoints:
+            stem = wanted = plain(spell(endpoint.name))[-_STEM_LENGTH:]
+            copies = 1
+            # Some file systems ignore letter case. No plain name has a hyphen, so the suffix cannot collide.
+            while stem.lower() in taken:
+                copies += 1
+                stem = f"{wanted}-{copies}"
+            taken.add(stem.lower())
+            self._stems[endpoint.name] = stem
+
+    def _name(self, index: int, endpoint: Endpoint, suffix: str) -> str:
+        return self._pattern.format(index=index, stem=self._stems[endpoint.name]) + suffix
+
+    def _read_name(self, index: int, endpoint: Endpoint) -> str:
+        return self._name(index, endpoint, ".raw" if _raw_is_exact(endpoint) else ".npy")
+
+    def write(self, index: int, arrays: Arrays) -> None:
+        for endpoint in self._endpoints:
+            values = np.asarray(arrays[endpoint.name])
+            raw = self._folder / self._name(index, endpoint, ".raw")
+            raw.parent.mkdir(parents=True, exist_ok=True)
+            if _raw_is_exact(endpoint) and values.shape != endpoint.shape:
+                cause = (
+                    f"{endpoint.name!r} has the shape {list(values.shape)}, not the declared {list(endpoint.shape)}."
+                )
+                raise InputError(cause, "Check the shapes given with --input.")
+            if values.dtype.kind in "biufc":
+                with np.errstate(over="ignore"):
+                    raw.write_bytes(values.astype("<c8" if values.dtype.kind == "c" else RAW).tobytes())
+            if not _raw_is_exact(endpoint):
+                exact = values.astype(bytes) if values.dtype.hasobject else values
+                np.save(raw.with_suffix(".npy"), exact, allow_pickle=False)
+
+    def read(self, index: int) -> Arrays:
+        return {e.name: _read_tensor(self._folder / self._read_name(index, e), e) for e in self._endpoints}
+
+    def unlisted(self, count: int, files: Collection[str]) -> str | None:
+        """The first file that would be read although `files` has no hash for it."""
+        names = (self._read_name(index, endpoint) for index in range(count) for endpoint in self._endpoints)
+        return next((name for name in names if name not in files), None)
+
+    def input_list(self, count: int) -> str:
+        """The list has no quoting, so where a name would need it the inputs go by their order."""
+        named = len(self._endpoints) > 1 and not any(re.search(r"[\s=]|^[%#]", e.name) for e in self._endpoints)
+        prefixes = [f"{with_port(endpoint.name)}:=" if named else "" for endpoint in self._endpoints]
+        return "".join(
+            " ".join(prefix + self._name(index, e, ".raw") for prefix, e in zip(prefixes, self._endpoints, strict=True))
+            + "\n"
+            for index in range(count)
+        )
+
+
+def _input_shelf(folder: Path, inputs: Sequence[Endpoint], name: str = "samples") -> _Shelf:
+    return _Shelf(folder, name + "/{index:04}_{stem}", inputs, str)
+
+
+def _output_shelf(folder: Path, outputs: Sequence[Endpoint]) -> _Shelf:
+    return _Shelf(folder, "expected/Result_{index}/{stem}", outputs, with_port)
+
+
+def _raw_is_exact(endpoint: Endpoint) -> bool:
+    return endpoint.dtype == "float32" and None not in endpoint.shape
+
+
+def _read_tensor(path: Path, endpoint: Endpoint) -> np.ndarray:
+    if not _raw_is_exact(endpoint):
+        stored = StoredArray(path)
+        stored.check("biufcS")
+        return stored.read().astype(object) if stored.dtype.kind == "S" else stored.read()
+    shape = tensors.static(endpoint.shape) or ()
+    if path.stat().st_size != math.prod(shape) * RAW.itemsize:
+        raise InputError(f"{path.name!r} does not have the size of {endpoint.name!r}, {list(shape)}.", _EXPORT_AGAIN)
+    return np.fromfile(path, RAW).reshape(shape)
+
+
+def write_samples(
+    folder: Path,
+    inputs: Sequence[Endpoint],
+    outputs: Sequence[Endpoint],
+    samples: Samples,
+    run: Callable[[Arrays], Arrays],
+) -> tuple[Samples, Samples]:
+    """Write each sample and what `run` gives for it, one at a time. Returns both, read from those files."""
+    fed, results = _input_shelf(folder, inputs), _output_shelf(folder, outputs)
+    rounded: set[str] = set()
+    for index, feed in enumerate(samples):
+        fed.write(index, feed)
+        expected = run(feed)
+        results.write(index, expected)
+        rounded |= {name for name, values in feed.items() if _rounds(values)}
+        if samples.labels is not None:
+            _check_labels(samples.labels[index], [expected[output.name] for output in outputs], samples.origins[index])
+    record = {"origins": samples.origins, "random": samples.random, "labels": samples.labels}
+    (folder / INDEX).parent.mkdir(exist_ok=True)
+    (folder / INDEX).write_text(json.dumps(record) + "\n", encoding="utf-8")
+    _write_list(folder / "input_list.txt", fed, len(samples))
+    notes = [
+        f"{name!r} has integers past 2^24, which the float32 .raw files round; the .npy files beside them are exact."
+        for name in sorted(rounded)
+    ]
+    return replace(samples, load=fed.read, notes=(*samples.notes, *notes)), replace(samples, load=results.read)
+
+
+def write_calibration(folder: Path, inputs: Sequence[Endpoint], calibration: Samples) -> None:
+    shelf = _input_shelf(folder, inputs, "calibration")
+    for index, feed in enumerate(calibration):
+        shelf.write(index, feed)
+    _write_list(folder / "calibration_list.txt", shelf, len(calibration))
+
+
+def _write_list(path: Path, shelf: _Shelf, count: int) -> None:
+    path.write_text(shelf.input_list(count), encoding="utf-8", newline="\n")
+
+
+def _rounds(values: np.ndarray) -> bool:
+    return values.dtype.kind in "iu" and bool((values.astype(RAW).astype(np.float64) != values).any())
+
+
+def _check_labels(labels: Sequence[int], outputs: Sequence[np.ndarray], origin: str) -> None:
+    """Labels that cannot be right would give 0% before and after, and so pass any limit on the drop."""
+    scores = next((scores for scores in map(class_scores, outputs) if scores is not None), None)
+    if scores is None:
+        cause = "--labels needs a classifier, but no output has the shape [batch, classes]."
+        raise InputError(cause, "Leave --labels out, or add the class scores with --output.")
+    rows, classes = scores.shape
+    if rows != len(labels):
+        cause = f"The model gives {rows} row(s) of class scores for the {len(labels)} label(s) of {origin!r}."
+        raise InputError(cause, "Export with a batch of 1, or leave --labels out.")
+    if max(labels) >= classes:
+        cause = f"The label of {origin!r} is {max(labels)}, but the model has {classes} classes."
+        raise InputError(cause, f"Number the classes from 0 to {classes - 1}.")
+
+
+def read_samples(folder: Path, manifest: "Manifest") -> tuple[Samples, Samples]:
+    """The samples and expected outputs of a bundle. No path in its manifest is followed: the names are made anew."""
+    try:
+        record = json.loads((folder / INDEX).read_bytes())
+        origins = tuple(map(str, record["origins"]))
+        labels = None if record["labels"] is None else tuple(tuple(map(int, row)) for row in record["labels"])
+        random = bool(record["random"])
+    except (OSError, ValueError, TypeError, KeyError, OverflowError, RecursionError) as error:
+        raise InputError(f"The bundle's {INDEX} cannot be read: {one_line(error)}.", _EXPORT_AGAIN) from error
+    if len(origins) > MAX_SAMPLES or (labels is not None and len(labels) != len(origins)):
+        raise InputError(f"The bundle's {INDEX} is damaged.", _EXPORT_AGAIN)
+    fed, results = _input_shelf(folder, manifest.inputs), _output_shelf(folder, manifest.outputs)
+    # A manifest that is still being made has no files yet.
+    if manifest.files:
+        for shelf in (fed, results):
+            if name := shelf.unlisted(len(origins), manifest.files):
+                raise InputError(f"The bundle's manifest does not list {name!r}.", _EXPORT_AGAIN)
+    return Samples(fed.read, origins, random, labels), Samples(results.read, origins, random, labels)

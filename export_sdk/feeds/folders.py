@@ -1,0 +1,103 @@
+"""Finds the samples in a folder as people have it, and the input that each file is for."""
+
+import os
+import re
+from collections.abc import Sequence
+from pathlib import Path
+
+from export_sdk.errors import InputError, listed
+from export_sdk.feeds import images
+from export_sdk.feeds.contract import frame_of
+from export_sdk.feeds.fitting import check_count, find_input
+from export_sdk.feeds.lists import Files
+from export_sdk.records import Endpoint
+
+RAW_SUFFIXES = {".raw", ".bin"}
+ARRAY_SUFFIXES = {".npy", ".npz"}
+
+
+def natural_order(name: str) -> tuple[list[str | int], str]:
+    """Sorts 2.png before 10.png, and the same way on every system."""
+    parts = re.split(r"([0-9]+)", name.casefold())
+    return [int(part) if index % 2 else part for index, part in enumerate(parts)], name
+
+
+def _refuse(error: OSError) -> None:
+    raise error
+
+
+def sample_files(folder: Path, labels: Path | None) -> tuple[list[str], list[str]]:
+    """The relative names of the sample files in and under the folder, in order, and those of the stray files."""
+    samples, strays = [], []
+    for parent, folders, files in os.walk(folder, onerror=_refuse):
+        folders[:] = [name for name in folders if not name.startswith(".") and name != "__MACOSX"]
+        for path in (Path(parent, file) for file in files):
+            name = path.relative_to(folder).as_posix()
+            if labels and labels.name == path.name and labels.resolve() == path.resolve():
+                continue
+            # A bundle keeps integers twice: as float32 for the vendor's tools, and exactly.
+            if path.suffix == ".raw" and path.with_suffix(".npy").is_file():
+                continue
+            (samples if _is_sample(path) else strays).append(name)
+        check_count(max(1, len(samples)), f"The folder {str(folder)!r}")
+    if not samples:
+        others = f", only {listed(sorted(strays), 3)}" if strays else ""
+        cause = f"The folder {str(folder)!r} holds no samples{others}."
+        raise InputError(cause, "Put JPEG, PNG, BMP, TIFF or WebP images there, or .npy, .npz or .raw files.")
+    return sorted(samples, key=natural_order), sorted(strays)
+
+
+def _is_sample(path: Path) -> bool:
+    if path.name.startswith(".") or not path.is_file():
+        return False
+    suffix = path.suffix.lower()
+    return suffix in RAW_SUFFIXES | ARRAY_SUFFIXES or (suffix in images.SUFFIXES and images.is_image(path))
+
+
+def share_out(folder: Path, names: Sequence[str], inputs: Sequence[Endpoint], notes: list[str]) -> Files:
+    """Each input's files: with several inputs, those whose folder or name holds that input's name."""
+    if len(inputs) == 1:
+        return {inputs[0].name: [(folder / name, name) for name in names]}
+    owners = [_owner(name, inputs) for name in names]
+    only_images = all(Path(name).suffix.lower() in images.SUFFIXES and "/" not in name for name in names)
+    if not any(owners) and only_images and all(frame_of(endpoint.shape) for endpoint in inputs):
+        notes.append("Every input gets the same picture; a subfolder named after each input gives each its own.")
+        return {endpoint.name: [(folder / name, name) for name in names] for endpoint in inputs}
+    fix = f"Give each of {listed([e.name for e in inputs])} a subfolder of its name, or use an input list or a .npz."
+    shares: dict[str, list[tuple[str, str]]] = {endpoint.name: [] for endpoint in inputs}
+    for name, owner in zip(names, owners, strict=True):
+        if owner is None:
+            raise InputError(f"The model has several inputs, and the name of {name!r} holds none of theirs.", fix)
+        shares[owner[0]].append((owner[1], name))
+    if missing := [name for name, share in shares.items() if not share]:
+        raise InputError(f"The folder {str(folder)!r} has no files for {listed(missing)}.", fix)
+    keys = [{key for key, _ in share} for share in shares.values()]
+    # Names that are wholly unlike pair by order; names that nearly agree mean that a file is missing.
+    if set.intersection(*keys) and (odd := set.union(*keys) - set.intersection(*keys)):
+        alone = [name for share in shares.values() for key, name in share if key in odd]
+        raise InputError(
+            f"{listed(alone, 3)} in {str(folder)!r} lack(s) a partner for another input.", "Add or remove it."
+        )
+    return {
+        owner: [(folder / name, name) for _, name in sorted(share, key=lambda pair: natural_order(pair[0]))]
+        for owner, share in shares.items()
+    }
+
+
+def _owner(name: str, inputs: Sequence[Endpoint]) -> tuple[str, str] | None:
+    """The input that a file is for, and the rest of its name: 7 for `left/7.png`, `7_left.raw` or `left-7.raw`."""
+    *folders, stem = Path(name).with_suffix("").parts
+    for index, part in enumerate(folders):
+        if endpoint := find_input(part, inputs):
+            return endpoint.name, "/".join([*folders[:index], *folders[index + 1 :], stem])
+    cuts = [match.start() for match in re.finditer(r"[_. -]", stem)]
+    splits = [
+        (stem, ""),
+        *((stem[:cut], stem[cut + 1 :]) for cut in cuts),
+        *((stem[cut + 1 :], stem[:cut]) for cut in cuts),
+    ]
+    # `left_0` is sample 0 of left before it is the tensor left:0, so the spellings with a port come last.
+    for key, rest in sorted(splits, key=lambda split: (split[0].endswith("_0"), -len(split[0]))):
+        if endpoint := find_input(key, inputs):
+            return endpoint.name, "/".join([*folders, rest])
+    return None

@@ -1,0 +1,98 @@
+"""The samples that a config asks for: from files, with their labels, or else random."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from export_sdk.config import ExportConfig
+from export_sdk.errors import InputError
+from export_sdk.feeds.fitting import Item, input_shape, to_dtype
+from export_sdk.feeds.labels import read_labels
+from export_sdk.feeds.random import random_samples
+from export_sdk.feeds.reader import Reader
+from export_sdk.feeds.samples import Samples
+from export_sdk.records import Arrays, Endpoint
+
+
+@contextmanager
+def _reading() -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        cause = f"Cannot read {str(error.filename or 'the samples')!r}: {error.strerror or error}."
+        raise InputError(cause, "Check the path and its permissions.") from error
+
+
+def load_samples(config: ExportConfig, inputs: Sequence[Endpoint], path: Path | None = None) -> Samples:
+    """The samples at `path`, by default config.samples. Those at config.calibration get no labels."""
+    calibrating = path is not None and path == config.calibration
+    path = path or config.samples
+    if path is None:
+        if config.labels is not None:
+            raise InputError("--labels needs --samples: random samples have no true class.", "Give both, or neither.")
+        return random_samples(inputs, config.sample_count, config.seed, config.input_range)
+    if not inputs:
+        raise InputError("The model has no inputs to give samples to.", "Name one with --input, or leave them out.")
+    with _reading():
+        reader = Reader(config, inputs, path, calibrating)
+    notes = list(reader.notes)
+    batches = {endpoint.name: _batches(reader.columns[endpoint.name], endpoint, notes) for endpoint in inputs}
+    if len({len(column) for column in batches.values()}) > 1:
+        counts = ", ".join(f"{len(column)} for {name!r}" for name, column in batches.items())
+        raise InputError(f"{path.name!r} has unequal numbers of samples: {counts}.", "Give each input as many.")
+
+    def load(index: int) -> Arrays:
+        with _reading():
+            return {endpoint.name: _read(batches[endpoint.name][index], endpoint) for endpoint in inputs}
+
+    first = inputs[0]
+    labels = None
+    if config.labels is not None and not calibrating:
+        with _reading():
+            labels = _labels(config.labels, reader.columns[first.name], first, len(batches[first.name]))
+    origins = tuple(", ".join(dict.fromkeys(item.origin for item in batch)) for batch in batches[first.name])
+    return Samples(load, origins, labels=labels, notes=tuple(dict.fromkeys(notes)))
+
+
+def preprocessing(config: ExportConfig, inputs: Sequence[Endpoint]) -> dict[str, dict[str, Any]]:
+    """For each input that gets pixels, what an app must do to its own to feed the model alike."""
+    contracts: dict[str, dict[str, Any]] = {}
+    for path, calibrating in ((config.calibration, True), (config.samples, False)):
+        if path is not None:
+            with _reading():
+                contracts |= Reader(config, inputs, path, calibrating).contracts
+    return contracts
+
+
+def _batches(items: Sequence[Item], endpoint: Endpoint, notes: list[str]) -> list[Sequence[Item]]:
+    """The items of each sample: one whole tensor, or the rows of a batch."""
+    rows = [item for item in items if item.is_row]
+    if not rows:
+        return [[item] for item in items]
+    size = input_shape(endpoint)[0]
+    if len(rows) < len(items):
+        cause = (
+            f"The samples of {endpoint.name!r} mix whole batches of {size} with single rows like {rows[0].origin!r}."
+        )
+        raise InputError(cause, "Give them all in one form.")
+    if len(rows) < size:
+        notes.append(f"The {len(rows)} row(s) are repeated to fill one batch of {size}.")
+        return [[rows[index % len(rows)] for index in range(size)]]
+    if spare := len(rows) % size:
+        notes.append(f"The last {spare} row(s) do not fill a batch of {size} and are left out.")
+    return [rows[start : start + size] for start in range(0, len(rows) - spare, size)]
+
+
+def _read(batch: Sequence[Item], endpoint: Endpoint) -> np.ndarray:
+    values = [to_dtype(item.read(), endpoint, item.origin) for item in batch]
+    return np.stack(values) if batch[0].is_row else values[0].reshape(input_shape(endpoint))
+
+
+def _labels(path: Path, items: Sequence[Item], endpoint: Endpoint, count: int) -> tuple[tuple[int, ...], ...]:
+    shape = input_shape(endpoint)
+    size = shape[0] if items[0].is_row or len(shape) in (2, 4) else 1
+    flat = read_labels(path, [item.origin for item in items for _ in range(1 if item.is_row else size)])
+    return tuple(tuple(flat[(index * size + row) % len(flat)] for row in range(size)) for index in range(count))

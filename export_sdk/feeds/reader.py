@@ -1,0 +1,131 @@
+"""Turns what --samples or --calibration points at into a column of unread items for each input."""
+
+from collections.abc import Sequence
+from dataclasses import asdict, replace
+from pathlib import Path
+from typing import Any
+
+from export_sdk.config import ExportConfig
+from export_sdk.errors import InputError, listed
+from export_sdk.feeds import images
+from export_sdk.feeds.arrays import array_at, array_items, choose_arrays
+from export_sdk.feeds.contract import color_for, frame_of, from_picture, normalised
+from export_sdk.feeds.fitting import Item, check_count, input_shape
+from export_sdk.feeds.folders import ARRAY_SUFFIXES, RAW_SUFFIXES, sample_files, share_out
+from export_sdk.feeds.lists import Files, listed_files
+from export_sdk.feeds.raw import raw_item
+from export_sdk.feeds.stored import StoredArray, open_npz, split_key
+from export_sdk.records import Endpoint
+
+_LIST_SUFFIXES = {".txt", ".lst", ".list", ""}
+_KINDS = "Give a folder, an image, a .npy, .npz or .raw file, or an input list (.txt)."
+
+
+class Reader:
+    """Reads names and headers only. `contracts` says, for each input that gets pixels, what is done to them."""
+
+    def __init__(self, config: ExportConfig, inputs: Sequence[Endpoint], given: Path, calibrating: bool) -> None:
+        self.columns: dict[str, list[Item]] = {endpoint.name: [] for endpoint in inputs}
+        self.contracts: dict[str, dict[str, Any]] = {}
+        self.notes: list[str] = []
+        self._config, self._inputs, self._calibrating = config, inputs, calibrating
+        path, self._key = split_key(given)
+        files = self._files(path)
+        for endpoint in inputs:
+            for file, name in files[endpoint.name]:
+                self.columns[endpoint.name] += self._items(file, name, endpoint)
+                check_count(len(self.columns[endpoint.name]), repr(str(given)))
+        self._check_options(path)
+
+    def _files(self, path: Path) -> Files:
+        option = "--calibration" if self._calibrating else "--samples"
+        if (path / "input_list.txt").is_file():
+            self.notes.append(f"The samples are those that input_list.txt in {path.name!r} names.")
+            return listed_files(path / "input_list.txt", self._inputs)
+        if path.is_dir():
+            names, strays = sample_files(path, self._config.labels)
+            if strays:
+                self.notes.append(f"Skipped {len(strays)} stray file(s) in {path.name!r}: {listed(strays, 4)}.")
+            return self._shared(path, names)
+        if not path.is_file():
+            raise InputError(
+                f"{option} {str(path)!r} {'is not a file' if path.exists() else 'does not exist'}.", _KINDS
+            )
+        if path.suffix.lower() in _LIST_SUFFIXES:
+            return listed_files(path, self._inputs)
+        return self._shared(path.parent, [path.name])
+
+    def _shared(self, folder: Path, names: Sequence[str]) -> Files:
+        if all(name.lower().endswith(".npz") for name in names):
+            return {endpoint.name: [(folder / name, name) for name in names] for endpoint in self._inputs}
+        return share_out(folder, names, self._inputs, self.notes)
+
+    def _items(self, path: Path, name: str, endpoint: Endpoint) -> list[Item]:
+        suffix = path.suffix.lower()
+        if suffix in ARRAY_SUFFIXES:
+            array = StoredArray(path) if suffix == ".npy" else self._member(path, endpoint)
+            return self._array_items(array, f"{name}:{array.key}" if array.key else name, endpoint)
+        if suffix in images.SUFFIXES:
+            return [self._image_item(path, name, endpoint)]
+        if suffix in RAW_SUFFIXES or suffix in (".dat", ""):
+            return [raw_item(path, endpoint, name)]
+        raise InputError(f"{name!r} is not a kind of file that samples are read from.", _KINDS)
+
+    def _member(self, path: Path, endpoint: Endpoint) -> StoredArray:
+        arrays = open_npz(path)
+        if self._key is None:
+            return choose_arrays(arrays, self._inputs, path.name, self._calibrating)[endpoint.name]
+        if len(self._inputs) > 1:
+            cause = f"The key {self._key!r} chooses one array, but the model has several inputs."
+            raise InputError(cause, "Leave the key out, and key each array by its input's name.")
+        return array_at(arrays, self._key, path.name)
+
+    def _array_items(self, array: StoredArray, name: str, endpoint: Endpoint) -> list[Item]:
+        """Bytes for an input of floats are pixels, already in the model's size and order of channels."""
+        items, frame = array_items(array, endpoint, name), frame_of(endpoint.shape)
+        if array.dtype != "uint8" or "float" not in endpoint.dtype or not (frame or len(self._inputs) == 1):
+            return items
+        self.contracts.setdefault(endpoint.name, {"color": "as stored", "resize": "none", **self._normalisation()})
+        axis = -3 if frame and frame.layout == "NCHW" else -1
+
+        def scaled(item: Item) -> Item:
+            return replace(item, read=lambda: normalised(item.read(), self._config, endpoint, axis))
+
+        return list(map(scaled, items))
+
+    def _image_item(self, path: Path, name: str, endpoint: Endpoint) -> Item:
+        shape, frame, config = input_shape(endpoint), frame_of(endpoint.shape), self._config
+        if frame is None:
+            cause = f"{name!r} is an image, but the input {endpoint.name!r} of shape {list(shape)} takes none."
+            raise InputError(
+                cause, "Images need [N, height, width, 1, 3 or 4]. Give this input .npy, .npz or .raw data."
+            )
+        self.contracts[endpoint.name] = {
+            "color": color_for(frame, config),
+            "resize": config.resize,
+            **self._normalisation(),
+            **asdict(frame),
+            "interpolation": "bilinear",
+        }
+        is_row = frame.layout.startswith("N") and shape[0] > 1
+        part = shape[1:] if is_row else shape
+        alpha = frame.channels == 4
+        return Item(
+            name, lambda: from_picture(images.decode(path, alpha), frame, config, endpoint).reshape(part), is_row
+        )
+
+    def _normalisation(self) -> dict[str, Any]:
+        return {"scale": self._config.scale, "mean": list(self._config.mean), "std": list(self._config.std)}
+
+    def _check_options(self, path: Path) -> None:
+        config = self._config
+        colors = {contract["color"] for contract in self.contracts.values()}
+        if config.color in ("rgb", "bgr") and colors == {"gray"}:
+            cause = f"--color {config.color} needs three channels, but {listed(list(self.contracts))} takes one."
+            raise InputError(cause, "Leave --color out, or give gray.")
+        if not self.contracts and (config.scale != 1 or any(config.mean) or set(config.std) != {1}):
+            self.notes.append(
+                f"--scale, --mean and --std apply to images and uint8 arrays: {path.name!r} is taken as it is."
+            )
+        if colors <= {"as stored"} and (config.color == "bgr" or config.resize != "stretch"):
+            self.notes.append(f"--color and --resize apply to image files: {path.name!r} keeps its channels and size.")

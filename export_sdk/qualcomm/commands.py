@@ -1,0 +1,169 @@
+"""The vendor's commands for one model and target, as its manuals spell them. Paths start at the bundle."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from export_sdk.config import ExportConfig
+from export_sdk.errors import InputError
+from export_sdk.graph.ir import with_port
+from export_sdk.qualcomm import releases
+from export_sdk.qualcomm.chips import find_chip
+from export_sdk.qualcomm.releases import Release, parse_release
+from export_sdk.records import Endpoint
+
+_CONVERTED = "vendor/model.dlc"
+_QUANTIZED = "vendor/model_quantized.dlc"
+_PREPARED = "vendor/model_prepared.dlc"
+
+
+@dataclass(frozen=True)
+class Step:
+    """One run of a vendor's tool, and the file that it makes. An `optional` one needs more than the SDK."""
+
+    name: str
+    argv: tuple[str, ...]
+    product: str
+    optional: bool = False
+
+
+@dataclass(frozen=True)
+class Chain:
+    """The steps in order, the JSON files that they read, and what the user should know when running them."""
+
+    steps: tuple[Step, ...]
+    files: dict[str, Any]
+    warnings: tuple[str, ...]
+
+
+def validate_target(config: ExportConfig) -> None:
+    """Refuse a chip, release, converter and precision that do not exist together."""
+    find_chip(config.soc)
+    release = parse_release(config.sdk)
+    first = {"qairt": releases.QAIRT, "qnn": releases.SECOND_GENERATION}.get(config.converter)
+    if first and release < first:
+        cause = f"--converter {config.converter} came with release {first[0]}.{first[1]}, but --sdk is {config.sdk}."
+        raise InputError(cause, "Use --converter snpe, or a later --sdk.")
+    if config.precision == "w8a16" and release < releases.SECOND_GENERATION:
+        cause = f"The quantiser of release {config.sdk} has no documented flag for 16-bit activations."
+        raise InputError(cause, "Use --precision w8a8, or a 2.x --sdk.")
+
+
+def vendor_chain(
+    config: ExportConfig,
+    inputs: Sequence[Endpoint],
+    outputs: Sequence[Endpoint],
+    calibration_list: str = "input_list.txt",
+    overrides: str | None = None,
+) -> Chain:
+    """Convert; quantise, unless the precision is float; prepare, where the target is an HTP."""
+    validate_target(config)
+    release, chip = parse_release(config.sdk), find_chip(config.soc)
+    quantized = config.precision not in (None, "float")
+    warnings = []
+    if overrides and release < releases.OVERRIDES_AND_DTYPES:
+        warnings.append(f"Release {config.sdk} cannot read {overrides}, so its quantiser chooses its own ranges.")
+        overrides = None
+    if quantized and config.converter == "snpe" and any(len(e.shape) == 4 and e.shape[0] != 1 for e in inputs):
+        warnings.append("The manual asks for a batch of 1 when quantising. If that step fails, export with one.")
+    prepared = config.runtime == "htp" and chip.has_htp and release >= releases.SECOND_GENERATION
+    if config.runtime == "htp" and not quantized and chip.fp16 is False:
+        warnings.append(
+            f"{chip.part} has no fp16: this float model is for its CPU or GPU. Export with --precision auto."
+        )
+        prepared = False
+
+    convert = _convert(config.converter, release, inputs, outputs)
+    convert += ["--quantization_overrides", overrides] if overrides else []
+    quantize = ["--input_list", calibration_list, *_widths(config, release)] if quantized else []
+    if config.converter == "qnn":
+        steps = [Step("convert", (*convert, *quantize), "vendor/model.cpp"), *_qnn_build(prepared)]
+        return Chain(tuple(steps), _htp_settings(config) if prepared else {}, tuple(warnings))
+    steps = [Step("convert", tuple(convert), _CONVERTED)]
+    if quantized:
+        tool = "qairt-quantizer" if config.converter == "qairt" else "snpe-dlc-quantize"
+        # qairt-quantizer honours the converter's overrides unasked.
+        quantize += ["--override_params"] if overrides and config.converter == "snpe" else []
+        argv = (tool, "--input_dlc", _CONVERTED, *quantize, "--output_dlc", _QUANTIZED)
+        steps.append(Step("quantize", argv, _QUANTIZED))
+    if prepared:
+        prepare = ["snpe-dlc-graph-prepare", "--input_dlc", steps[-1].product, "--output_dlc", _PREPARED]
+        prepare += ["--htp_socs", chip.part.lower()]
+        # Unasked, the tool prepares the last layer's outputs alone.
+        prepare += ["--set_output_tensors", ",".join(with_port(e.name) for e in outputs)] if len(outputs) > 1 else []
+        steps.append(Step("prepare", tuple(prepare), _PREPARED))
+    return Chain(tuple(steps), {}, tuple(warnings))
+
+
+def output_heading(sdk: str, outputs: Sequence[Endpoint]) -> str:
+    """The first line of an input list that makes snpe-net-run write every output, where there are several."""
+    if len(outputs) < 2 or any(character.isspace() for output in outputs for character in output.name):
+        return ""
+    if parse_release(sdk) < releases.SECOND_GENERATION:
+        return "#" + " ".join(output.name for output in outputs)
+    return "%" + " ".join(with_port(output.name) for output in outputs)
+
+
+def _convert(converter: str, release: Release, inputs: Sequence[Endpoint], outputs: Sequence[Endpoint]) -> list[str]:
+    model, shape, output, result = "--input_network", "--input_dim", "--out_node", ["--output_path", _CONVERTED]
+    if converter == "qairt":
+        tool, output = "qairt-converter", "--out_tensor_node"
+        shape = "--desired_input_shape" if release < releases.SOURCE_MODEL_INPUT_SHAPE else "--source_model_input_shape"
+    elif converter == "qnn":
+        tool, result = "qnn-tensorflow-converter", ["--output_path", "vendor/model.cpp"]
+    else:
+        tool = "snpe-tensorflow-to-dlc"
+        if release < releases.INPUT_NETWORK:
+            model, result = "--graph", ["--dlc", _CONVERTED]
+        if releases.BATCH_IN_DIMS <= release < releases.NO_UNCONSUMED_FLAG:
+            result.append("--allow_unconsumed_nodes")
+    argv = [tool, model, "model.pb"]
+    for endpoint in inputs:
+        argv += [shape, endpoint.name, _dims(endpoint, release)]
+        if endpoint.dtype != "float32" and converter != "qairt" and release >= releases.OVERRIDES_AND_DTYPES:
+            argv += ["--input_dtype", endpoint.name, endpoint.dtype]
+    for endpoint in outputs:
+        argv += [output, endpoint.name]
+    return argv + result
+
+
+def _dims(endpoint: Endpoint, release: Release) -> str:
+    shape = endpoint.shape or (1,)
+    if release < releases.BATCH_IN_DIMS and len(shape) > 1:
+        if shape[0] == 1:
+            shape = shape[1:]
+        elif len(shape) != 3:
+            cause = f"Releases before 1.16 have no batches, but the input {endpoint.name!r} is {list(shape)}."
+            raise InputError(cause, "Export with a batch of 1, or for a later --sdk.")
+    return ",".join(map(str, shape))
+
+
+def _widths(config: ExportConfig, release: Release) -> list[str]:
+    """`auto` starts from 8 bits; the overrides raise the layers that need more."""
+    activations = "16" if config.precision == "w8a16" else "8"
+    if release >= releases.PER_CHANNEL_AND_WIDTHS:
+        widths = ["--act_bitwidth", activations, "--weights_bitwidth", "8", "--bias_bitwidth", "32"]
+        return [*widths, "--use_per_channel_quantization"]
+    return [] if activations == "8" else ["--act_bw" if config.converter == "qnn" else "--act_bitwidth", activations]
+
+
+def _qnn_build(prepared: bool) -> list[Step]:
+    """QNN's converter writes C++. For an HTP it is compiled for this host and prepared there; else for Android."""
+    target = "x86_64-linux-clang" if prepared else "aarch64-android"
+    library = f"vendor/{target}/libmodel.so"
+    compile_it = ("qnn-model-lib-generator", "-c", "vendor/model.cpp", "-b", "vendor/model.bin", "-t", target)
+    steps = [Step("compile", (*compile_it, "-o", "vendor"), library, optional=True)]
+    if prepared:
+        argv = ("qnn-context-binary-generator", "--backend", "libQnnHtp.so", "--model", library)
+        argv += ("--config_file", "vendor/backend.json", "--binary_file", "model_prepared", "--output_dir", "vendor")
+        steps.append(Step("prepare", argv, "vendor/model_prepared.bin", optional=True))
+    return steps
+
+
+def _htp_settings(config: ExportConfig) -> dict[str, Any]:
+    chip = find_chip(config.soc)
+    extensions = {"shared_library_path": "libQnnHtpNetRunExtensions.so", "config_file_path": "vendor/htp.json"}
+    return {
+        "vendor/backend.json": {"backend_extensions": extensions},
+        "vendor/htp.json": {"devices": [{"soc_model": chip.soc_model, "dsp_arch": f"v{chip.hexagon}"}]},
+    }
