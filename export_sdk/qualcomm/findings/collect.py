@@ -1,0 +1,67 @@
+"""Every finding for a model and a target, the gravest first."""
+
+from collections.abc import Iterable, Sequence
+from typing import get_args
+
+from export_sdk.config import ExportConfig
+from export_sdk.feeds.samples import Samples
+from export_sdk.graph.inference import InferenceGraph
+from export_sdk.graph.ir import Graph
+from export_sdk.qualcomm.findings import fp16
+from export_sdk.qualcomm.findings.control_flow import branch_findings, loop_findings
+from export_sdk.qualcomm.findings.cuts import cut_findings
+from export_sdk.qualcomm.findings.host_ops import host_op_findings
+from export_sdk.qualcomm.findings.ops import form_findings, op_findings
+from export_sdk.qualcomm.findings.tensors import tensor_findings
+from export_sdk.records import Finding, Severity
+
+
+def target_findings(
+    model: InferenceGraph,
+    samples: Samples | None,
+    config: ExportConfig,
+    *,
+    refused: Sequence[Finding] = (),
+    source: Graph | None = None,
+) -> list[Finding]:
+    """What the manuals say against this model, what leaves fp16's range, and the cut that avoids the blockers.
+
+    Activations are measured only on `samples`. `refused` are the validator's findings: they join the list unless it
+    blocks their nodes already. With `source`, the graph before the rewrites, a cut names only tensors of that graph.
+    """
+    graph = model.graph
+    loops = loop_findings(graph)
+    in_loops = _nodes(loops)
+    branches = branch_findings(graph, in_loops)
+    control_flow = in_loops | _nodes(branches)
+    host = host_op_findings(model, [node for node in graph if node.name not in control_flow])
+    explained = control_flow | _nodes(host)
+    rest = [node for node in graph if node.name not in explained]
+
+    findings = [*fp16.chip_findings(config), *host, *loops, *branches]
+    findings += [*op_findings(rest, config), *form_findings(graph, rest), *tensor_findings(model, explained, config)]
+    blocked = _blocked(findings)
+    findings += [finding for finding in refused if not (_nodes([finding]) and _nodes([finding]) <= blocked)]
+    if config.runtime != "cpu" and config.precision in (None, "float"):
+        findings += fp16.weight_findings(graph)
+        if samples is not None:
+            switches = [name for name in _nodes(branches) if graph[name].op == "Switch"]
+            findings += fp16.activation_findings(model, samples, in_loops | graph.downstream(switches, ("Merge",)))
+
+    # Where a blocker lies in the middle, the head and the tail are still worth cutting off.
+    unwanted = {name for name in _blocked(findings) | _nodes(host) if name in graph.nodes}
+    cuts = (cut_findings(model, nodes, source) for nodes in (unwanted, unwanted - control_flow, _nodes(host)))
+    findings += next(filter(None, cuts), [])
+    return gravest_first(findings)
+
+
+def gravest_first(findings: Iterable[Finding]) -> list[Finding]:
+    return sorted(findings, key=lambda finding: get_args(Severity).index(finding.severity))
+
+
+def _nodes(findings: Iterable[Finding]) -> set[str]:
+    return {name for finding in findings for name in (finding.node, *finding.nodes) if name is not None}
+
+
+def _blocked(findings: Iterable[Finding]) -> set[str]:
+    return _nodes(finding for finding in findings if finding.severity == "blocker")

@@ -1,0 +1,112 @@
+"""Whether the chip has fp16, and whether the model's values fit it."""
+
+from collections.abc import Collection
+
+import numpy as np
+
+from export_sdk.config import ExportConfig
+from export_sdk.feeds.samples import Samples
+from export_sdk.graph import tensors
+from export_sdk.graph.inference import InferenceGraph
+from export_sdk.graph.ir import Graph, node_of
+from export_sdk.qualcomm.chips import find_chip
+from export_sdk.qualcomm.findings.grouping import grouped
+from export_sdk.records import Finding
+
+_LARGEST = float(np.finfo(np.float16).max)
+_SMALLEST = float(np.finfo(np.float16).smallest_normal)
+# The result of these is no larger than their input, or is bounded.
+_NEVER_GROW = frozenset({
+    "Const", "Identity", "Reshape", "Squeeze", "ExpandDims", "Transpose", "ConcatV2", "Pack", "Unpack", "Split",
+    "SplitV", "Slice", "StridedSlice", "Pad", "Tile", "Relu", "Relu6", "MaxPool", "AvgPool", "Mean", "Max", "Min",
+    "Neg", "Abs", "Sigmoid", "Tanh", "Softmax", "DepthToSpace", "SpaceToDepth",
+})  # fmt: skip
+# A larger tensor is reduced inside TensorFlow, so that it is freed at once; a smaller one is not worth two more nodes.
+_FETCHED_BYTES = 16 * 1024
+
+
+def chip_findings(config: ExportConfig) -> list[Finding]:
+    chip = find_chip(config.soc)
+    if config.runtime != "htp" or config.precision not in (None, "float") or chip.fp16:
+        return []
+    fix = "Quantise: --precision w8a8, w8a16 or auto, with --samples."
+    evidence = "Qualcomm's lists of chips"
+    if chip.fp16 is None:
+        message = f"It is not known whether the {chip.part} has fp16, which a float model needs."
+        return [Finding("warning", None, message, f"Try it on the device. {fix}", evidence)]
+    unit = "HTP" if chip.has_htp else "DSP"
+    return [Finding("blocker", None, f"The {chip.part} has no fp16: its {unit} runs no float model.", fix, evidence)]
+
+
+def weight_findings(graph: Graph) -> list[Finding]:
+    peaks = {node.name: _peak(node.value) for node in graph if node.value is not None and node.value.dtype.kind == "f"}
+    beyond = {name: peak for name, peak in peaks.items() if peak > _LARGEST}
+    reason = f"Weights reach {max(beyond.values(), default=0):.3g}, beyond fp16's range of {_LARGEST:.0f}"
+    fix = "Rescale them; for a mask, -1e4 does the work of -1e9."
+    return grouped("warning", list(beyond), reason, fix, "the weights' values")
+
+
+def activation_findings(model: InferenceGraph, samples: Samples, unfetchable: Collection[str]) -> list[Finding]:
+    """Where values first leave fp16's range on the samples; the nodes after those only inherit the fault."""
+    peaks = _activation_peaks(model, samples, unfetchable)
+    evidence = f"TensorFlow's values on {len(samples)} {'random ' if samples.random else ''}samples"
+    beyond = _origins(model.graph, {name for name, peak in peaks.items() if peak > _LARGEST})
+    tiny = _origins(model.graph, {name for name, peak in peaks.items() if 0 < peak < _SMALLEST})
+    return [
+        *grouped(
+            "warning",
+            beyond,
+            f"Activations reach {max(peaks.values(), default=0):.3g}, beyond fp16's range of {_LARGEST:.0f}, first at",
+            "The HTP then gives a finite, wrong result. Scale the values down before this node, or quantise.",
+            evidence,
+        ),
+        *grouped(
+            "warning",
+            tiny,
+            f"Activations stay under {_SMALLEST:.2g}, where fp16 loses its precision, first at",
+            "Scale the values up before this node, or quantise.",
+            evidence,
+        ),
+    ]
+
+
+def _peak(values: np.ndarray) -> float:
+    return max(float(values.max(initial=0)), -float(values.min(initial=0)))
+
+
+def _activation_peaks(model: InferenceGraph, samples: Samples, unfetchable: Collection[str]) -> dict[str, float]:
+    from export_sdk.runners.tensorflow import TensorFlowRunner
+
+    graph = model.graph.copy()
+    watched: dict[str, str] = {}
+    for name, kind in model.types.items():
+        node, shape = graph[name], tensors.static(kind.shape)
+        extra_statistic = node.op.startswith("FusedBatchNorm") and name != node.name
+        if kind.dtype not in ("float32", "float64") or node.op in _NEVER_GROW or node.name in unfetchable:
+            continue
+        if shape and tensors.byte_size(shape, kind.dtype) > _FETCHED_BYTES and not extra_statistic:
+            axes = graph.add_constant(f"{node.name}/axes", np.arange(len(shape), dtype=np.int32))
+            for op in ("Max", "Min"):
+                watched[graph.add(f"{node.name}/{op}", op, [name, axes], T=np.dtype(kind.dtype))] = node.name
+        elif not extra_statistic:
+            watched[name] = node.name
+    peaks = dict.fromkeys(watched.values(), 0.0)
+    if watched:
+        with TensorFlowRunner(graph) as runner:
+            for sample in samples:
+                for name, values in runner.run(sample, list(watched)).items():
+                    peaks[watched[name]] = max(peaks[watched[name]], _peak(values))
+    return peaks
+
+
+def _origins(graph: Graph, faulty: set[str]) -> list[str]:
+    """The faulty nodes that do not read another, directly or through ops that were not measured."""
+    inherited: set[str] = set()
+    origins = []
+    for node in graph if faulty else ():
+        inherits = any(node_of(tensor) in inherited for tensor in node.inputs)
+        if node.name in faulty and not inherits:
+            origins.append(node.name)
+        if node.name in faulty or (inherits and node.op in _NEVER_GROW):
+            inherited.add(node.name)
+    return origins
