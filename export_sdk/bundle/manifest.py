@@ -1,0 +1,174 @@
+"""manifest.json: what a bundle holds, how it was made and what was proved."""
+
+import json
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any, Literal
+
+from export_sdk import limits
+from export_sdk.bundle.files import LOG, MANIFEST, entries, is_inside, sha256
+from export_sdk.bundle.journal import recover
+from export_sdk.config import ExportConfig
+from export_sdk.config_file import builder_file
+from export_sdk.config_values import PATHS, typed
+from export_sdk.errors import InputError, InternalError, one_line
+from export_sdk.jsonable import from_json, to_json, violation
+from export_sdk.records import Change, Check, Endpoint, Finding, Hop, Slice
+
+SCHEMA_VERSION = 1
+
+
+@dataclass(frozen=True)
+class Source:
+    """The model that was exported. A live one has no path."""
+
+    path: Path | None = None
+    kind: str = ""
+    sha256: str | None = None
+    tensorflow_version: str | None = None
+
+
+@dataclass(frozen=True)
+class SampleRecord:
+    """What the files in samples/ came from; the fields are those of Samples."""
+
+    count: int = 0
+    random: bool = False
+    origins: tuple[str, ...] = ()
+    labels: tuple[tuple[int, ...], ...] | None = None
+    notes: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True, kw_only=True)
+class Manifest:
+    """Once written, a relative path in `config` or `source` starts at the bundle, and any other is absolute."""
+
+    schema_version: int = SCHEMA_VERSION
+    status: Literal["passed", "failed"]
+    inputs: tuple[Endpoint, ...]
+    outputs: tuple[Endpoint, ...]
+    source: Source = field(default_factory=Source)
+    notes: tuple[str, ...] = ()
+    pins: Mapping[str, Any] = field(default_factory=dict)
+    preprocessing: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
+    samples: SampleRecord = field(default_factory=SampleRecord)
+    findings: tuple[Finding, ...] = ()
+    checks: tuple[Check, ...] = ()
+    commands: Mapping[str, list[str]] = field(default_factory=dict)
+    config: ExportConfig = field(default_factory=ExportConfig)
+    versions: Mapping[str, str] = field(default_factory=dict)
+    parity: tuple[Hop, ...] = ()
+    quantization: Mapping[str, Any] | None = None
+    changes: tuple[Change, ...] = ()
+    variables: Mapping[str, str] = field(default_factory=dict)
+    renames: Mapping[str, str] = field(default_factory=dict)
+    slices: Mapping[str, tuple[Slice, ...]] = field(default_factory=dict)
+    files: Mapping[str, str] = field(default_factory=dict)
+
+
+def write_manifest(folder: Path, manifest: Manifest) -> Manifest:
+    """Write it last but for the log: it hashes every other file. Returns what read_manifest would."""
+    names = [name for name in entries(folder) if name not in (MANIFEST, LOG) and (folder / name).is_file()]
+    document = to_json(replace(_portable(manifest, folder), files={name: sha256(folder / name) for name in names}))
+    if fault := _fault(document):
+        raise InternalError(f"The new manifest breaks its schema: {fault}.")
+    # A path's undecodable bytes are lone surrogates, which backslashreplace writes as JSON's own escapes.
+    text = json.dumps(document, indent=2, ensure_ascii=False, allow_nan=False)
+    (folder / MANIFEST).write_text(text + "\n", "utf-8", "backslashreplace")
+    return from_json(Manifest, document)
+
+
+def _portable(manifest: Manifest, folder: Path) -> Manifest:
+    config = manifest.config
+
+    def stored(path: Path | None) -> Path | None:
+        if path is None:
+            return None
+        for bundle in (folder, config.out_dir):
+            if is_inside(path, bundle):
+                return Path(os.path.relpath(os.path.realpath(path), os.path.realpath(bundle)))
+        # Links stay as named, since a checkpoint's files are found by name; ".." would break when its base goes.
+        return Path(os.path.realpath(path.parent), path.name)
+
+    changed: dict[str, Any] = {name: stored(getattr(config, name)) for name in PATHS}
+    if builder := builder_file(config.builder):
+        changed["builder"] = f"{stored(builder[0])}:{builder[1]}"
+    source = replace(manifest.source, path=stored(manifest.source.path))
+    return replace(manifest, config=replace(config, **changed), source=source)
+
+
+def _fault(document: Any) -> str:
+    error = violation("manifest", document)
+    return f"{error.json_path:.100}: {error.message:.200}" if error else ""
+
+
+def _load(folder: Path) -> Any:
+    path = folder / MANIFEST
+    if not path.is_file():
+        raise FileNotFoundError
+    if path.stat().st_size > limits.CONFIG_BYTES:
+        raise ValueError(f"it is over {limits.CONFIG_BYTES >> 20} MiB")
+    return json.loads(path.read_bytes())
+
+
+class DamagedManifestError(InputError):
+    """There is a manifest.json, but it is cut off or breaks its schema."""
+
+
+def read_manifest(folder: Path) -> Manifest:
+    """Also finishes a write into the folder that was cut off."""
+    path, fix = folder / MANIFEST, "Restore the bundle from a copy, or export again into a new folder."
+    try:
+        recover(folder)
+        document = _load(folder)
+    except FileNotFoundError:
+        cause = f"{folder} is not a bundle: it has no {MANIFEST}." if folder.exists() else f"{folder} does not exist."
+        raise InputError(cause, "Name a folder that `export` wrote.") from None
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror}.", "Check its name and permissions.") from error
+    except (ValueError, RecursionError) as error:
+        raise DamagedManifestError(f"{path} is not valid JSON: {one_line(error)}.", fix) from error
+    version = document.get("schema_version") if isinstance(document, dict) else None
+    if isinstance(version, int) and version > SCHEMA_VERSION:
+        raise InputError(f"{path} has schema version {version}, from a later release.", "Upgrade export-sdk.")
+    if fault := _fault(document):
+        raise DamagedManifestError(f"{path} breaks the manifest schema at {fault}.", fix)
+    stored = document.pop("config")
+    known = {name: stored[name] for name in vars(ExportConfig()) if stored.get(name) is not None}
+    try:
+        return replace(from_json(Manifest, document), config=ExportConfig(**typed(known, path)))
+    except (InputError, OverflowError) as error:
+        raise DamagedManifestError(getattr(error, "cause", f"{path} holds a number out of range."), fix) from error
+
+
+def listed_files(folder: Path) -> list[str] | None:
+    """The files that the folder's manifest lists, whatever its version; None where the folder is no bundle."""
+    try:
+        document = _load(folder)
+    except (OSError, ValueError, RecursionError):
+        return None
+    is_ours = isinstance(document, dict) and {"schema_version", "parity"} <= document.keys()
+    return list(document["files"]) if is_ours and isinstance(document.get("files"), dict) else None
+
+
+def is_bundle(path: Path) -> bool:
+    """Whether this folder holds a manifest of ours, valid or not."""
+    try:
+        recover(path)
+    except OSError:
+        return False
+    return listed_files(path) is not None
+
+
+def altered_files(folder: Path, manifest: Manifest) -> list[str]:
+    """The listed files that are missing, changed, unreadable, or links that lead out of the bundle."""
+
+    def is_intact(path: Path, digest: str) -> bool:
+        try:
+            return is_inside(path, folder) and path.is_file() and sha256(path) == digest
+        except (OSError, ValueError):
+            return False
+
+    return [name for name, digest in manifest.files.items() if not is_intact(folder / name, digest)]

@@ -1,0 +1,143 @@
+"""The command line's frame: finds the command, and turns every outcome into a message and an exit status."""
+
+import importlib
+import os
+import shutil
+import signal
+import sys
+import tempfile
+import threading
+import traceback
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+
+import click
+
+from export_sdk import chatter
+from export_sdk.cli import output
+from export_sdk.errors import ExportSdkError, InputError, InternalError, listed, nearest, one_line
+
+# A command's module is imported only when it runs.
+_COMMANDS = {
+    "export": "Write a verified bundle.",
+    "inspect": "Show a model's variables, nodes, likely inputs and outputs, and switches.",
+    "run": "Show the values of any tensors.",
+    "compare": "Judge the parity of two models.",
+    "check": "List everything that would stop a model on the target.",
+    "verify": "Check a bundle again, or judge the results from a device.",
+    "doctor": "Show versions, paths and what works on this host.",
+}
+
+
+class _Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(_COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command:
+        if cmd_name not in _COMMANDS:
+            close = nearest(cmd_name, _COMMANDS, 1)
+            fix = f"Did you mean {listed(close)}?" if close else f"The commands are {', '.join(_COMMANDS)}."
+            raise InputError(f"There is no command {cmd_name!r}.", fix)
+        return importlib.import_module(f"export_sdk.cli.{cmd_name}").command
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        with formatter.section("Commands"):
+            formatter.write_dl(list(_COMMANDS.items()))
+
+
+class Interrupted(ExportSdkError):
+    def __init__(self, number: int = signal.SIGINT) -> None:
+        super().__init__(f"Interrupted by {signal.Signals(number).name}.")
+        self.exit_code = 128 + number
+
+
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 120})
+@click.version_option(package_name="export-sdk", prog_name="export-sdk")
+def cli() -> None:
+    """TensorFlow models to verified frozen graphs and Qualcomm DLCs."""
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    """Run one command and return its exit status. A command returns its own, or None for 0."""
+    arguments = list(sys.argv[1:] if arguments is None else arguments)
+    try:
+        with _signals_as_interrupts(), chatter.captured() as log:
+            return _run(arguments, log)
+    except KeyboardInterrupt as interrupt:
+        return _report(Interrupted(*interrupt.args), "--json" in arguments)
+    except ExportSdkError as error:
+        return _report(error, "--json" in arguments)
+
+
+def _run(arguments: list[str], log: Path) -> int:
+    try:
+        with ExitStack() as stack:
+            stack.enter_context(_temporary_files_in(log.parent))
+            if not {"-h", "--help", "--version"} & set(arguments):
+                stack.enter_context(output.stdout_reserved())
+            with cli.make_context(output.command_line(), arguments) as context:
+                return cli.invoke(context) or 0
+    except click.exceptions.Exit as done:
+        return done.exit_code
+    except BrokenPipeError:
+        output.echo()
+        return 0
+    except click.exceptions.NoArgsIsHelpError as error:
+        output.progress(f"{error.format_message()}\n")
+        raise InputError("No command was given.", "Choose one of those above.") from None
+    except click.ClickException as error:
+        usage = getattr(error, "ctx", None)
+        raise InputError(error.format_message(), f"See `{usage.command_path} --help`." if usage else "") from None
+    except MemoryError:
+        raise InputError("This machine ran out of memory.", "Use smaller inputs or a larger machine.") from None
+    except Exception as error:
+        if isinstance(error, ExportSdkError) and not isinstance(error, InternalError):
+            raise
+        cause = f"A bug in export-sdk: {type(error).__name__}: {one_line(error)}"
+        raise InternalError(cause, _keep_log(log)) from error
+
+
+def _keep_log(log: Path) -> str:
+    try:
+        with tempfile.NamedTemporaryFile(prefix="export_sdk-bug-", suffix=".log", delete=False) as kept:
+            with log.open("rb") as chatter_so_far:
+                shutil.copyfileobj(chatter_so_far, kept)
+            kept.write(traceback.format_exc().encode("utf-8", "backslashreplace"))
+    except OSError as error:
+        return f"(The log could not be kept: {error.strerror}.)"
+    return f"(Please report it, with the log: {kept.name} )"
+
+
+def _report(error: ExportSdkError, as_json: bool) -> int:
+    if as_json:
+        details = {"type": type(error).__name__, "message": str(error), "cause": error.cause, "fix": error.fix}
+        output.echo_json({"status": "error", "exit_code": error.exit_code, "error": details})
+    output.progress(f"Error: {error}")
+    return error.exit_code
+
+
+@contextmanager
+def _temporary_files_in(folder: Path) -> Iterator[None]:
+    """Whatever any library or child leaves there goes with the log's folder, after a kill too."""
+    before = tempfile.tempdir
+    # The capture restores the environment.
+    tempfile.tempdir = os.environ["TMPDIR"] = str(folder)
+    try:
+        yield
+    finally:
+        tempfile.tempdir = before
+
+
+@contextmanager
+def _signals_as_interrupts() -> Iterator[None]:
+    """SIGTERM and SIGHUP unwind like Ctrl-C, so that children and temporary folders go."""
+
+    def interrupt(number: int, _: object) -> None:
+        raise KeyboardInterrupt(number)
+
+    with ExitStack() as stack:
+        for number in (signal.SIGTERM, signal.SIGHUP):
+            if threading.current_thread() is threading.main_thread() and signal.getsignal(number) == signal.SIG_DFL:
+                stack.callback(signal.signal, number, signal.signal(number, interrupt))
+        yield

@@ -1,0 +1,83 @@
+"""The options that commands share. Each arrives under its ExportConfig field's name, as typed, or None if not given.
+
+make_config parses and checks the values, so flags, config files and API calls get the same messages.
+"""
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import click
+
+Command = TypeVar("Command", bound=Callable[..., Any])
+
+
+def _value(flag: str, metavar: str, text: str) -> dict[str, Any]:
+    return {"flag": flag, "metavar": metavar, "help": text}
+
+
+def _repeated(flag: str, metavar: str, text: str) -> dict[str, Any]:
+    return _value(flag, metavar, f"{text} Repeatable.") | {"multiple": True, "callback": lambda _, __, v: v or None}
+
+
+def _switch(flag: str, text: str) -> dict[str, Any]:
+    return {"flag": flag, "is_flag": True, "default": None, "help": text}
+
+
+_OPTIONS = {
+    "graph": _value("--graph", "FILE", "Take the graph from this GraphDef, and only the weights from MODEL."),
+    "builder": _value("--builder", "MODULE:FUNCTION", "Build the graph from code; MODULE may be a .py path."),
+    "signature": _value("--signature", "KEY", "The signature of a SavedModel."),
+    "tag": _value("--tag", "TAG", "The graph of a SavedModel that holds several."),
+    "trust_code": _switch("--trust-code", "Run code embedded in the model, such as Keras Lambda layers."),
+    "weights": _value("--weights", "raw|ema", "Freeze the weights or their moving averages. Default: raw."),
+    "inputs": _repeated("--input", "NAME[:PORT][:DIMS]", "An input, such as input0:1,6,6,3; the graph is cut there."),
+    "outputs": _repeated("--output", "NAME[:PORT]", "An output: a tensor, layer or signature key."),
+    "consts": _repeated("--const", "NAME=VALUE", "Replace a tensor by a constant."),
+    "batch_norm": _value("--batch-norm", "moving|batch", "Statistics where training is baked in. Default: moving."),
+    "samples": _value("--samples", "PATH", "Images, .npy, .npz, .raw files or an input_list.txt. Default: random."),
+    "sample_count": _value("--sample-count", "N", "How many random samples. Default: 4."),
+    "seed": _value("--seed", "N", "The seed of random samples. Default: 0."),
+    "input_range": _value("--input-range", "LOW,HIGH", "The range of random floats. Default: -1,1."),
+    "color": _value("--color", "rgb|bgr|gray", "The channels of images. Default: rgb, or gray for one channel."),
+    "resize": _value("--resize", "stretch|crop|letterbox", "How images get the input's size. Default: stretch."),
+    "scale": _value("--scale", "X", "An image becomes (pixel * scale - mean) / std. Default: 1; 1/255 works."),
+    "mean": _value("--mean", "X[,X,X]", "One value, or one for each channel. Default: 0."),
+    "std": _value("--std", "X[,X,X]", "One value, or one for each channel. Default: 1."),
+    "labels": _value("--labels", "FILE", "The class of each sample, to measure accuracy."),
+    "soc": _value("--soc", "NAME", "The chip, by part number or name. Default: SM8650."),
+    "sdk": _value("--sdk", "VERSION", "The release of Qualcomm's SDK. Default: 2.51."),
+    "converter": _value("--converter", "snpe|qairt|qnn", "The vendor's tools for convert.sh. Default: snpe."),
+    "runtime": _value("--runtime", "cpu|gpu|htp", "The processor that will run the model. Default: htp."),
+    "dlc": _switch("--dlc/--no-dlc", "Require the DLC, or leave it out. Default: build it where possible."),
+    "emulator_timeout": _value("--emulator-timeout", "S", "Past it the hexagon hop is skipped. Default: 900."),
+    "precision": _value("--precision", "float|w8a8|w8a16|auto", "Default: float, or auto on a chip without fp16."),
+    "min_sqnr": _value("--min-sqnr", "DB", "The hexagon hop's pass mark. Default: 30 in fp16, 20 quantised."),
+    "max_accuracy_drop": _value("--max-accuracy-drop", "POINTS", "With --labels: the pass mark for a classifier."),
+    "calibration": _value("--calibration", "PATH", "Samples to calibrate on. Default: a part of --samples."),
+    "random_calibration": _switch("--random-calibration", "Allow quantising on random samples."),
+    "time_limit": _value("--time-limit", "S", "How long --precision auto may search. Default: 600."),
+    "out_dir": _value("--out-dir", "DIR", "The bundle's folder. Default: export_out."),
+    "junit": _value("--junit", "FILE", "Also write the verdicts as JUnit XML."),
+    "config": _value("--config", "FILE", "Options from TOML, JSON or an earlier manifest.json. Flags win."),
+}
+
+
+def config_options(*names: str) -> Callable[[Command], Command]:
+    """A decorator that adds these options, in this order."""
+
+    def decorate(command: Command) -> Command:
+        for name in reversed(names):
+            settings = dict(_OPTIONS[name])
+            command = click.option(settings.pop("flag"), name, **settings)(command)
+        return command
+
+    return decorate
+
+
+source_options = config_options("graph", "builder", "signature", "tag", "trust_code", "weights")
+graph_options = config_options("inputs", "outputs", "consts", "batch_norm")
+sample_options = config_options(
+    "samples", "sample_count", "seed", "input_range", "color", "resize", "scale", "mean", "std"
+)
+target_options = config_options("soc", "sdk", "converter", "runtime")
+json_option = click.option("--json", "as_json", is_flag=True, help="Print one JSON document; progress goes to stderr.")

@@ -1,0 +1,77 @@
+"""What commands print: results on stdout, as text or as one JSON document, and progress on stderr."""
+
+import json
+import os
+import shlex
+import sys
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager, redirect_stdout, suppress
+from contextvars import ContextVar
+from typing import Any, TextIO
+
+from export_sdk.jsonable import to_json
+
+_results: ContextVar[TextIO] = ContextVar("results")
+
+
+@contextmanager
+def stdout_reserved() -> Iterator[None]:
+    """Only `echo` reaches stdout; what a builder or a library prints goes to stderr."""
+    token = _results.set(sys.stdout)
+    try:
+        with redirect_stdout(sys.stderr):
+            yield
+    finally:
+        _results.reset(token)
+
+
+def safe(text: object) -> str:
+    """One line in which control characters, newlines too, are spelt out and so cannot act on a terminal."""
+    text = str(text)
+    return text if text.isprintable() else "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
+
+
+def _write(stream: TextIO | None, text: str) -> None:
+    if stream is None:
+        return
+    lines = "".join("\t".join(map(safe, line.split("\t"))) + "\n" for line in text.split("\n"))
+    encoding = stream.encoding or "utf-8"
+    try:
+        stream.write(lines.encode(encoding, "backslashreplace").decode(encoding))
+        stream.flush()
+    except OSError as error:
+        # Python would try the buffered rest again at exit, and complain.
+        with suppress(OSError), open(os.devnull, "wb") as nowhere:  # noqa: PTH123
+            os.dup2(nowhere.fileno(), stream.fileno())
+        # A reader that has seen enough, or lost progress, changes neither the work nor the exit status.
+        if not isinstance(error, BrokenPipeError) and stream is not sys.stderr:
+            raise
+
+
+def echo(text: str = "") -> None:
+    """Print results. Newlines and tabs pass, so put names from a model through `safe` first."""
+    _write(_results.get(sys.stdout), text)
+
+
+def echo_json(document: Any) -> None:
+    """Print dataclasses, paths, arrays and plain values as strict JSON."""
+    echo(json.dumps(to_json(document), indent=2, allow_nan=False))
+
+
+def progress(message: str) -> None:
+    _write(sys.stderr, message)
+
+
+def table(rows: Iterable[Sequence[object]], headers: Sequence[str] = (), indent: int = 0) -> str:
+    """Aligned columns of safe text; None is an empty cell."""
+    from tabulate import tabulate
+
+    cells = [["" if cell is None else safe(cell) for cell in row] for row in rows]
+    text = tabulate(cells, headers, tablefmt="plain", disable_numparse=True) if cells else "  ".join(headers)
+    return "\n".join(" " * indent + line.rstrip() for line in text.split("\n"))
+
+
+def command_line(*arguments: object) -> str:
+    """A command of ours to paste, spelt the way that this one was started."""
+    program = ["export-sdk"] if os.path.basename(sys.argv[0]) == "export-sdk" else ["python", "-m", "export_sdk"]  # noqa: PTH119
+    return safe(shlex.join([*program, *map(str, arguments)]))
