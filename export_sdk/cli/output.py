@@ -10,6 +10,7 @@ from contextvars import ContextVar
 from typing import Any, TextIO
 
 from export_sdk.jsonable import to_json
+from export_sdk.report.text import safe
 
 _results: ContextVar[TextIO] = ContextVar("results")
 
@@ -23,12 +24,6 @@ def stdout_reserved() -> Iterator[None]:
             yield
     finally:
         _results.reset(token)
-
-
-def safe(text: object) -> str:
-    """One line in which control characters, newlines too, are spelt out and so cannot act on a terminal."""
-    text = str(text)
-    return text if text.isprintable() else "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
 
 
 def _write(stream: TextIO | None, text: str) -> None:

@@ -1,0 +1,39 @@
+"""The `export` command."""
+
+from typing import Any
+
+import click
+
+from export_sdk.cli import options, output
+from export_sdk.cli.summary import failure_line, summary
+from export_sdk.jsonable import to_json
+
+
+@click.command("export")
+@click.argument("model", required=False)
+@options.graph_options
+@options.source_options
+@options.sample_options
+@options.target_options
+@options.config_options("dlc", "emulator_timeout")
+@options.config_options("precision", "min_sqnr", "labels", "max_accuracy_drop")
+@options.config_options("calibration", "random_calibration", "time_limit")
+@options.config_options("out_dir", "junit", "config")
+@options.json_option
+def command(model: str | None, as_json: bool, **given: Any) -> int:
+    """Write a verified bundle.
+
+    MODEL is a checkpoint, a frozen graph, a SavedModel or a Keras file. With no MODEL, the reference model is built,
+    saved, restored and exported.
+    """
+    from export_sdk.api.exporting import export
+
+    result = export(model, progress=output.progress, **given)
+    if as_json:
+        output.echo_json({"bundle": result.bundle, **to_json(result.manifest)})
+    else:
+        output.echo(summary(result.bundle, result.manifest))
+    if result.manifest.status == "passed":
+        return 0
+    output.progress(failure_line([*result.manifest.parity, *result.manifest.checks]))
+    return 1

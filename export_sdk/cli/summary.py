@@ -1,0 +1,121 @@
+"""What the terminal shows of a bundle."""
+
+import shlex
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from export_sdk.bundle.manifest import Manifest
+from export_sdk.cli.output import command_line, safe, table
+from export_sdk.records import Check, Finding, Hop
+from export_sdk.report import wording
+
+_MAIN_FILES = ("model.pb", "model.onnx", "model.dlc", "failed.dlc", "convert.sh", "report.html")
+_MOST_ROWS = 8
+
+
+def summary(bundle: Path, manifest: Manifest) -> str:
+    sections = (
+        _contents(bundle, manifest),
+        _meaning(manifest),
+        _verdicts(manifest),
+        _findings(manifest.findings),
+        _next_steps(bundle, manifest),
+    )
+    return "\n\n".join(filter(None, ("\n".join(lines) for lines in sections)))
+
+
+def verdict_lines(hops: Sequence[Hop], checks: Sequence[Check] = ()) -> str:
+    """A row for each hop and check, then why each failed hop failed."""
+    rows = [(hop.name, _status(hop), _outcome(hop)) for hop in hops]
+    rows += [(check.name, _status(check), check.reason) for check in checks]
+    lines = [table(rows, indent=2)]
+    for hop in hops:
+        if hop.status == "failed":
+            lines.append(f"{safe(hop.name)} failed: {_cut(safe(hop.reason), 800)}")
+        if hop.status == "failed" and hop.first_divergence:
+            lines.append(f"  First layer that diverges: {safe(hop.first_divergence)}")
+    return "\n".join(lines)
+
+
+def failure_line(verdicts: Sequence[Hop | Check]) -> str:
+    """The last line on stderr after exit status 1."""
+    failures = []
+    for verdict in verdicts:
+        if verdict.status == "failed":
+            layer = verdict.first_divergence if isinstance(verdict, Hop) else None
+            where = f" from the layer {layer!r} on" if layer else ""
+            failures.append(f"{verdict.name} failed{where}: {_cut(verdict.reason, 200)}")
+    return safe(f"Error: {'; '.join(failures) or 'the bundle failed; see its findings.'}")
+
+
+def _status(verdict: Hop | Check) -> str:
+    return "FAILED" if verdict.status == "failed" else verdict.status
+
+
+def _outcome(hop: Hop) -> str:
+    if hop.status == "skipped":
+        return hop.reason
+    return f"{wording.worst_figures(hop)} (needs {hop.mark}; {hop.seconds:.1f} s)".lstrip()
+
+
+def _cut(text: str, length: int) -> str:
+    return text if len(text) <= length else f"{text[:length]}..."
+
+
+def _rest(items: Sequence[object], noun: str) -> Iterator[str]:
+    if len(items) > _MOST_ROWS:
+        yield f"  and {wording.counted(len(items) - _MOST_ROWS, f'more {noun}')} in report.html"
+
+
+def _contents(bundle: Path, manifest: Manifest) -> Iterator[str]:
+    yield f"Bundle {safe(bundle)}: {', '.join(name for name in _MAIN_FILES if name in manifest.files)}"
+    rows = []
+    for side, endpoints in (("input", manifest.inputs), ("output", manifest.outputs)):
+        for endpoint in endpoints:
+            origin = "" if endpoint.source in (endpoint.name, f"{endpoint.name}:0") else f"from {endpoint.source}"
+            rows.append((side, endpoint.name, wording.shape_text(endpoint.shape), endpoint.dtype, origin))
+    yield table(rows, indent=2)
+
+
+def _meaning(manifest: Manifest) -> Iterator[str]:
+    if pins := [f"{name} = {_cut(wording.value_text(value), 40)}" for name, value in manifest.pins.items()]:
+        yield safe(f"Pinned: {', '.join(pins[:_MOST_ROWS])}")
+        yield from _rest(pins, "pin")
+    for change in manifest.changes:
+        if change.alters_meaning:
+            yield safe(f"Alters meaning: {change.description}")
+    for name, settings in manifest.preprocessing.items():
+        yield safe(f"Images for {name}: {wording.settings_text(settings)}")
+    if manifest.quantization:
+        yield safe(f"Quantised: {wording.quantization_text(manifest)}")
+    yield from map(safe, dict.fromkeys([*manifest.notes, *manifest.samples.notes]))
+
+
+def _verdicts(manifest: Manifest) -> Iterator[str]:
+    yield verdict_lines(manifest.parity, manifest.checks)
+    if manifest.samples.random:
+        yield wording.RANDOM_ONLY
+
+
+def _findings(findings: Sequence[Finding]) -> Iterator[str]:
+    for finding in wording.by_severity(findings)[:_MOST_ROWS]:
+        where = f"{finding.node}: " if finding.node and finding.node not in finding.message else ""
+        yield safe(f"{finding.severity}: {where}{finding.message} {finding.fix}".rstrip())
+    yield from _rest(findings, "finding")
+
+
+def _next_steps(bundle: Path, manifest: Manifest) -> Iterator[str]:
+    if convert := manifest.commands.get("convert"):
+        yield "Converter command, in the bundle's folder:"
+        yield f"  {safe(shlex.join(convert))}"
+    if manifest.status == "failed":
+        yield f"Next: read {safe(bundle / 'report.html')}. Do not ship this bundle."
+    elif any(finding.severity == "blocker" for finding in manifest.findings):
+        yield "Next: clear the blockers above; the target cannot run this model as it is."
+    else:
+        script, purpose = "convert.sh", "with Qualcomm's SDK set up"
+        if "model.dlc" in manifest.files:
+            script, purpose = "run_on_device.sh", "with a device attached"
+        yield f"Next, {purpose}: {safe(shlex.join(['bash', str(bundle / script)]))}"
+        yield f"To check the bundle again: {command_line('verify', bundle)}"
+    yield wording.verdict(manifest.status, manifest.parity)

@@ -1,0 +1,56 @@
+"""report.html: one file that needs no network, drawn from the bundle alone."""
+
+import shlex
+from pathlib import Path
+
+import jinja2
+from markupsafe import Markup
+
+from export_sdk.bundle.manifest import Manifest
+from export_sdk.records import Hop
+from export_sdk.report import plots, wording
+from export_sdk.report.text import safe
+from export_sdk.report.thumbnails import thumbnails
+
+_HOP_SUBJECTS = {
+    "frozen": "model.pb in TensorFlow",
+    "onnx": "model.onnx on the CPU",
+    "hexagon": "the DLC's graph on the emulator",
+    "device": "results from a device",
+}
+
+
+def write_report(bundle_folder: Path, manifest: Manifest, destination: Path, device_hop: Hop | None = None) -> None:
+    """An export calls this before write_manifest, which hashes the report; `manifest.files` is not used."""
+    hops = [hop for hop in manifest.parity if not (device_hop and hop.name == device_hop.name)]
+    hops += [device_hop] if device_hop else []
+    failed = manifest.status == "failed" or any(hop.status == "failed" for hop in hops)
+    source = manifest.source
+    page = _environment().get_template("report.html.j2")
+    text = page.render(
+        manifest=manifest,
+        title=source.path.name if source.path else source.kind or "model",
+        status="failed" if failed else "passed",
+        hops=hops,
+        subjects=_HOP_SUBJECTS,
+        thumbnails=thumbnails(bundle_folder, manifest),
+        plots=plots,
+        wording=wording,
+    )
+    destination.write_text(text, "utf-8")
+
+
+def _environment() -> jinja2.Environment:
+    environment = jinja2.Environment(
+        loader=jinja2.FileSystemLoader(Path(__file__).parent),
+        autoescape=True,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        finalize=lambda value: value if isinstance(value, Markup) else safe(value),
+    )
+    environment.filters |= {"figure": _figure, "shell": shlex.join}
+    return environment
+
+
+def _figure(value: object, layout: str = ".2g") -> str:
+    return format(value, layout) if isinstance(value, int | float) else "–"

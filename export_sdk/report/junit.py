@@ -1,0 +1,49 @@
+"""The verdicts as JUnit XML, for a CI server."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from xml.etree import ElementTree
+
+from export_sdk.errors import InputError
+from export_sdk.parity.verdict import describe
+from export_sdk.records import Check, Hop
+from export_sdk.report.text import safe
+
+
+def write_junit(path: Path, hops: Sequence[Hop], checks: Sequence[Check] = ()) -> None:
+    """One test case for each hop and each check."""
+    verdicts: list[Hop | Check] = [*hops, *checks]
+    totals = {
+        "name": "export_sdk",
+        "tests": str(len(verdicts)),
+        "failures": str(sum(verdict.status == "failed" for verdict in verdicts)),
+        "errors": "0",
+        "skipped": str(sum(verdict.status == "skipped" for verdict in verdicts)),
+        "time": f"{sum(hop.seconds for hop in hops):.3f}",
+    }
+    suites = ElementTree.Element("testsuites", totals)
+    ElementTree.SubElement(suites, "testsuite", totals).extend([_case(verdict) for verdict in verdicts])
+    ElementTree.indent(suites)
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(ElementTree.tostring(suites, "utf-8", xml_declaration=True))
+    except OSError as error:
+        raise InputError(f"Cannot write --junit {path}: {error.strerror}.", "Choose another file.") from error
+
+
+def _case(verdict: Hop | Check) -> ElementTree.Element:
+    kind, seconds, details = "checks", 0.0, []
+    if isinstance(verdict, Hop):
+        kind, seconds, details = "parity", verdict.seconds, [describe(output) for output in verdict.outputs]
+        details += [f"Pass mark: {verdict.mark}"] if verdict.mark else []
+        details += [f"First layer that diverges: {verdict.first_divergence}"] if verdict.first_divergence else []
+    case = ElementTree.Element(
+        "testcase", classname=f"export_sdk.{kind}", name=safe(verdict.name), time=f"{seconds:.3f}"
+    )
+    if verdict.status != "passed":
+        tag = "failure" if verdict.status == "failed" else "skipped"
+        ElementTree.SubElement(case, tag, message=safe(verdict.reason))
+    if details:
+        holder = case[0] if verdict.status == "failed" else ElementTree.SubElement(case, "system-out")
+        holder.text = "\n".join(map(safe, details))
+    return case

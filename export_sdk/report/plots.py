@@ -1,0 +1,91 @@
+"""The geometry of the report's plots. Positions are percentages, so that a plot stretches and its text does not."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from export_sdk.records import Hop, LayerParity, OutputParity
+
+_SMALLEST_ERROR = 1e-9
+_LARGEST_ERROR = 1e3
+_MOST_TICKS = 6
+
+
+@dataclass(frozen=True)
+class Point:
+    """`y` counts from the top, as in SVG."""
+
+    x: float
+    y: float
+    label: str = ""
+
+
+@dataclass(frozen=True)
+class Plot:
+    first: tuple[Point, ...]
+    second: tuple[Point, ...]
+    ticks: tuple[Point, ...]
+    marked: Point | None = None
+
+
+def _across(index: int, count: int) -> float:
+    return round(100 * (index + 0.5) / count, 2)
+
+
+def _down(value: float, low: float, high: float) -> float:
+    return round(96 - 92 * (value - low) / (high - low), 2)
+
+
+def _decade(error: float) -> float:
+    """An exact layer lies on the floor, and NaN on the ceiling."""
+    return math.log10(_LARGEST_ERROR if math.isnan(error) else min(max(error, _SMALLEST_ERROR), _LARGEST_ERROR))
+
+
+def _error(layer: LayerParity) -> float | None:
+    return math.nan if layer.relative_error is None and layer.diverged else layer.relative_error
+
+
+def layer_plot(hop: Hop) -> Plot | None:
+    """Accumulated and own relative error by layer, on a log scale."""
+    accumulated, own = [_error(layer) for layer in hop.layers], [layer.own_relative_error for layer in hop.layers]
+    decades = [_decade(error) for error in (*accumulated, *own) if error is not None]
+    if not decades:
+        return None
+    low = math.floor(min(decades))
+    high = max(math.ceil(max(decades)), low + 1)
+
+    def points(errors: Sequence[float | None]) -> tuple[Point, ...]:
+        return tuple(
+            Point(_across(index, len(errors)), _down(_decade(error), low, high), f"{layer.name}: {error:.2g}")
+            for index, (layer, error) in enumerate(zip(hop.layers, errors, strict=True))
+            if error is not None
+        )
+
+    step = math.ceil((high - low + 1) / _MOST_TICKS)
+    ticks = tuple(Point(0, _down(decade, low, high), f"1e{decade}") for decade in range(high, low - 1, -step))
+    names = [layer.name for layer in hop.layers]
+    marked = None
+    if hop.first_divergence in names:
+        marked = Point(_across(names.index(hop.first_divergence), len(names)), 0, hop.first_divergence)
+    return Plot(points(accumulated), points(own), ticks, marked)
+
+
+def value_plot(output: OutputParity) -> Plot | None:
+    """The reference's and the target's values of the worst sample, in element order."""
+    values = [value for value in (*output.reference_values, *output.target_values) if math.isfinite(value)]
+    if not values:
+        return None
+    low, high = min(values), max(values)
+    # With no margin, rounding noise on a constant output would fill the plot.
+    margin = max(0.0, 0.1 * max(abs(low), abs(high)) - (high - low)) / 2 if low or high else 1.0
+    low, high = low - margin, high + margin
+
+    def points(series: Sequence[float]) -> tuple[Point, ...]:
+        return tuple(
+            Point(_across(index, len(series)), _down(value, low, high))
+            for index, value in enumerate(series)
+            if math.isfinite(value)
+        )
+
+    ticks = tuple(Point(0, _down(value, low, high), f"{value:.3g}") for value in (high, (low + high) / 2, low))
+    return Plot(points(output.reference_values), points(output.target_values), ticks)

@@ -1,0 +1,73 @@
+"""The sentences that the terminal's summary, the report and the JUnit file share."""
+
+import json
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from export_sdk.bundle.manifest import Manifest
+from export_sdk.records import Finding, Hop, OutputParity, Shape
+
+SEVERITIES = ("blocker", "warning", "info")
+RANDOM_ONLY = "Only random data was tried. Give --samples to prove the model on real inputs."
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def shape_text(shape: Shape) -> str:
+    return f"[{', '.join('?' if size is None else str(size) for size in shape)}]"
+
+
+def output_label(output: OutputParity) -> str:
+    part = output.slice
+    return f"{output.name} [{part.start}:{part.stop}] on axis {part.axis} ({part.name})" if part else output.name
+
+
+def worst_figures(hop: Hop) -> str:
+    """The hop's worst error and SQNR over its outputs, and its accuracy."""
+    errors = [output.relative_error for output in hop.outputs if output.relative_error is not None]
+    ratios = [output.sqnr_db for output in hop.outputs if output.sqnr_db is not None]
+    parts = []
+    if errors and ratios and not any(output.problem for output in hop.outputs):
+        parts.append(f"error {max(errors):.2g}, SQNR {min(ratios):.1f} dB" if max(errors) else "identical")
+    if hop.accuracy:
+        parts.append(f"accuracy {hop.accuracy.before:.2f}% -> {hop.accuracy.after:.2f}%")
+    return ", ".join(parts)
+
+
+def verdict(status: str, hops: Sequence[Hop]) -> str:
+    """One sentence in which a skipped hop cannot be taken for a passed one."""
+    parts = [
+        f"{', '.join(names)} {outcome}"
+        for outcome in ("failed", "passed", "skipped")
+        if (names := [hop.name for hop in hops if hop.status == outcome])
+    ]
+    return f"{status.upper()}: {'; '.join(parts) or 'no hop ran'}."
+
+
+def value_text(value: Any) -> str:
+    if isinstance(value, float):
+        return f"{value:g}"
+    if isinstance(value, list | tuple):
+        return ",".join(map(value_text, value))
+    return value if isinstance(value, str) else json.dumps(value)
+
+
+def settings_text(settings: Mapping[str, Any]) -> str:
+    return ", ".join(f"{name} {value_text(value)}" for name, value in settings.items())
+
+
+def by_severity(findings: Sequence[Finding]) -> list[Finding]:
+    return sorted(findings, key=lambda finding: SEVERITIES.index(finding.severity))
+
+
+def quantization_text(manifest: Manifest) -> str:
+    record = manifest.quantization or {}
+    shares = [f"{share:.0%} {precision}" for precision, share in record.get("mac_share", {}).items() if share]
+    parts = [f"{', '.join(shares)} of the multiply-accumulates"] if shares else []
+    if samples := record.get("samples"):
+        calibrated, judged = (len(samples.get(key, ())) for key in ("calibration", "judged"))
+        kind = "random sample" if samples.get("source") == "random" else "sample"
+        parts.append(f"calibrated on {counted(calibrated, kind)}, judged on {judged}")
+    return "; ".join(parts)
