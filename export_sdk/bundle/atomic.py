@@ -6,7 +6,7 @@ import filecmp
 import logging
 import os
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
@@ -22,18 +22,19 @@ _CHECKPOINT = "checkpoint"
 
 
 @contextmanager
-def staged(out_dir: Path, source: Path | None = None) -> Iterator[Path]:
+def staged(out_dir: Path, sources: Sequence[Path | None] = ()) -> Iterator[Path]:
     """Yield an empty folder to write a bundle into; on a clean exit it takes its place at `out_dir`.
 
-    `source` is the model being exported. Where it lies in the old bundle, it is kept.
+    `sources` are the files of the model being exported. Those that lie in the old bundle are never changed.
     """
     target = Path(os.path.realpath(out_dir))
+    own_sources = [source for source in sources if source and is_inside(source, target)]
     with ExitStack() as stack:
         with _writing(out_dir), _turn_at(target):
             old = _old_files(target, out_dir)
             staging = stack.enter_context(_workplace(target)) / "bundle"
             staging.mkdir()
-            if source is not None and is_inside(source, target):
+            if own_sources:
                 _carry_checkpoint(target, staging, old)
         try:
             yield staging
@@ -45,7 +46,7 @@ def staged(out_dir: Path, source: Path | None = None) -> Iterator[Path]:
                 ) from error
             raise
         with _writing(out_dir), _turn_at(target):
-            _commit(staging, target, out_dir, source)
+            _commit(staging, target, out_dir, own_sources)
 
 
 @contextmanager
@@ -120,7 +121,7 @@ def _carry_checkpoint(target: Path, staging: Path, old: set[str]) -> None:
             shutil.copy2(target / name, staging / name)
 
 
-def _commit(staging: Path, target: Path, out_dir: Path, source: Path | None) -> None:
+def _commit(staging: Path, target: Path, out_dir: Path, sources: Sequence[Path]) -> None:
     _make_log_portable(staging, target)
     if not target.exists():
         target.parent.mkdir(parents=True, exist_ok=True)
@@ -128,8 +129,8 @@ def _commit(staging: Path, target: Path, out_dir: Path, source: Path | None) -> 
         return
     old, present, new = _old_files(target, out_dir), set(entries(target)), set(entries(staging))
     kept = {name for name in present if name not in old}
-    sources = {name for name in present & old if source is not None and is_inside(source, target / name)}
-    if changed := [name for name in sources if not _same(staging / name, target / name)]:
+    read = {name for name in present & old if any(is_inside(source, target / name) for source in sources)}
+    if changed := [name for name in read if not _same(staging / name, target / name)]:
         raise InputError(
             f"This export would replace its own source, {changed[0]!r} in {out_dir}.", "Choose another --out-dir."
         )
