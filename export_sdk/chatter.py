@@ -9,6 +9,7 @@ import warnings
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
+from typing import Any
 
 from export_sdk.errors import InputError
 from export_sdk.scratch import scratch_folder
@@ -124,7 +125,7 @@ def _logging_to(descriptor: int) -> Iterator[None]:
         logging.setLoggerClass(logger_class)
 
 
-def _log_warning(message: Warning | str, category: type[Warning], filename: str, lineno: int, *_: object) -> None:
+def _log_warning(message: object, category: type[Warning], filename: str, lineno: int, *_: Any, **__: Any) -> None:
     _OURS.debug("%s:%d: %s: %s", filename, lineno, category.__name__, message)
 
 

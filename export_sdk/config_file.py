@@ -17,6 +17,7 @@ _FIELDS = tuple(field.name for field in fields(ExportConfig))
 _FLAG_SPELLINGS = {"input": "inputs", "output": "outputs", "const": "consts"}
 # Where an earlier export put its results is no part of what a replay repeats.
 _DESTINATIONS = ("out_dir", "junit")
+_SLASHES = "A backslash in double quotes starts an escape: write paths with forward slashes."
 
 
 def make_config(config: Path | str | ExportConfig | None = None, **options: Any) -> ExportConfig:
@@ -60,7 +61,7 @@ def _given(items: Iterable[tuple[str, Any]], holder: str) -> dict[str, Any]:
             name, value = "dlc", False if value else None
         if name not in _FIELDS:
             close = nearest(name, _FIELDS, 1)
-            if isinstance(value, Mapping) and not close:
+            if isinstance(value, Mapping) and any(str(inner).replace("-", "_") in _FIELDS for inner in value):
                 fix = "Options go at the top level, not in a table."
             else:
                 fix = f"Did you mean {listed(close)}?" if close else f"The options are {', '.join(_FIELDS)}."
@@ -78,11 +79,13 @@ def _is_manifest(document: Mapping[str, Any]) -> bool:
 
 def _file_options(path: Path) -> dict[str, Any]:
     document = _read(path)
-    if _is_manifest(document):
+    if is_manifest := _is_manifest(document):
         document = {key: value for key, value in document["config"].items() if key not in _DESTINATIONS}
     document.pop("$schema", None)
     options = typed(_given(document.items(), str(path)), path)
     for name in options.keys() & PATHS:
+        if not is_manifest and min(str(options[name])) < " ":
+            raise InputError(f"{name} in {path} holds a control character: {str(options[name])!r}.", _SLASHES)
         options[name] = _beside(path, options[name])
     if builder := builder_file(options.get("builder")):
         options["builder"] = f"{_beside(path, builder[0])}:{builder[1]}"
@@ -118,7 +121,12 @@ def _read(path: Path) -> dict[str, Any]:
     except UnicodeDecodeError as error:
         raise InputError(f"The config {path} is not UTF-8 or UTF-16 text.", "Save it as UTF-8.") from error
     except (ValueError, RecursionError) as error:
-        raise InputError(f"The config {path} is not valid {language}: {one_line(error)}.", "Mend that.") from error
+        fix = (
+            _SLASHES
+            if "\\" in str(error) or "hex" in str(error)
+            else "Mend the file there; text needs straight quotes."
+        )
+        raise InputError(f"The config {path} is not valid {language}: {one_line(error)}.", fix) from error
     if not isinstance(document, dict):
         raise InputError(f"The config {path} holds no options.", 'Write an object, such as {"model": "model.ckpt"}.')
     return document

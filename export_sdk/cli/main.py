@@ -47,7 +47,7 @@ class _Commands(click.Group):
 
 
 class Interrupted(ExportSdkError):
-    def __init__(self, number: int = signal.SIGINT) -> None:
+    def __init__(self, number: int) -> None:
         super().__init__(f"Interrupted by {signal.Signals(number).name}.")
         self.exit_code = 128 + number
 
@@ -62,10 +62,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
     """Run one command and return its exit status. A command returns its own, or None for 0."""
     arguments = list(sys.argv[1:] if arguments is None else arguments)
     try:
-        with _signals_as_interrupts(), chatter.captured() as log:
+        with chatter.captured() as log:
             return _run(arguments, log)
-    except KeyboardInterrupt as interrupt:
-        return _report(Interrupted(*interrupt.args), "--json" in arguments)
     except ExportSdkError as error:
         return _report(error, "--json" in arguments)
 
@@ -73,6 +71,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
 def _run(arguments: list[str], log: Path) -> int:
     try:
         with ExitStack() as stack:
+            stack.enter_context(_signals_as_interrupts())
             stack.enter_context(_temporary_files_in(log.parent))
             if not {"-h", "--help", "--version"} & set(arguments):
                 stack.enter_context(output.stdout_reserved())
@@ -94,7 +93,7 @@ def _run(arguments: list[str], log: Path) -> int:
     except Exception as error:
         if isinstance(error, ExportSdkError) and not isinstance(error, InternalError):
             raise
-        cause = f"A bug in export-sdk: {type(error).__name__}: {one_line(error)}"
+        cause = f"A bug in export-sdk: {type(error).__name__}: {one_line(error).rstrip('.')}."
         raise InternalError(cause, _keep_log(log)) from error
 
 
@@ -105,8 +104,8 @@ def _keep_log(log: Path) -> str:
                 shutil.copyfileobj(chatter_so_far, kept)
             kept.write(traceback.format_exc().encode("utf-8", "backslashreplace"))
     except OSError as error:
-        return f"(The log could not be kept: {error.strerror}.)"
-    return f"(Please report it, with the log: {kept.name} )"
+        return f"The log could not be kept: {error.strerror}."
+    return f"Please report it with the log {kept.name}"
 
 
 def _report(error: ExportSdkError, as_json: bool) -> int:
@@ -132,12 +131,21 @@ def _temporary_files_in(folder: Path) -> Iterator[None]:
 @contextmanager
 def _signals_as_interrupts() -> Iterator[None]:
     """SIGTERM and SIGHUP unwind like Ctrl-C, so that children and temporary folders go."""
+    received: list[int] = []
 
     def interrupt(number: int, _: object) -> None:
-        raise KeyboardInterrupt(number)
+        received.append(number)
+        raise KeyboardInterrupt
 
     with ExitStack() as stack:
-        for number in (signal.SIGTERM, signal.SIGHUP):
-            if threading.current_thread() is threading.main_thread() and signal.getsignal(number) == signal.SIG_DFL:
+        for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+            is_default = signal.getsignal(number) in (signal.SIG_DFL, signal.default_int_handler)
+            if is_default and threading.current_thread() is threading.main_thread():
                 stack.callback(signal.signal, number, signal.signal(number, interrupt))
-        yield
+        try:
+            yield
+        except (KeyboardInterrupt, Exception) as error:
+            # A native import that is interrupted reports an ImportError instead.
+            if received or isinstance(error, KeyboardInterrupt):
+                raise Interrupted(received[0] if received else signal.SIGINT) from None
+            raise

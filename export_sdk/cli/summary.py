@@ -116,6 +116,6 @@ def _next_steps(bundle: Path, manifest: Manifest) -> Iterator[str]:
         script, purpose = "convert.sh", "with Qualcomm's SDK set up"
         if "model.dlc" in manifest.files:
             script, purpose = "run_on_device.sh", "with a device attached"
-        yield f"Next, {purpose}: {safe(shlex.join(['bash', str(bundle / script)]))}"
-        yield f"To check the bundle again: {command_line('verify', bundle)}"
-    yield wording.verdict(manifest.status, manifest.parity)
+        yield f"Next, {purpose}: {safe(shlex.join(['sh', str(bundle / script)]))}"
+        yield f"To judge what comes back from a device: {command_line('verify', bundle, '--results', 'device_results')}"
+    yield wording.verdict(manifest.status, manifest.parity, manifest)

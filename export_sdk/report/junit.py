@@ -1,5 +1,6 @@
 """The verdicts as JUnit XML, for a CI server."""
 
+import os
 from collections.abc import Sequence
 from pathlib import Path
 from xml.etree import ElementTree
@@ -10,8 +11,20 @@ from export_sdk.records import Check, Hop
 from export_sdk.report.text import safe
 
 
+def check_destination(path: Path) -> None:
+    """Refuse a file that cannot be written, or that holds something else, such as a model. Call it before the work."""
+    existing = next(place for place in (path, *path.absolute().parents) if os.path.lexists(place))
+    if not os.access(existing, os.W_OK) or existing.is_dir() == (existing == path):
+        raise InputError(f"Cannot write --junit {path}.", "Name a file in a writable folder.")
+    if existing == path and path.is_file() and path.suffix.lower() != ".xml" and os.access(path, os.R_OK):
+        with path.open("rb") as file:
+            if file.read(1) not in (b"", b"<"):
+                raise InputError(f"--junit {path} would overwrite a file that is not XML.", "Name another file.")
+
+
 def write_junit(path: Path, hops: Sequence[Hop], checks: Sequence[Check] = ()) -> None:
     """One test case for each hop and each check."""
+    check_destination(path)
     verdicts: list[Hop | Check] = [*hops, *checks]
     totals = {
         "name": "export_sdk",

@@ -87,5 +87,6 @@ def value_plot(output: OutputParity) -> Plot | None:
             if math.isfinite(value)
         )
 
-    ticks = tuple(Point(0, _down(value, low, high), f"{value:.3g}") for value in (high, (low + high) / 2, low))
+    levels = (high, 0.0, low) if 0.2 < high / (high - low) < 0.8 else (high, low)
+    ticks = tuple(Point(0, _down(value, low, high), f"{value:.3g}") for value in levels)
     return Plot(points(output.reference_values), points(output.target_values), ticks)

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from export_sdk.bundle.manifest import Manifest
-from export_sdk.records import Finding, Hop, OutputParity, Shape
+from export_sdk.records import Check, Finding, Hop, OutputParity, Shape
 
 SEVERITIES = ("blocker", "warning", "info")
 RANDOM_ONLY = "Only random data was tried. Give --samples to prove the model on real inputs."
@@ -36,13 +36,16 @@ def worst_figures(hop: Hop) -> str:
     return ", ".join(parts)
 
 
-def verdict(status: str, hops: Sequence[Hop]) -> str:
-    """One sentence in which a skipped hop cannot be taken for a passed one."""
+def verdict(status: str, hops: Sequence[Hop], manifest: Manifest) -> str:
+    """One sentence in which a skipped hop cannot be taken for a passed one, nor a blocker be missed."""
+    verdicts: list[Hop | Check] = [*hops, *(check for check in manifest.checks if check.status == "failed")]
     parts = [
         f"{', '.join(names)} {outcome}"
         for outcome in ("failed", "passed", "skipped")
-        if (names := [hop.name for hop in hops if hop.status == outcome])
+        if (names := [one.name for one in verdicts if one.status == outcome])
     ]
+    if blockers := sum(finding.severity == "blocker" for finding in manifest.findings):
+        parts.append(f"{counted(blockers, 'blocker')} for {manifest.config.soc}")
     return f"{status.upper()}: {'; '.join(parts) or 'no hop ran'}."
 
 

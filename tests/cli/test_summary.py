@@ -1,0 +1,35 @@
+from pathlib import Path
+
+from export_sdk.cli.summary import failure_line, summary
+from export_sdk.records import Check, Finding
+from tests.bundle.made_up import HOSTILE, failed_manifest, manifest
+
+
+def test_a_passed_bundle_says_what_was_not_proved():
+    lines = summary(Path("my out"), manifest(files={"model.pb": "", "convert.sh": ""})).splitlines()
+    assert lines[0] == "Bundle my out: model.pb, convert.sh"
+    assert ["hexagon", "skipped", "there"] in [line.split()[:3] for line in lines]
+    assert "  snpe-tensorflow-to-dlc --input_network model.pb" in lines
+    assert any("'my out/convert.sh'" in line for line in lines) and any("Only random data" in line for line in lines)
+    assert lines[-1] == "PASSED: frozen, onnx passed; hexagon skipped."
+
+
+def test_a_failed_bundle_names_the_layer_as_text():
+    record = failed_manifest(HOSTILE, 5)
+    text = summary(Path("out"), record)
+    for words in ("keep:0 = 1", "Alters meaning", "color bgr", "90% w8a8", "diverges: ../<script>", "Do not ship"):
+        assert words in text
+    assert "\x1b" not in text and "\n卷积" not in text and "convert.sh" not in text
+    assert failure_line(record.parity).startswith("Error: hexagon failed from the layer '../<script>")
+
+
+def test_a_failed_check_is_in_the_verdict():
+    record = manifest(status="failed", checks=(Check("deterministic", "failed", "two runs differ"),))
+    assert summary(Path("out"), record).splitlines()[-1].startswith("FAILED: deterministic failed;")
+
+
+def test_many_findings_stay_short_with_blockers_first():
+    findings = (*(Finding("info", None, f"Remark {n}.") for n in range(100)), Finding("blocker", "fft", "No FFT."))
+    text = summary(Path("out"), manifest(findings=findings))
+    assert "blocker: fft: No FFT." in text and "93 more findings" in text and len(text.splitlines()) < 30
+    assert text.endswith("1 blocker for SM8650.")

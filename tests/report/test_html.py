@@ -1,0 +1,108 @@
+import base64
+import io
+import json
+import os
+import re
+import shutil
+import subprocess
+from html import unescape
+
+import numpy as np
+import pytest
+from PIL import Image
+
+from export_sdk.bundle.samples import read_samples
+from export_sdk.records import Hop, LayerParity, OutputParity
+from export_sdk.report.html import write_report
+from export_sdk.report.plots import layer_plot, value_plot
+from export_sdk.report.thumbnails import as_pixels
+from tests.bundle.made_up import HOSTILE, failed_manifest, hop, manifest, write_bundle
+
+CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome")
+
+
+def report(folder, record=None, device_hop=None):
+    write_report(folder, write_bundle(folder, record), folder / "report.html", device_hop)
+    return (folder / "report.html").read_text("utf-8")
+
+
+def test_a_skipped_hop_is_never_shown_as_passed(tmp_path):
+    page = report(tmp_path)
+    assert "PASSED: frozen, onnx passed; hexagon skipped." in page
+    assert "Not run: there is no emulator here" in page and "Only random data" in page
+
+
+def test_a_failed_device_fails_the_report(tmp_path):
+    assert "FAILED: device failed; frozen, onnx passed" in report(tmp_path, device_hop=hop("device", 0.5))
+
+
+def test_every_part_is_shown_and_nothing_is_fetched(tmp_path):
+    page = report(tmp_path, failed_manifest())
+    for words in ("Cut it.", "alters meaning", "color bgr", "keep:0", "90% w8a8", "50 at w8a16", "--out_node"):
+        assert words in page
+    assert all(address.startswith("data:") for address in re.findall(r'(?:src|href)="([^"]*)', page))
+    assert "url(" not in page and str(tmp_path) not in page
+
+
+def test_a_thumbnail_is_the_picture_before_preprocessing(tmp_path):
+    record = failed_manifest(depth=2)
+    encoded = re.search(r"base64,([^\"]*)", report(tmp_path, record))[1]
+    fed = read_samples(tmp_path, record)[0][0]["image"][0]
+    assert np.array_equal(Image.open(io.BytesIO(base64.b64decode(encoded))), np.rint((fed + [1, 2, 3]) * 2)[..., ::-1])  # noqa: RUF005
+
+
+def test_missing_samples_cost_only_the_thumbnails(tmp_path):
+    write_report(tmp_path, manifest(), tmp_path / "report.html")
+    assert "<img" not in (tmp_path / "report.html").read_text("utf-8")
+
+
+@pytest.mark.parametrize(
+    ("shape", "picture"),
+    [((1, 3, 5, 6), (5, 6, 3)), ((2, 5, 6, 1), (5, 6)), ((1, 4, 5, 6, 2), (5, 6)), ((1, 7), (1, 7)), ((), None)],
+)
+def test_any_input_has_a_picture_or_none(shape, picture):
+    pixels = as_pixels(np.full(shape, np.nan, np.float32), None)
+    assert (None if pixels is None else pixels.shape) == picture
+
+
+def test_plots_place_zero_nan_and_the_divergence():
+    layers = (LayerParity("a", "", False, 0.0), LayerParity("b", "", False, 1e-3), LayerParity("c", "", True))
+    plot = layer_plot(Hop("onnx", "failed", first_divergence="c", layers=layers))
+    assert [point.y for point in plot.first] == [96, 50, 4] and plot.marked.x == plot.first[2].x
+    assert value_plot(OutputParity("y", False, problem="missing")) is None
+    assert value_plot(OutputParity("y", True, reference_values=(0.0,), target_values=(0.0,))).second[0].y == 50
+
+
+# The report allows no script, so a page around it takes the measurements, in frames of two widths.
+MEASURING_PAGE = """<meta charset="utf-8"><iframe src="report.html" width="340"></iframe>
+<iframe src="report.html" width="1200"></iframe><script>
+onload = () => document.body.textContent = JSON.stringify([...document.querySelectorAll("iframe")].map(frame => {
+  const page = frame.contentDocument, root = page.documentElement, box = css => page.querySelector(css).getBoundingClientRect();
+  const plot = box(".layers svg");
+  return {overflow: root.scrollWidth - root.clientWidth, height: root.scrollHeight, scripts: page.scripts.length,
+          divergence: (box(".divergence").x - plot.x) / plot.width, pictures: [...page.images].map(i => i.naturalWidth),
+          verdictTop: box("#verdict").y, text: page.body.innerText};
+}));</script>"""  # noqa: E501
+
+
+@pytest.mark.skipif(not CHROMIUM, reason="Chromium is not on the PATH")
+def test_500_layers_and_hostile_names_in_a_browser(tmp_path):
+    report(tmp_path, failed_manifest(HOSTILE + "x" * 200))
+    (tmp_path / "measure.html").write_text(MEASURING_PAGE, "utf-8")
+    flags = (
+        "--headless --disable-gpu --disable-quic --no-first-run --disable-background-networking "
+        "--disable-component-update --disable-sync --allow-file-access-from-files --dump-dom"
+    ) + " --no-sandbox" * (os.geteuid() == 0)
+    command = [
+        CHROMIUM,
+        *flags.split(),
+        f"--user-data-dir={tmp_path / 'profile'}",
+        (tmp_path / "measure.html").as_uri(),
+    ]
+    dom = subprocess.run(command, capture_output=True, encoding="utf-8", check=True, timeout=300).stdout
+    narrow, wide = json.loads(unescape(re.search(r"<body>(.*)</body>", dom, re.DOTALL)[1]))
+    for view in (narrow, wide):
+        assert (view["overflow"], view["scripts"], view["pictures"]) == (0, 0, [8, 8])
+        assert view["height"] < 8000 and view["verdictTop"] < 200
+        assert view["divergence"] == pytest.approx(0.6, abs=0.02)
+        assert "<script>document.title='run'</script>\"$(x)\\x1b[2J\\n卷积" in view["text"]
