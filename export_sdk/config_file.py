@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import tomllib
 from collections.abc import Iterable, Mapping
 from dataclasses import fields, replace
@@ -17,6 +18,8 @@ _FIELDS = tuple(field.name for field in fields(ExportConfig))
 _FLAG_SPELLINGS = {"input": "inputs", "output": "outputs", "const": "consts"}
 # Where an earlier export put its results is no part of what a replay repeats.
 _DESTINATIONS = ("out_dir", "junit")
+_FENCE = re.compile(r"^```\w* *$", re.MULTILINE)
+_QUOTED = r""""(?:[^"\\\n]++|\\.)*+"?|'[^'\n]*+'"""
 _SLASHES = "A backslash in double quotes starts an escape: write paths with forward slashes."
 
 
@@ -112,12 +115,16 @@ def _read(path: Path) -> dict[str, Any]:
         text = content.decode(json.detect_encoding(content))
         if not text.strip():
             raise InputError(f"The config {path} is empty.", 'Write options into it, such as model = "model.ckpt".')
-        language = "JSON" if text.lstrip().startswith("{") or path.suffix.lower() == ".json" else "TOML"
+        text = _FENCE.sub("", text.replace("\r\n", "\n").replace("\r", "\n"))
+        text = _without(text, "[\u00a0\u3000]")
+        uncommented = _without(text, r"//.*|/\*(?s:.*?)(?:\*/|\Z)")
+        language = "JSON" if uncommented.lstrip().startswith("{") or path.suffix.lower() == ".json" else "TOML"
         # Decimals stay text until their option is known: the release 2.50 is not 2.5.
         if language == "JSON":
-            document = json.loads(text, parse_float=str, object_pairs_hook=_without_repeats)
+            strict = _without(uncommented, r",(?=\s*[}\]])")
+            document = json.loads(strict, parse_float=str, object_pairs_hook=_without_repeats)
         else:
-            document = tomllib.loads(text.replace("\r\n", "\n").replace("\r", "\n"), parse_float=lambda digits: digits)
+            document = tomllib.loads(text, parse_float=lambda digits: digits)
     except UnicodeDecodeError as error:
         raise InputError(f"The config {path} is not UTF-8 or UTF-16 text.", "Save it as UTF-8.") from error
     except (ValueError, RecursionError) as error:
@@ -130,6 +137,11 @@ def _read(path: Path) -> dict[str, Any]:
     if not isinstance(document, dict):
         raise InputError(f"The config {path} holds no options.", 'Write an object, such as {"model": "model.ckpt"}.')
     return document
+
+
+def _without(text: str, pattern: str) -> str:
+    """Blank what editors and web pages add outside of strings, keeping lines and columns for error messages."""
+    return re.sub(f"({_QUOTED})|{pattern}", lambda match: match[1] or re.sub(r"[^\n]", " ", match[0]), text)
 
 
 def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:

@@ -106,6 +106,17 @@ def test_files_in_either_language_spelling_and_encoding(tmp_path, text, encoding
     )
 
 
+@pytest.mark.parametrize(
+    "text",
+    [
+        '```toml\noutputs =\u00a0["a//b,]\u00a0c"]\n```\n',
+        '// mine\n{"outputs":\u00a0["a//b,]\u00a0c", /* "d",\n */ ], // it\'s last\n}',
+    ],
+)
+def test_what_editors_and_web_pages_add_is_passed_over_outside_strings(tmp_path, text):
+    assert from_file(tmp_path, text, "config").outputs == ("a//b,]\u00a0c",)
+
+
 def test_options_win_and_keep_their_own_base(tmp_path):
     text = 'builder = "net.py:build"\nsamples = "a"\nout_dir = "out"\noutputs = ["a", "b"]\ndlc = true'
     config = from_file(tmp_path, text, samples="b", outputs=["c"], dlc=False, out_dir=None)
