@@ -7,6 +7,7 @@ import resource
 import select
 import signal
 import sys
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -38,25 +39,19 @@ def _plugin() -> Any:
     return onnxruntime_qnn
 
 
-def _session(model: bytes | str, soc_model: int, dlc_folder: str | None = None, partial: bool = False) -> Any:
-    """A session on the emulator, or on the DLC writer. Only a `partial` one may leave nodes to the CPU."""
+def _session(model: bytes | str, soc_model: int, **more: str) -> Any:
+    """A session that runs every node on Qualcomm's backend, or an error."""
     runtime, plugin = import_onnxruntime(), _plugin()
     provider = {
         "backend_path": plugin.get_qnn_htp_path(),
         "offload_graph_io_quantization": "0",
         "soc_model": str(soc_model),
         "enable_htp_fp16_precision": "1",
+        **more,
     }
-    if dlc_folder is not None:
-        provider |= {
-            "dump_qnn_ir_dlc": "1",
-            "dump_qnn_ir_dlc_dir": dlc_folder,
-            "qnn_ir_backend_path": str(Path(plugin.LIB_DIR_FULL_PATH, "libQnnIr.so")),
-        }
     options = runtime.SessionOptions()
     options.intra_op_num_threads = 1
-    options.add_session_config_entry("session.disable_cpu_ep_fallback", "0" if partial else "1")
-    options.add_session_config_entry("session.record_ep_graph_assignment_info", "1" if partial else "0")
+    options.add_session_config_entry("session.disable_cpu_ep_fallback", "1")
     devices = [device for device in runtime.get_ep_devices() if device.ep_name == plugin.EP_NAME]
     options.add_provider_for_devices(devices, provider)
     # Without this, the Python wrapper answers a failure by trying again on the CPU.
@@ -73,18 +68,20 @@ def _emulate(feed: Arrays, path: str, soc_model: int, fetch: list[str]) -> Answe
 
 
 def _write_dlc(_: Arrays, path: str, soc_model: int, folder: str) -> Answer:
-    _session(path, soc_model, folder)
+    """Fills the folder with the DLC, and with a trace that lists the nodes that the validator refused."""
+    _session(
+        path,
+        soc_model,
+        dump_qnn_ir_dlc="1",
+        dump_qnn_ir_dlc_dir=folder,
+        qnn_ir_backend_path=str(Path(_plugin().LIB_DIR_FULL_PATH, "libQnnIr.so")),
+        enable_framework_op_trace="1",
+        framework_op_trace_dir=folder,
+    )
     return {}, {}
 
 
-def _validate(_: Arrays, path: str, soc_model: int, folder: str) -> Answer:
-    """The nodes that the backend leaves to the CPU. The DLC writer stands in for the slow preparation."""
-    parts = _session(path, soc_model, folder, partial=True).get_provider_graph_assignment_info()
-    refused = [node for part in parts if part.ep_name != _plugin().EP_NAME for node in part.get_nodes()]
-    return {"refused": [(node.name, node.op_type) for node in refused]}, {}
-
-
-_JOBS: dict[str, Any] = {"emulate": _emulate, "write_dlc": _write_dlc, "validate": _validate}
+_JOBS: dict[str, Callable[..., Answer]] = {"emulate": _emulate, "write_dlc": _write_dlc}
 
 
 def _answer(request: dict[str, Any], arrays: Arrays) -> Answer:

@@ -46,7 +46,7 @@ def tensor_names(path: Path) -> list[str]:
     return [without_port_zero(name) for name in computed_tensors(read_onnx(path).graph) if with_port(name) == name]
 
 
-def _cpu_session(model: bytes) -> Any:
+def cpu_session(model: bytes) -> Any:
     runtime = import_onnxruntime()
     options = runtime.SessionOptions()
     options.log_severity_level = _FATAL_ONLY
@@ -62,7 +62,7 @@ class OnnxRunner(Runner):
     `open_session` makes a session from a serialised model; by default it runs on the CPU.
     """
 
-    def __init__(self, path: Path, open_session: Callable[[bytes], Any] = _cpu_session) -> None:
+    def __init__(self, path: Path, open_session: Callable[[bytes], Any] = cpu_session) -> None:
         self._path = path
         self._open_session = open_session
         self._session: Any = None

@@ -12,6 +12,7 @@ from export_sdk.graph.ir import Node, tensor_name, with_port
 from export_sdk.graph.tensors import static
 
 OPSET = 17
+MAX_RANK = 5
 _IR_VERSION = 8
 
 
@@ -39,11 +40,12 @@ class Builder:
         self.graph = model.graph
         self.guarded = guarded
         self.absorbed: set[str] = set()
+        self.results: dict[str, str] = {}
         self._readers = model.graph.consumers()
         self._outputs = {output.name for output in model.outputs}
         self._nodes: list[onnx.NodeProto] = []
         self._weights: dict[str, np.ndarray] = {}
-        self._results: list[str] = []
+        self._too_deep: dict[str, str] = {}
         self.begin("")
 
     def shape(self, tensor: str) -> tuple[int, ...]:
@@ -66,6 +68,11 @@ class Builder:
     def axes(self, tensor: str, rank: int) -> list[int]:
         """The axes that a constant lists, none of them negative."""
         return [int(axis) % max(rank, 1) for axis in self.value(tensor).reshape(-1)]
+
+    def scalar(self, tensor: str) -> float | None:
+        """The value of a constant that is one number."""
+        value = self.graph.value(tensor)
+        return float(value.item()) if value is not None and value.ndim == 0 else None
 
     def only_reader(self, node: Node) -> Node | None:
         """The one node that reads this one, if nothing else needs its value."""
@@ -92,13 +99,14 @@ class Builder:
             tensor = tensor_name(self._result_name, port)
             if result not in made or result in names:
                 result = self.emit("Identity", result)
-            names[result] = with_port(tensor)
-            self._results.append(tensor)
+            names[result] = self.results[tensor] = with_port(tensor)
+            if result in self._too_deep:
+                self._too_deep[names[result]] = self._too_deep[result]
         for node in self._nodes[self._first :]:
             node.input[:] = [names.get(name, name) for name in node.input]
             node.output[:] = [names.get(name, name) for name in node.output]
 
-    def free_name(self, kind: str) -> str:
+    def _free_name(self, kind: str) -> str:
         self._count += 1
         return f"{self._name}:{kind}{self._count}"
 
@@ -112,30 +120,35 @@ class Builder:
         return [self.tensor(tensor) for tensor in node.inputs]
 
     def constant(self, value: Any, dtype: str | None = None) -> str:
-        name = self.free_name("const")
+        name = self._free_name("const")
         self._weights[name] = np.asarray(value, dtype)
         return name
 
     def integers(self, values: Any) -> str:
         return self.constant(values, "int64")
 
-    def add(self, node: onnx.NodeProto) -> None:
-        self._nodes.append(node)
-
     def emit_many(self, op: str, inputs: Sequence[str], count: int, **attributes: Any) -> list[str]:
-        name = self.free_name(op)
+        name = self._free_name(op)
         outputs = [f"{name}_{port}" for port in range(count)]
-        self.add(helper.make_node(op, inputs, outputs, name, **attributes))
+        self._nodes.append(helper.make_node(op, inputs, outputs, name, **attributes))
         return outputs
 
     def emit(self, op: str, *inputs: str, **attributes: Any) -> str:
         return self.emit_many(op, inputs, 1, **attributes)[0]
 
     def reshape(self, source: str, shape: Sequence[int]) -> str:
-        return self.emit("Reshape", source, self.integers(shape))
+        """Reads past an earlier Reshape to more axes than the backend has, which may then go unused."""
+        source = self._too_deep.get(source, source)
+        result = self.emit("Reshape", source, self.integers(shape))
+        if len(shape) > MAX_RANK:
+            self._too_deep[result] = source
+        return result
+
+    def gather(self, source: str, positions: Any, axis: int) -> str:
+        return self.emit("Gather", source, self.constant(positions, "int32"), axis=axis)
 
     def transpose(self, source: str, order: Sequence[int]) -> str:
-        return self.emit("Transpose", source, perm=list(order))
+        return source if list(order) == sorted(order) else self.emit("Transpose", source, perm=list(order))
 
     def cast(self, source: str, dtype: str) -> str:
         return self.emit("Cast", source, to=element_type(dtype))
@@ -143,25 +156,26 @@ class Builder:
     def _value_info(self, tensor: str) -> onnx.ValueInfoProto:
         return helper.make_tensor_value_info(with_port(tensor), element_type(self.dtype(tensor)), self.shape(tensor))
 
-    def to_model(self) -> onnx.ModelProto:
-        """Weights are views until here, so each is copied once."""
-        inputs = [endpoint.name for endpoint in self.model.inputs]
-        outputs = list(dict.fromkeys(endpoint.name for endpoint in self.model.outputs))
-        inner = [tensor for tensor in self._results if tensor not in self._outputs and tensor in self.model.types]
-        read = {*map(self.tensor, outputs), *(name for node in self._nodes for name in node.input)}
+    def to_model(self, inputs: Sequence[str], outputs: Sequence[str]) -> onnx.ModelProto:
+        """The nodes that these outputs need. Weights are views until here, so each is copied once."""
+        read, needed = set(map(self.tensor, outputs)), []
+        for node in reversed(self._nodes):
+            if not read.isdisjoint(node.output):
+                read.update(node.input)
+                needed.append(node)
+        inner = self.results.keys() - set(outputs)
         model = onnx.ModelProto(ir_version=_IR_VERSION, producer_name="export_sdk")
         model.opset_import.append(helper.make_opsetid("", OPSET))
         graph = model.graph
         graph.name = "model"
-        graph.node.extend(self._nodes)
-        for field, tensors in ((graph.input, inputs), (graph.output, outputs), (graph.value_info, inner)):
-            field.extend(map(self._value_info, tensors))
+        graph.node.extend(reversed(needed))
+        graph.input.extend(map(self._value_info, inputs))
+        graph.output.extend(map(self._value_info, outputs))
+        graph.value_info.extend(self._value_info(t) for t, name in self.results.items() if t in inner and name in read)
         for name, value in self._weights.items():
             if name in read:
-                content = value.tobytes()
-                graph.initializer.add(
-                    name=name, data_type=element_type(value.dtype), dims=value.shape, raw_data=content
-                )
+                kind = element_type(value.dtype)
+                graph.initializer.add(name=name, data_type=kind, dims=value.shape, raw_data=value.tobytes())
         return model
 
 

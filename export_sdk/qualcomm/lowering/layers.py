@@ -1,4 +1,4 @@
-"""Convolutions, pools, resizes and matrix products. ONNX wants channels first; ONNX Runtime cancels the transposes."""
+"""Convolutions, pools and batch norms. ONNX wants channels first; ONNX Runtime cancels the transposes."""
 
 from collections.abc import Sequence
 
@@ -51,7 +51,7 @@ def _filter(b: Builder, tensor: str, shape: Sequence[int]) -> str:
     return b.transpose(b.reshape(b.tensor(tensor), shape), order)
 
 
-def _absorbed_bias(b: Builder, node: Node) -> list[str]:
+def absorbed_bias(b: Builder, node: Node) -> list[str]:
     """The bias that is added right after this layer, if any. Integer arithmetic needs it inside the layer."""
     reader, shape = b.only_reader(node), b.shape(node.name)
     if reader is None or reader.op not in ("BiasAdd", "Add", "AddV2") or any(map(_is_channels_first, (node, reader))):
@@ -74,7 +74,7 @@ def _convolution(b: Builder, node: Node) -> str:
     if node.name in b.guarded:
         limits = np.finfo(b.dtype(data))
         source = b.emit("Clip", source, b.constant(limits.min), b.constant(limits.max))
-    operands = [_enter(b, node, source), _filter(b, weights, [*kernel, depth, count]), *_absorbed_bias(b, node)]
+    operands = [_enter(b, node, source), _filter(b, weights, [*kernel, depth, count]), *absorbed_bias(b, node)]
     window = _window(node, shape, b.shape(node.name), kernel)
     return _leave(b, node, b.emit("Conv", *operands, group=_channels(node, shape) // depth, **window))
 
@@ -87,54 +87,57 @@ def _transposed_convolution(b: Builder, node: Node) -> str:
     axes = zip(_spatial(node, small), filter_shape[:-2], window["strides"], window["dilations"], strict=True)
     reached = [(size - 1) * stride + (k - 1) * rate + 1 for size, k, stride, rate in axes]
     extra = [size + pads[i] + pads[rank + i] - reached[i] for i, size in enumerate(_spatial(node, large))]
-    operands = [_enter(b, node, b.tensor(data)), _filter(b, weights, filter_shape), *_absorbed_bias(b, node)]
+    operands = [_enter(b, node, b.tensor(data)), _filter(b, weights, filter_shape), *absorbed_bias(b, node)]
     group = _channels(node, large) // filter_shape[-2]
     return _leave(b, node, b.emit("ConvTranspose", *operands, group=group, output_padding=extra, **window))
 
 
-def _pool(b: Builder, node: Node) -> str | None:
+def _pool(b: Builder, node: Node) -> str:
     if _channels(node, node.attr("ksize")) != 1:
-        return None
+        return _max_pool_of_channels(b, node)
     window = _window(node, b.shape(node.inputs[0]), b.shape(node.name), _spatial(node, node.attr("ksize")))
     del window["dilations"]
+    if node.op == "MaxPool3D" and not _is_channels_first(node):
+        return _max_pool_3d(b, node, window)
     op = "MaxPool" if node.op.startswith("Max") else "AveragePool"
     return _leave(b, node, b.emit(op, _enter(b, node, b.tensor(node.inputs[0])), **window))
 
 
-def _resize(b: Builder, node: Node) -> str:
-    corners, centres = node.attr("align_corners"), node.attr("half_pixel_centers")
-    source, (batch, height, width, channels) = b.tensor(node.inputs[0]), b.shape(node.name)
-    if b.dtype(node.inputs[0]) != b.dtype(node.name):
-        source = b.cast(source, b.dtype(node.name))
-    how = {"mode": "linear"}
-    if node.op == "ResizeNearestNeighbor":
-        how = {"mode": "nearest", "nearest_mode": "round_prefer_ceil" if corners or centres else "floor"}
-    how["coordinate_transformation_mode"] = "align_corners" if corners else "half_pixel" if centres else "asymmetric"
-    sizes = b.integers([batch, channels, height, width])
-    return _leave(b, node, b.emit("Resize", _enter(b, node, source), "", "", sizes, **how))
+def _max_pool_of_channels(b: Builder, node: Node) -> str:
+    """TensorFlow allows this only with windows that lie side by side."""
+    groups = b.reshape(b.tensor(node.inputs[0]), [-1, _channels(node, node.attr("ksize"))])
+    return b.reshape(b.emit("ReduceMax", groups, axes=[1]), b.shape(node.name))
+
+
+def _max_pool_3d(b: Builder, node: Node, window: dict[str, list[int]]) -> str:
+    """The backend pools only planes: first each plane of the volume, then along the depth."""
+    (batch, depth, *plane), result_shape = b.shape(node.inputs[0]), b.shape(node.name)
+    kernel, strides, pads = window["kernel_shape"], window["strides"], window["pads"]
+
+    def pool(source: str, shape: list[int], **attributes: list[int]) -> str:
+        pooled = b.emit("MaxPool", b.transpose(b.reshape(source, shape), [0, 3, 1, 2]), **attributes)
+        return b.transpose(pooled, [0, 2, 3, 1])
+
+    planes = pool(
+        b.tensor(node.inputs[0]),
+        [batch * depth, *plane],
+        kernel_shape=kernel[1:],
+        strides=strides[1:],
+        pads=pads[1:3] + pads[4:],
+    )
+    volume = pool(
+        planes,
+        [batch, depth, -1, plane[-1]],
+        kernel_shape=[kernel[0], 1],
+        strides=[strides[0], 1],
+        pads=[pads[0], 0, pads[3], 0],
+    )
+    return b.reshape(volume, result_shape)
 
 
 def _rearrange_blocks(b: Builder, node: Node) -> str:
     result = b.emit(node.op, _enter(b, node, b.tensor(node.inputs[0])), blocksize=node.attr("block_size"))
     return _leave(b, node, result)
-
-
-def _swapped(b: Builder, tensor: str, swap: bool) -> str:
-    """The tensor, with its last two axes exchanged if `swap`."""
-    if not swap:
-        return b.tensor(tensor)
-    if (value := b.graph.value(tensor)) is not None:
-        return b.constant(value.swapaxes(-1, -2))
-    rank = len(b.shape(tensor))
-    return b.transpose(b.tensor(tensor), [*range(rank - 2), rank - 1, rank - 2])
-
-
-def _matrix_product(b: Builder, node: Node) -> str:
-    left = _swapped(b, node.inputs[0], node.attr("transpose_a") or node.attr("adj_x"))
-    right = _swapped(b, node.inputs[1], node.attr("transpose_b") or node.attr("adj_y"))
-    if node.op == "MatMul" and b.graph.value(node.inputs[1]) is not None and b.dtype(node.name) == "float32":
-        return b.emit("Gemm", left, right, *_absorbed_bias(b, node))
-    return b.emit("MatMul", left, right)
 
 
 def _bias_add(b: Builder, node: Node) -> str:
@@ -159,9 +162,7 @@ RULES: dict[str, Rule] = {
     **dict.fromkeys(CONVOLUTIONS, _convolution),
     **dict.fromkeys(("Conv2DBackpropInput", "Conv3DBackpropInputV2"), _transposed_convolution),
     **dict.fromkeys(("MaxPool", "AvgPool", "MaxPool3D", "AvgPool3D"), _pool),
-    **dict.fromkeys(("ResizeBilinear", "ResizeNearestNeighbor"), _resize),
     **dict.fromkeys(("DepthToSpace", "SpaceToDepth"), _rearrange_blocks),
-    **dict.fromkeys(("MatMul", "BatchMatMul", "BatchMatMulV2", "BatchMatMulV3"), _matrix_product),
     **dict.fromkeys(("FusedBatchNorm", "FusedBatchNormV2", "FusedBatchNormV3"), _batch_norm),
     "BiasAdd": _bias_add,
 }

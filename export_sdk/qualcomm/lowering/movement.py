@@ -1,11 +1,12 @@
 """Ops that only move values. Every shape is static, so their sizes become plain numbers."""
 
+import math
 from collections.abc import Sequence
 
 import numpy as np
 
-from export_sdk.graph.ir import Node, tensor_name
-from export_sdk.qualcomm.lowering.builder import Builder, Rule
+from export_sdk.graph.ir import Node
+from export_sdk.qualcomm.lowering.builder import MAX_RANK, Builder, Rule
 
 
 def _reshape(b: Builder, node: Node) -> str:
@@ -13,7 +14,52 @@ def _reshape(b: Builder, node: Node) -> str:
 
 
 def _transpose(b: Builder, node: Node) -> str:
-    return b.transpose(b.tensor(node.inputs[0]), b.axes(node.inputs[1], len(b.shape(node.name))))
+    source, shape = b.tensor(node.inputs[0]), b.shape(node.inputs[0])
+    order = b.axes(node.inputs[1], len(shape))
+    if len(shape) <= MAX_RANK:
+        return b.transpose(source, order)
+    # Too many axes for the backend: move one at a time, with the others merged around it.
+    current = [axis for axis in range(len(shape)) if shape[axis] > 1]
+    for place, axis in enumerate(axis for axis in order if shape[axis] > 1):
+        if (at := current.index(axis)) != place:
+            groups = current[:place], current[place:at], [axis], current[at + 1 :]
+            merged = b.reshape(source, [math.prod(shape[member] for member in group) for group in groups])
+            source = b.transpose(merged, [0, 2, 1, 3])
+            current.insert(place, current.pop(at))
+    return b.reshape(source, b.shape(node.name))
+
+
+def _tile(b: Builder, node: Node) -> str:
+    source, shape, counts = b.tensor(node.inputs[0]), b.shape(node.inputs[0]), b.value(node.inputs[1]).tolist()
+    if len(shape) <= MAX_RANK:
+        return b.emit("Tile", source, b.integers(counts))
+    for axis, count in enumerate(counts):
+        if count > 1:
+            source = b.emit("Tile", b.reshape(source, [-1, math.prod(shape[axis:])]), b.integers([1, count]))
+    return b.reshape(source, b.shape(node.name))
+
+
+def _gather(b: Builder, node: Node) -> str | None:
+    source, positions = map(b.tensor, node.inputs[:2])
+    shape, picks = b.shape(node.inputs[0]), b.shape(node.inputs[1])
+    axis = b.axes(node.inputs[2], len(shape))[0] if node.op == "GatherV2" else 0
+    batch_axes = node.attr("batch_dims", 0)
+    if not batch_axes:
+        return b.emit("Gather", source, positions, axis=axis)
+    if batch_axes % len(picks) != axis:
+        return None
+    # The rows of the batch are laid end to end, and each row's positions are shifted to match.
+    rows = math.prod(shape[:axis])
+    starts = b.constant(np.arange(rows)[:, None] * shape[axis], b.dtype(node.inputs[1]))
+    positions = b.emit("Add", b.reshape(positions, [rows, -1]), starts)
+    return b.reshape(b.emit("Gather", b.reshape(source, [rows * shape[axis], -1]), positions), b.shape(node.name))
+
+
+def _reverse(b: Builder, node: Node) -> str:
+    shape = b.shape(node.name)
+    axes = b.axes(node.inputs[1], len(shape))
+    ranges = [range(size)[:: -1 if axis in axes else 1] for axis, size in enumerate(shape)]
+    return _take(b, b.tensor(node.inputs[0]), shape, ranges)
 
 
 def _concat(b: Builder, node: Node) -> str:
@@ -55,7 +101,7 @@ def _take(b: Builder, source: str, shape: Sequence[int], ranges: Sequence[range]
     forward = {}
     for axis, kept in enumerate(ranges):
         if kept.step < 0:
-            source = b.emit("Gather", source, b.constant(list(kept), "int32"), axis=axis)
+            source = b.gather(source, list(kept), axis)
         elif len(kept) != shape[axis]:
             forward[axis] = kept
     if not forward:
@@ -99,12 +145,26 @@ def _pad(b: Builder, node: Node) -> str:
     return b.emit("Pad", b.tensor(data), b.integers(b.value(paddings).T.reshape(-1)), *map(b.tensor, fill))
 
 
+def _mirror_pad(b: Builder, node: Node) -> str:
+    source, paddings = b.tensor(node.inputs[0]), b.value(node.inputs[1])
+    if node.attr("mode") == "REFLECT":
+        return b.emit("Pad", source, b.integers(paddings.T.reshape(-1)), mode="reflect")
+    for axis, size in enumerate(b.shape(node.inputs[0])):
+        if paddings[axis].any():
+            source = b.gather(source, np.pad(np.arange(size), paddings[axis], "symmetric"), axis)
+    return source
+
+
 RULES: dict[str, Rule] = {
     **dict.fromkeys(("Reshape", "Squeeze", "ExpandDims", "Identity", "StopGradient", "Snapshot"), _reshape),
     **dict.fromkeys(("Concat", "ConcatV2"), _concat),
     **dict.fromkeys(("Split", "SplitV"), _split),
     **dict.fromkeys(("Pad", "PadV2"), _pad),
+    **dict.fromkeys(("Gather", "GatherV2"), _gather),
+    "MirrorPad": _mirror_pad,
     "Pack": _pack,
+    "ReverseV2": _reverse,
+    "Tile": _tile,
     "Slice": _slice,
     "StridedSlice": _strided_slice,
     "Transpose": _transpose,

@@ -1,0 +1,60 @@
+"""Image resizes. Where ONNX's Resize is only similar, TensorFlow itself is asked which pixels it mixes, and how."""
+
+import numpy as np
+
+from export_sdk.graph.ir import Graph, Node, constant
+from export_sdk.qualcomm.lowering.builder import Builder, Rule
+
+
+def _resized_rows(node: Node, columns: np.ndarray, size: int) -> np.ndarray:
+    """What this op makes of each column of a matrix, when it resizes that to `size` rows."""
+    from export_sdk.runners.tensorflow import TensorFlowRunner
+
+    image = constant("image", columns.astype(np.float32)[None, :, None, :])
+    probe = node.but(name="probe", inputs=("image", "size"), controls=()).with_attrs(T=np.dtype(np.float32))
+    with TensorFlowRunner(Graph([image, constant("size", np.array([size, 1], np.int32)), probe])) as runner:
+        return runner.run({}, ["probe"])["probe"][0, :, 0, :]
+
+
+def _source(b: Builder, node: Node) -> str:
+    source, dtype = b.tensor(node.inputs[0]), b.dtype(node.name)
+    return source if b.dtype(node.inputs[0]) == dtype else b.cast(source, dtype)
+
+
+def _resize(b: Builder, node: Node, coordinates: str, **how: str) -> str:
+    batch, height, width, channels = b.shape(node.name)
+    operands = b.transpose(_source(b, node), [0, 3, 1, 2]), "", "", b.integers([batch, channels, height, width])
+    return b.transpose(b.emit("Resize", *operands, coordinate_transformation_mode=coordinates, **how), [0, 2, 3, 1])
+
+
+def _bilinear(b: Builder, node: Node) -> str:
+    if node.attr("align_corners"):
+        return _resize(b, node, "align_corners", mode="linear")
+    return _resize(b, node, "half_pixel" if node.attr("half_pixel_centers") else "asymmetric", mode="linear")
+
+
+def _nearest(b: Builder, node: Node) -> str:
+    """Resize where each pixel is simply repeated. Otherwise runtimes round differently, so the pixels are listed."""
+    before, after = b.shape(node.inputs[0]), b.shape(node.name)
+    picks = {axis: _resized_rows(node, np.arange(before[axis])[:, None], after[axis])[:, 0] for axis in (1, 2)}
+    if all(np.array_equal(picks[i], np.arange(before[i]).repeat(after[i] // before[i])) for i in picks):
+        return _resize(b, node, "asymmetric", mode="nearest", nearest_mode="floor")
+    return b.gather(b.gather(_source(b, node), picks[1], 1), picks[2], 2)
+
+
+def _by_matrices(b: Builder, node: Node) -> str:
+    """These resizes are linear along each axis, so each axis is one matrix product."""
+    before, after = b.shape(node.inputs[0]), b.shape(node.name)
+    result = _source(b, node)
+    for axis, there, back in ((1, [0, 2, 3, 1], [0, 3, 1, 2]), (2, [0, 1, 3, 2], [0, 1, 3, 2])):
+        mixing = _resized_rows(node, np.eye(before[axis]), after[axis]).T
+        result = b.transpose(b.emit("MatMul", b.transpose(result, there), b.constant(mixing)), back)
+    return result
+
+
+RULES: dict[str, Rule] = {
+    "ResizeArea": _by_matrices,
+    "ResizeBicubic": _by_matrices,
+    "ResizeBilinear": _bilinear,
+    "ResizeNearestNeighbor": _nearest,
+}
