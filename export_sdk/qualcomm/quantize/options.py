@@ -13,7 +13,7 @@ def resolve_precision(config: ExportConfig) -> ExportConfig:
         raise InputError("--max-accuracy-drop needs the class of each sample.", "Give them with --labels.")
     if config.calibration is not None and config.random_calibration:
         raise InputError("--calibration and --random-calibration exclude each other.", "Give only one of them.")
-    precision = config.precision or _default_precision(config)
+    precision = config.precision or default_precision(config)
     if precision == "float":
         return replace(config, precision=precision)
     if config.samples is None and config.calibration is not None:
@@ -27,7 +27,7 @@ def resolve_precision(config: ExportConfig) -> ExportConfig:
     return replace(config, precision=precision)
 
 
-def _default_precision(config: ExportConfig) -> Precision:
+def default_precision(config: ExportConfig) -> Precision:
     calibrates = config.calibration is not None or config.random_calibration
     integer_only = config.runtime == "htp" and find_chip(config.soc).fp16 is False
     if integer_only and (calibrates or config.samples is not None):

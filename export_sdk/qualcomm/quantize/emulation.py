@@ -1,0 +1,80 @@
+"""Runs quantised graphs on the emulator, and finds a layer that it refuses or computes unlike the simulation."""
+
+import math
+import time
+from collections.abc import Generator, Iterable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from export_sdk.qualcomm.quantize.encodings import Plan, Recipe
+from export_sdk.qualcomm.quantize.network import Layer, Network
+from export_sdk.qualcomm.quantize.scoring import sqnr
+from export_sdk.qualcomm.quantize.search import FAULT_DB
+from export_sdk.qualcomm.quantize.simulation import Simulation
+from export_sdk.qualcomm.quantize.writer import rounded_names
+from export_sdk.records import Arrays
+from export_sdk.runners.hexagon import HexagonRunner
+from export_sdk.runners.worker_client import WorkerError, WorkerRefusal
+
+# No tensor in fp16 is much more exact than this, whatever the simulation says.
+_EXACT_DB = 45.0
+
+
+@dataclass(frozen=True)
+class Emulator:
+    """The graph in one file, for one chip. Tensors have their ONNX names; errors are the kinds of WorkerError."""
+
+    path: Path
+    soc_model: int
+    timeout: float
+
+    def outputs(
+        self, feeds: Iterable[Arrays], fetch: Sequence[str], deadline: float = math.inf
+    ) -> Generator[Arrays, None, None]:
+        with self._runner(deadline) as runner:
+            for feed in feeds:
+                yield runner.run(feed, fetch)
+
+    def faulty_layer(
+        self, simulation: Simulation, recipe: Recipe, plan: Plan, feed: Arrays, deadline: float
+    ) -> Layer | None:
+        """A layer that goes wrong although all before it are right, found by cutting the graph in halves."""
+        network = simulation.network
+        exact, rounded = simulation.exact(recipe.floats), simulation.quantized(recipe, plan)
+        names = rounded_names(network, self.path)
+        with self._runner(deadline) as runner:
+
+            def is_faulty(layer: Layer) -> bool:
+                tensors = network.results(layer)
+                try:
+                    emulated = runner.run(feed, [names.get(name, name) for name in tensors]).values()
+                except WorkerRefusal:
+                    return True
+                wanted, simulated = (simulation.run(settings, feed, tensors) for settings in (exact, rounded))
+                return any(
+                    sqnr(wanted[name], values) < min(sqnr(wanted[name], simulated[name]), _EXACT_DB) - FAULT_DB
+                    for name, values in zip(tensors, emulated, strict=True)
+                )
+
+            culprit, suspects = None, list(network.layers)
+            try:
+                while suspects:
+                    layer = suspects[len(suspects) // 2]
+                    earlier = _ancestors(network, layer)
+                    if faulty := is_faulty(layer):
+                        culprit = layer
+                    suspects = [other for other in suspects if other is not layer and (other in earlier) == faulty]
+            except WorkerError:
+                return None
+        return culprit
+
+    def _runner(self, deadline: float) -> HexagonRunner:
+        return HexagonRunner(self.path, self.soc_model, max(0, min(self.timeout, deadline - time.monotonic())))
+
+
+def _ancestors(network: Network, layer: Layer) -> set[Layer]:
+    found = {layer}
+    for other in reversed(network.layers):
+        if other in found:
+            found.update(network.maker[name] for name in other.inputs)
+    return found

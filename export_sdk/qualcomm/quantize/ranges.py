@@ -1,0 +1,63 @@
+"""Chooses each tensor's 8-bit range from the values that calibration saw.
+
+The samples are dealt into folds. A range is the extremes times a factor for each end, and the factors are those
+under which the extremes of the other folds serve each fold best. So a small tensor whose extremes keep growing gets
+headroom, and a large one with a few outliers is clipped.
+"""
+
+import numpy as np
+
+from export_sdk.qualcomm.quantize.encodings import Range
+
+FOLDS = 8
+# Each method's least factor. Min-max takes the extremes as they are.
+METHODS = {"widened": 1.0, "clipped": 0.3}
+_GREATEST_FACTOR = 2.0
+_BINS = 512
+# Clipping always errs in one direction, so it harms more than rounding noise of the same power.
+_CLIPPING_WEIGHT = 4.0
+
+
+class Spread:
+    """One tensor's extremes and histogram in each fold. Give it every sample with `stretch`, then with `count`."""
+
+    def __init__(self, folds: int) -> None:
+        self._ends = np.zeros((folds, 2))
+        self._counts = np.zeros((folds, _BINS + 1))
+
+    @property
+    def extremes(self) -> Range:
+        return float(self._ends[:, 0].min()), float(self._ends[:, 1].max())
+
+    def stretch(self, sample: int, values: np.ndarray) -> None:
+        ends = self._ends[sample % len(self._ends)]
+        low, high = values.min(initial=0), values.max(initial=0)
+        if not np.isfinite([low, high]).all():
+            self.stretch(sample, values[np.isfinite(values)])
+        else:
+            ends[:] = min(ends[0], low), max(ends[1], high)
+
+    def count(self, sample: int, values: np.ndarray) -> None:
+        # Zero is on every grid, so it has no error.
+        values = values[values != 0]
+        self._counts[sample % len(self._ends)] += np.histogram(values, _BINS + 1, self.extremes)[0]
+
+    def range(self, method: str) -> Range:
+        low, high = self.extremes
+        if method not in METHODS or len(self._ends) < 2 or low == high:
+            return low, high
+        steps = np.arange(round(16 * np.log2(METHODS[method])), round(16 * np.log2(_GREATEST_FACTOR)) + 1)
+        # Nearest to 1 first, so that a tie leaves an end alone.
+        factors = 2.0 ** (steps[np.argsort(np.abs(steps), kind="stable")] / 16)
+        edges = np.linspace(low, high, _BINS + 2)
+        centres = (edges[1:] + edges[:-1]) / 2
+        losses = np.zeros((len(factors), len(factors)))
+        for fold, counts in enumerate(self._counts):
+            others = np.delete(self._ends, fold, 0)
+            lows, highs = others[:, 0].min() * factors, others[:, 1].max() * factors
+            below = np.square(np.maximum(lows[:, None] - centres, 0)) @ counts
+            above = np.square(np.maximum(centres - highs[:, None], 0)) @ counts
+            rounding = counts.sum() * np.square((highs - lows[:, None]) / 255) / 12
+            losses += rounding + _CLIPPING_WEIGHT * (below[:, None] + above)
+        best_low, best_high = np.unravel_index(losses.argmin(), losses.shape)
+        return float(low * factors[best_low]), float(high * factors[best_high])
