@@ -1,25 +1,23 @@
 """A bundle's samples and expected outputs.
 
     samples/0000_left.raw            each input of each sample, as the vendor's tools read it
-    samples/index.json               where the samples came from, and their labels
     expected/Result_0/add_0.raw      each output of the source model, laid out as qnn-net-run would
     input_list.txt
 
 A .raw file is float32 and has no shape, so every other tensor also has a .npy beside it, which is the one read back.
 """
 
-import json
 import math
 import re
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import numpy as np
 
-from export_sdk.errors import InputError, one_line
-from export_sdk.feeds.fitting import MAX_SAMPLES, plain
+from export_sdk.bundle.manifest import Manifest
+from export_sdk.errors import InputError
+from export_sdk.feeds.fitting import plain
 from export_sdk.feeds.raw import RAW
 from export_sdk.feeds.samples import Samples
 from export_sdk.feeds.stored import StoredArray
@@ -28,10 +26,6 @@ from export_sdk.graph.ir import with_port
 from export_sdk.parity.verdict import class_scores
 from export_sdk.records import Arrays, Endpoint
 
-if TYPE_CHECKING:
-    from export_sdk.bundle.manifest import Manifest
-
-INDEX = "samples/index.json"
 _STEM_LENGTH = 100
 _EXPORT_AGAIN = "Export the model again."
 
@@ -79,10 +73,13 @@ class _Shelf:
     def read(self, index: int) -> Arrays:
         return {e.name: _read_tensor(self._folder / self._read_name(index, e), e) for e in self._endpoints}
 
-    def unlisted(self, count: int, files: Collection[str]) -> str | None:
-        """The first file that would be read although `files` has no hash for it."""
-        names = (self._read_name(index, endpoint) for index in range(count) for endpoint in self._endpoints)
-        return next((name for name in names if name not in files), None)
+    def is_listed(self, count: int, files: Collection[str]) -> bool:
+        """Whether `files` has these samples, and no further one."""
+        return all(
+            (self._read_name(index, endpoint) in files) == (index < count)
+            for index in range(count + 1)
+            for endpoint in self._endpoints
+        )
 
     def input_list(self, count: int) -> str:
         """The list has no quoting, so where a name would need it the inputs go by their order."""
@@ -135,9 +132,6 @@ def write_samples(
         rounded |= {name for name, values in feed.items() if _rounds(values)}
         if samples.labels is not None:
             _check_labels(samples.labels[index], [expected[output.name] for output in outputs], samples.origins[index])
-    record = {"origins": samples.origins, "random": samples.random, "labels": samples.labels}
-    (folder / INDEX).parent.mkdir(exist_ok=True)
-    (folder / INDEX).write_text(json.dumps(record) + "\n", encoding="utf-8")
     _write_list(folder / "input_list.txt", fed, len(samples))
     notes = [
         f"{name!r} has integers past 2^24, which the float32 .raw files round; the .npy files beside them are exact."
@@ -176,21 +170,14 @@ def _check_labels(labels: Sequence[int], outputs: Sequence[np.ndarray], origin: 
         raise InputError(cause, f"Number the classes from 0 to {classes - 1}.")
 
 
-def read_samples(folder: Path, manifest: "Manifest") -> tuple[Samples, Samples]:
+def read_samples(folder: Path, manifest: Manifest) -> tuple[Samples, Samples]:
     """The samples and expected outputs of a bundle. No path in its manifest is followed: the names are made anew."""
-    try:
-        record = json.loads((folder / INDEX).read_bytes())
-        origins = tuple(map(str, record["origins"]))
-        labels = None if record["labels"] is None else tuple(tuple(map(int, row)) for row in record["labels"])
-        random = bool(record["random"])
-    except (OSError, ValueError, TypeError, KeyError, OverflowError, RecursionError) as error:
-        raise InputError(f"The bundle's {INDEX} cannot be read: {one_line(error)}.", _EXPORT_AGAIN) from error
-    if len(origins) > MAX_SAMPLES or (labels is not None and len(labels) != len(origins)):
-        raise InputError(f"The bundle's {INDEX} is damaged.", _EXPORT_AGAIN)
+    record = manifest.samples
+    count = len(record.origins)
     fed, results = _input_shelf(folder, manifest.inputs), _output_shelf(folder, manifest.outputs)
     # A manifest that is still being made has no files yet.
-    if manifest.files:
-        for shelf in (fed, results):
-            if name := shelf.unlisted(len(origins), manifest.files):
-                raise InputError(f"The bundle's manifest does not list {name!r}.", _EXPORT_AGAIN)
-    return Samples(fed.read, origins, random, labels), Samples(results.read, origins, random, labels)
+    hashed = not manifest.files or (fed.is_listed(count, manifest.files) and results.is_listed(count, manifest.files))
+    if not hashed or count != record.count or (record.labels is not None and len(record.labels) != count):
+        raise InputError("The samples that the manifest describes are not the files that it lists.", _EXPORT_AGAIN)
+    samples = Samples(fed.read, record.origins, record.random, record.labels, record.notes)
+    return samples, replace(samples, load=results.read)

@@ -58,7 +58,9 @@ def share_out(folder: Path, names: Sequence[str], inputs: Sequence[Endpoint], no
     """Each input's files: with several inputs, those whose folder or name holds that input's name."""
     if len(inputs) == 1:
         return {inputs[0].name: [(folder / name, name) for name in names]}
-    owners = [_owner(name, inputs) for name in names]
+    # x_1.npy is all of the input x_1 where every file is named so, and otherwise sample 1 of x.
+    named = [endpoint for name in names if (endpoint := find_input(Path(name).stem, inputs))]
+    owners = [_owner(name, inputs, len(named) == len(names)) for name in names]
     only_images = all(Path(name).suffix.lower() in images.SUFFIXES and "/" not in name for name in names)
     if not any(owners) and only_images and all(frame_of(endpoint.shape) for endpoint in inputs):
         notes.append("Every input gets the same picture; a subfolder named after each input gives each its own.")
@@ -84,20 +86,16 @@ def share_out(folder: Path, names: Sequence[str], inputs: Sequence[Endpoint], no
     }
 
 
-def _owner(name: str, inputs: Sequence[Endpoint]) -> tuple[str, str] | None:
+def _owner(name: str, inputs: Sequence[Endpoint], whole_stem: bool) -> tuple[str, str] | None:
     """The input that a file is for, and the rest of its name: 7 for `left/7.png`, `7_left.raw` or `left-7.raw`."""
     *folders, stem = Path(name).with_suffix("").parts
     for index, part in enumerate(folders):
         if endpoint := find_input(part, inputs):
             return endpoint.name, "/".join([*folders[:index], *folders[index + 1 :], stem])
     cuts = [match.start() for match in re.finditer(r"[_. -]", stem)]
-    splits = [
-        (stem, ""),
-        *((stem[:cut], stem[cut + 1 :]) for cut in cuts),
-        *((stem[cut + 1 :], stem[:cut]) for cut in cuts),
-    ]
-    # `left_0` is sample 0 of left before it is the tensor left:0, so the spellings with a port come last.
-    for key, rest in sorted(splits, key=lambda split: (split[0].endswith("_0"), -len(split[0]))):
+    splits = [split for cut in cuts for split in ((stem[:cut], stem[cut + 1 :]), (stem[cut + 1 :], stem[:cut]))]
+    splits.sort(key=lambda split: -len(split[0]))
+    for key, rest in [(stem, "")] if whole_stem else [*splits, (stem, "")]:
         if endpoint := find_input(key, inputs):
             return endpoint.name, "/".join([*folders, rest])
     return None

@@ -10,24 +10,29 @@ from export_sdk.errors import InputError
 
 SUFFIXES = {".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".bmp", ".tif", ".tiff", ".webp", ".pbm", ".pgm", ".ppm", ".pnm"}
 _FORMATS = ("JPEG", "PNG", "BMP", "TIFF", "WEBP", "PPM")
+_AS_ARRAY = "Save the input's values as .npy instead."
 _SAVE_AGAIN = "Remove it, or save it again as PNG or JPEG."
 
 
 def is_image(path: Path) -> bool:
     """Whether the file starts like an image; InputError if that image is too large to decode."""
+    return _mode(path) is not None
+
+
+def _mode(path: Path) -> str | None:
     from PIL import Image
 
     try:
         with warnings.catch_warnings(action="ignore"), Image.open(path, formats=_FORMATS) as image:
             if image.width * image.height <= limits.IMAGE_PIXELS:
-                return True
+                return image.mode
     except Image.DecompressionBombError:
         pass
     except PermissionError:
         raise
     # Pillow's parsers raise many unrelated types on a damaged header.
     except Exception:
-        return False
+        return None
     cause = f"The image {path.name!r} is past the limit of {limits.IMAGE_PIXELS:,} pixels."
     raise InputError(cause, "Remove it, or scale it down.")
 
@@ -36,14 +41,18 @@ def decode(path: Path, alpha: bool) -> np.ndarray:
     """The upright picture as BGR, or BGRA, from 0 to 255: uint8, or float32 where the file has 16 bits."""
     import cv2
 
-    if not is_image(path) or path.stat().st_size > limits.TENSOR_BYTES:
+    mode = _mode(path)
+    if mode is None or path.stat().st_size > limits.TENSOR_BYTES:
         raise InputError(f"{path.name!r} is not an image that can be read.", _SAVE_AGAIN)
+    if mode == "F":
+        cause = f"The image {path.name!r} has floating-point pixels, whose range is unknown."
+        raise InputError(cause, _AS_ARRAY)
     # cv2.imread cannot open every non-ASCII path, and fills the missing part of a cut-off JPEG with grey.
     data = np.fromfile(path, np.uint8)
     pixels = _decoded(data, cv2.IMREAD_COLOR | cv2.IMREAD_ANYDEPTH, path)
     if pixels.dtype not in (np.uint8, np.uint16):
         cause = f"The image {path.name!r} has {pixels.dtype} pixels, whose range is unknown."
-        raise InputError(cause, "Save the input's values as .npy instead.")
+        raise InputError(cause, _AS_ARRAY)
     if alpha:
         stored = _decoded(data, cv2.IMREAD_UNCHANGED, path)
         if stored.shape[2:] != (4,):

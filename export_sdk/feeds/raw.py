@@ -35,6 +35,12 @@ def size_hint(size: int, shape: tuple[int, ...]) -> str:
     return "cut off, or made for another shape?" if size < wanted else "made for another shape?"
 
 
+def is_integer_bits(values: np.ndarray) -> bool:
+    """Whether these floats are really int32: small integers read as denormals, which no later check would notice."""
+    bits = values.view("<i4")
+    return bool(bits.any() and bits.min() > -(2**22) and bits.max() < 2**23)
+
+
 def raw_item(path: Path, endpoint: Endpoint, name: str) -> Item:
     shape, size = input_shape(endpoint), path.stat().st_size
     # Bytes for an input of bytes can be nothing else, so they are taken too.
@@ -54,8 +60,7 @@ def raw_item(path: Path, endpoint: Endpoint, name: str) -> Item:
 
 def _read(path: Path, dtype: np.dtype, shape: tuple[int, ...], endpoint: Endpoint) -> np.ndarray:
     values = np.fromfile(path, dtype).reshape(shape)
-    # Small integers, read as floats, are all denormal: next to nothing, and no error to any later check.
-    if dtype == RAW and values.any() and np.abs(values).max() < np.finfo(RAW).tiny:
+    if dtype == RAW and is_integer_bits(values):
         cause = (
             f"{path.name!r}, for the input {endpoint.name!r}, seems to hold int32 or big-endian values, not float32."
         )

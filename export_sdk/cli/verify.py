@@ -1,0 +1,33 @@
+"""The `verify` command."""
+
+import click
+
+from export_sdk.cli import options, output
+from export_sdk.cli.summary import failure_line, verdict_lines
+
+
+@click.command("verify")
+@click.argument("bundle")
+@click.option("--results", metavar="DIR", help="Judge the Result_N folders that snpe-net-run or qnn-net-run wrote.")
+@options.config_options("junit")
+@options.json_option
+def command(bundle: str, results: str | None, junit: str | None, as_json: bool) -> int:
+    """Check a bundle again, or judge the results from a device.
+
+    Checks the manifest and every file's hash, then runs model.pb on the bundle's samples. With --results it judges
+    those instead, and writes device_report.html beside them. The bundle is never changed.
+    """
+    from export_sdk.api.verification import verify
+
+    result = verify(bundle, results=results, junit=junit, progress=output.progress)
+    if as_json:
+        output.echo_json(result)
+    else:
+        lines = [f"{output.safe(result.bundle)}: {result.status}", verdict_lines(result.parity, result.checks)]
+        lines += [f"Note: {output.safe(note)}" for note in result.notes]
+        lines += [f"Report: {output.safe(result.report)}"] if result.report else []
+        output.echo("\n".join(lines))
+    if result.status == "passed":
+        return 0
+    output.progress(failure_line([*result.checks, *result.parity]))
+    return 1

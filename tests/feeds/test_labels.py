@@ -1,0 +1,82 @@
+import numpy as np
+import pytest
+
+from tests.feeds.helpers import load, raw, refusal, tensor
+
+RIGHT = ((2,), (0,), (1,))
+
+
+@pytest.fixture
+def folder(tmp_path):
+    for name in ("a 1.raw", "b.raw", "sub/é.raw"):
+        raw(tmp_path / "data" / name, 1)
+    return tmp_path / "data"
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "2\n0\n1\n",
+        "\ufefflabel\r\n2\r\n\r\n0\r\n1",
+        "2.0\n0.000000000000000000e+00\n１\n",
+        "b.raw 0\nsub/é.raw 1\na 1.raw 2\nunused.raw 9\n",
+        "0 b.raw\n1 é.raw\n2 a 1.raw\n",
+        'My labels\n\nFile;Label\n"B.RAW";0\n;\nsub\\é.raw ; 1\na 1;2\n',
+        "sep=,\nid,file,label\n7,/old/place/b.raw,0\n8,é.raw,1\n9,a 1.raw,2\n",
+        ",label\n0,2\n1,0\n2,1\n",
+        "b.raw\t0\tcat\né.raw\t1\tdog\na 1.raw\t2\tfox\n",
+    ],
+)
+def test_tables_as_people_write_them(folder, text):
+    (folder / "labels.csv").write_text(text, "utf-8")
+    samples = load(folder, labels=folder / "labels.csv")
+    assert samples.labels == RIGHT and not samples.notes
+
+
+@pytest.mark.parametrize("text", ["[2, 0, 1]", '{"b.raw": 0, "a 1.raw": "2", "sub/é.raw": 1}'])
+def test_json(folder, tmp_path, text):
+    (tmp_path / "labels.json").write_text(text, "utf-16")
+    assert load(folder, labels=tmp_path / "labels.json").labels == RIGHT
+
+
+@pytest.mark.parametrize("array", [np.uint8([2, 0, 1]), np.float32([[2], [0], [1]]), np.eye(3)[[2, 0, 1]]])
+def test_arrays(folder, tmp_path, array):
+    np.save(tmp_path / "labels.npy", array)
+    assert load(folder, labels=tmp_path / "labels.npy").labels == RIGHT
+
+
+def test_labels_follow_the_rows_into_batches(folder, tmp_path):
+    (tmp_path / "labels.txt").write_text("2\n0\n1\n")
+    assert load(folder, tensor(shape=(2, 4, 4, 3)), labels=tmp_path / "labels.txt").labels == ((2, 0),)
+    assert load(folder, tensor(shape=(4, 4, 4, 3)), labels=tmp_path / "labels.txt").labels == ((2, 0, 1, 2),)
+
+
+@pytest.mark.parametrize(
+    ("text", "words"),
+    [
+        ("2\n0\n", "2 labels for 3 samples"),
+        ("cat\ndog\nfox\n", "class names"),
+        ("2\n-1\n1\n", "Line 2 of 'labels.txt' has '-1'"),
+        ("2\n0.5\n1\n", "'0.5'"),
+        ("2\n1.000\n1\n", "'1.000'"),
+        ("a 1.raw,2\nb.raw,0\n", "no label for the sample 'sub/é.raw'"),
+        ("a 1.raw,2\nb.raw,0\nb.raw,1\né.raw,1\n", "several labels"),
+        ("0,2\n1,0\n2,1\n", "no header"),
+        ("a 1.raw,2\nb.raw\né.raw,1\n", "Line 2"),
+    ],
+)
+def test_unclear_labels_are_refused(folder, tmp_path, text, words):
+    (tmp_path / "labels.txt").write_text(text, "utf-8")
+    assert words in refusal(folder, labels=tmp_path / "labels.txt")
+
+
+def test_a_name_that_two_samples_share_labels_neither(tmp_path):
+    raw(tmp_path / "data/cat/1.raw", 1)
+    raw(tmp_path / "data/dog/1.raw", 1)
+    (tmp_path / "labels.txt").write_text("cat/1.raw 0\n")
+    assert "no label for the sample 'dog/1.raw'" in refusal(tmp_path / "data", labels=tmp_path / "labels.txt")
+
+
+def test_scores_are_no_labels(folder, tmp_path):
+    np.save(tmp_path / "labels.npy", np.full((3, 2), 0.5))
+    assert "not one-hot" in refusal(folder, labels=tmp_path / "labels.npy")

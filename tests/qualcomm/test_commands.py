@@ -1,0 +1,83 @@
+import pytest
+
+from export_sdk.config import ExportConfig
+from export_sdk.errors import InputError
+from export_sdk.qualcomm.commands import output_heading, validate_target, vendor_chain
+from export_sdk.qualcomm.releases import parse_release
+from tests.feeds.helpers import tensor
+
+INPUT, OUTPUT = tensor("input0", (1, 6, 6, 3)), tensor("add", (1, 10))
+OLD = "--graph model.pb --input_dim input0 1,6,6,3 --out_node add --dlc vendor/model.dlc"
+NEW = "--input_network model.pb --input_dim input0 1,6,6,3 --out_node add --output_path vendor/model.dlc"
+
+
+def commands(inputs=(INPUT,), outputs=(OUTPUT,), overrides=None, **options):
+    chain = vendor_chain(ExportConfig(**options), inputs, outputs, "list.txt", overrides)
+    return {step.name: " ".join(step.argv) for step in chain.steps} | {"warnings": " ".join(chain.warnings)}
+
+
+@pytest.mark.parametrize(
+    ("releases", "flags"),
+    [
+        (["1.2", "1.15"], OLD.replace("1,6,6,3", "6,6,3")),
+        (["1.16", "1.25", "1.31"], OLD + " --allow_unconsumed_nodes"),
+        (["1.32", "1.42", "1.45"], NEW + " --allow_unconsumed_nodes"),
+        (["1.46", "2.5", "2.25", "2.51"], NEW),
+    ],
+)
+def test_each_release_family_has_its_spelling(releases, flags):
+    assert {commands(sdk=sdk)["convert"] for sdk in releases} == {f"snpe-tensorflow-to-dlc {flags}"}
+
+
+@pytest.mark.parametrize("typed", ["2.25", " v2.25.0.240728", "QAIRT 2.25", "snpe-2.25.1", "２．２５", "2,25"])
+def test_a_release_as_people_type_it(typed):
+    assert parse_release(typed) == (2, 25)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        *({"sdk": sdk} for sdk in ("", "2", "latest", "22.5", "2.25; ls")),
+        {"sdk": "2.20", "converter": "qairt"},
+        {"sdk": "1.68", "converter": "qnn"},
+        {"sdk": "1.68", "precision": "w8a16"},
+        {"soc": "SM1"},
+    ],
+)
+def test_a_target_that_does_not_exist_is_refused(options):
+    with pytest.raises(InputError):
+        validate_target(ExportConfig(**options))
+
+
+def test_the_first_releases_have_no_batches():
+    with pytest.raises(InputError, match="no batches"):
+        commands([tensor(shape=(2, 6, 6, 3))], sdk="1.15")
+
+
+def test_an_integer_input_is_declared_where_the_release_can():
+    ids = [tensor("ids", (1, 8), "int32")]
+    assert "--input_dtype ids int32" in commands(ids)["convert"]
+    assert "--input_dtype" not in commands(ids, sdk="1.42")["convert"]
+
+
+def test_overrides_reach_the_converter_and_the_quantiser():
+    chain = commands(overrides="o.json", precision="w8a16")
+    assert "--quantization_overrides o.json" in chain["convert"]
+    assert "--input_list list.txt --act_bitwidth 16" in chain["quantize"] and "--override_params" in chain["quantize"]
+    assert "--input_dlc vendor/model_quantized.dlc" in chain["prepare"]
+    assert "cannot read o.json" in commands(overrides="o.json", precision="w8a8", sdk="1.42")["warnings"]
+
+
+def test_only_what_the_htp_can_run_is_prepared():
+    assert commands(outputs=[OUTPUT, tensor("b")], soc="8 gen 2")["prepare"].endswith(
+        "sm8550 --set_output_tensors add:0,b:0"
+    )
+    assert "prepare" not in commands(soc="865", precision="w8a8")
+    without_fp16 = commands(soc="QCS6490")
+    assert "prepare" not in without_fp16 and "no fp16" in without_fp16["warnings"]
+
+
+def test_the_heading_names_layers_in_1x_and_tensors_in_2x():
+    both = [OUTPUT, tensor("b")]
+    assert [output_heading("1.42", both), output_heading("2.5", both)] == ["#add b", "%add:0 b:0"]
+    assert output_heading("2.5", [OUTPUT]) == ""
