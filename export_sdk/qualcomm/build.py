@@ -19,7 +19,13 @@ from export_sdk.qualcomm.dlc import write_dlc, writer_versions
 from export_sdk.qualcomm.hops import Examiner
 from export_sdk.qualcomm.lowering.lower import NodesRefused, write_onnx
 from export_sdk.qualcomm.releases import parse_release
-from export_sdk.qualcomm.validator import control_flow_findings, refusal_findings
+from export_sdk.qualcomm.validator import (
+    all_refusals,
+    control_flow_findings,
+    endpoint_findings,
+    fp16_findings,
+    refusal_findings,
+)
 from export_sdk.records import Change, Finding, Hop, Progress
 from export_sdk.runners.hexagon import HexagonRunner, start_worker
 from export_sdk.runners.onnx import OnnxRunError, OnnxRunner
@@ -74,14 +80,19 @@ class Build:
         if self._onnx.exists():
             self.changes += guards.guard_changes(self._guarded)
         if self._dlc.exists():
-            self._record_writer()
+            self._describe_dlc()
         return left_out or obstacle
 
     def _lower(self) -> None:
         if control_flow := control_flow_findings(self._model):
             raise self._refused(control_flow)
         self._progress("Lowering to ONNX")
-        write_onnx(self._model, self._onnx, self._guarded)
+        try:
+            write_onnx(self._model, self._onnx, self._guarded)
+        except NodesRefused as refusal:
+            # The validator may refuse more, and the user should hear of all at once.
+            findings = all_refusals(self._model, self._config) if not obstacles.obstacle(self._config) else []
+            raise self._refused(findings or refusal_findings(self._model, refusal, self._config)) from refusal
         self.versions |= {name: importlib.metadata.version(name) for name in ("onnx", "onnxruntime")}
 
     def _judge_onnx(self) -> None:
@@ -106,6 +117,9 @@ class Build:
         return HexagonRunner(self._onnx, self._chip.soc_model, timeout)
 
     def _in_float(self) -> None:
+        if no_fp16 := fp16_findings(self._chip):
+            self._judge_onnx()
+            raise self._refused(no_fp16)
         self._progress(f"Writing the DLC, and running its graph on the emulator of the {self._chip.part}")
         self.hops["hexagon"] = self._judge_float()
         while (hop := self.hops["hexagon"]).status == "failed":
@@ -187,8 +201,9 @@ class Build:
             return self._refused(refusal_findings(self._model, error, self._config))
         return error
 
-    def _record_writer(self) -> None:
+    def _describe_dlc(self) -> None:
         self.versions |= writer_versions()
+        self.findings += endpoint_findings(self._model)
         sdk, qairt = self._config.sdk, self.versions["qairt"]
         if parse_release(sdk) < parse_release(qairt):
             message = f"model.dlc was written by QAIRT {qairt}: the older release {sdk} may refuse to load it."

@@ -27,7 +27,7 @@ def write_dlc(worker: Worker, onnx_path: Path, dlc_path: Path, soc_model: int) -
     """Write the whole graph or nothing. Raises NodesRefused, or a kind of WorkerError."""
     with scratch_folder(dlc_path.parent) as folder:
         try:
-            worker.ask("write_dlc", path=str(onnx_path), soc_model=soc_model, folder=str(folder))
+            worker.ask("write_dlc", path=str(onnx_path.absolute()), soc_model=soc_model, folder=str(folder.absolute()))
             written = list(folder.glob("*.dlc"))
             if len(written) != 1 or not zipfile.is_zipfile(written[0]):
                 raise WorkerRefusal("Qualcomm's writer did not make one whole DLC.", "Its words are in the log.")

@@ -6,6 +6,7 @@ from export_sdk.qualcomm.chips import find_chip
 from export_sdk.qualcomm.releases import SECOND_GENERATION, parse_release
 from export_sdk.runners.hexagon import unavailable_reason
 
+QUANTISE = "Quantise: --precision w8a8, w8a16 or auto, with --samples."
 VENDOR_ROUTE = "Make the DLC with convert.sh."
 
 
@@ -20,7 +21,7 @@ def left_out(config: ExportConfig) -> BlockedError | None:
 
 
 def obstacle(config: ExportConfig) -> BlockedError | None:
-    """Why no DLC can be written and run. The chip table decides: for one chip without fp16 the emulator uses float32."""
+    """Why no DLC can be written and run. The chip table decides: the emulator takes float32 for the SM8350."""
     chip, is_float = find_chip(config.soc), config.precision in (None, "float")
     if reason := left_out(config):
         return reason
@@ -30,7 +31,7 @@ def obstacle(config: ExportConfig) -> BlockedError | None:
         return BlockedError(cause, VENDOR_ROUTE)
     if chip.fp16 is False and is_float:
         cause = f"The {chip.part} has no fp16, so its HTP runs no float model."
-        return BlockedError(cause, "Quantise: --precision w8a8, w8a16 or auto, with --samples.")
+        return BlockedError(cause, QUANTISE)
     if missing := unavailable_reason():
         return BlockedError(f"No DLC can be written here: {missing}.", VENDOR_ROUTE)
     return None

@@ -11,7 +11,7 @@ from export_sdk.errors import BlockedError
 from export_sdk.graph.inference import InferenceGraph, TensorType
 from export_sdk.graph.ir import Graph, constant, make_node, placeholder
 from export_sdk.parity.verdict import FLOAT_MARK, FP16_MARK, Mark, judge
-from export_sdk.qualcomm.chips import find_chip
+from export_sdk.qualcomm.chips import Chip, find_chip
 from export_sdk.records import Endpoint
 from export_sdk.runners.base import Runner
 from export_sdk.runners.hexagon import HexagonRunner, start_worker
@@ -54,11 +54,11 @@ def try_tensorflow() -> str:
     return "computed a convolution rightly"
 
 
-def try_writer() -> str:
+def try_writer(chip: Chip = _CHIP) -> str:
     from export_sdk.qualcomm.dlc import write_dlc
 
     with _lowered() as path, start_worker(_SECONDS) as worker:
-        write_dlc(worker, path, path.with_suffix(".dlc"), _CHIP.soc_model)
+        write_dlc(worker, path, path.with_suffix(".dlc"), chip.soc_model)
         return f"wrote a DLC of {path.with_suffix('.dlc').stat().st_size:,} bytes"
 
 

@@ -4,11 +4,13 @@ from collections import defaultdict
 
 from export_sdk.config import ExportConfig
 from export_sdk.graph.inference import InferenceGraph
-from export_sdk.qualcomm.chips import find_chip
-from export_sdk.qualcomm.dlc import write_dlc
+from export_sdk.qualcomm.chips import Chip, find_chip
+from export_sdk.qualcomm.dlc import VALIDATOR, write_dlc
 from export_sdk.qualcomm.findings.control_flow import branch_findings, loop_findings
 from export_sdk.qualcomm.findings.grouping import grouped
 from export_sdk.qualcomm.lowering.lower import NodesRefused, lower_in_part
+from export_sdk.qualcomm.obstacles import QUANTISE
+from export_sdk.qualcomm.self_test import try_writer
 from export_sdk.records import Finding, Severity
 from export_sdk.runners.hexagon import start_worker, unavailable_reason
 from export_sdk.runners.worker_client import WorkerError
@@ -20,6 +22,30 @@ _FIX = "Build it from other ops, or leave it to the app: cut the graph there wit
 def control_flow_findings(model: InferenceGraph) -> list[Finding]:
     loops = loop_findings(model.graph)
     return loops + branch_findings(model.graph, {name for loop in loops for name in loop.nodes})
+
+
+def fp16_findings(chip: Chip) -> list[Finding]:
+    """Where the chip table does not know of fp16, the validator's refusal of one plain float layer settles it."""
+    try:
+        if chip.fp16 is None:
+            try_writer(chip)
+    except NodesRefused:
+        message = f"The {chip.part} has no fp16, going by Qualcomm's validator: it refuses any float layer."
+        return [Finding("blocker", None, message, QUANTISE, VALIDATOR)]
+    return []
+
+
+def endpoint_findings(model: InferenceGraph) -> list[Finding]:
+    """The writer leaves out what takes no part in the computation, and says nothing."""
+    needed = model.graph.upstream(output.name for output in model.outputs)
+    computed = model.graph.downstream(entry.name for entry in model.inputs)
+    unused = [entry.name for entry in model.inputs if entry.name not in needed]
+    fixed = [output.name for output in model.outputs if output.name not in computed]
+    evidence = "DLCs that Qualcomm's writer made"
+    return [
+        *grouped("warning", unused, "model.dlc lacks the inputs that no output needs", "Leave them out.", evidence),
+        *grouped("warning", fixed, "model.dlc lacks the outputs that are constant", "Leave them out.", evidence),
+    ]
 
 
 def refusal_findings(model: InferenceGraph, refusal: NodesRefused, config: ExportConfig) -> list[Finding]:
@@ -46,12 +72,13 @@ def all_refusals(model: InferenceGraph, config: ExportConfig) -> list[Finding]:
         return findings
     # A chip without fp16 refuses every float node, which says nothing about the ops.
     chip = find_chip(config.soc)
-    chip = chip if chip.fp16 else find_chip(ExportConfig.soc)
+    op_judge = chip if chip.fp16 else find_chip(ExportConfig.soc)
     with scratch_folder() as folder, start_worker(config.emulator_timeout) as worker:
         (folder / "model.onnx").write_bytes(partial.SerializeToString())
         del partial
         try:
-            write_dlc(worker, folder / "model.onnx", folder / "model.dlc", chip.soc_model)
+            findings += fp16_findings(chip) if config.precision in (None, "float") else []
+            write_dlc(worker, folder / "model.onnx", folder / "model.dlc", op_judge.soc_model)
         except NodesRefused as refusal:
             findings += refusal_findings(model, refusal, config)
         except WorkerError as error:

@@ -1,5 +1,6 @@
 """The child process that loads Qualcomm's native libraries. runners/worker_client.py starts it and talks to it."""
 
+import contextlib
 import fcntl
 import functools
 import os
@@ -13,7 +14,7 @@ from typing import Any
 
 from export_sdk.errors import InputError, one_line
 from export_sdk.records import Arrays
-from export_sdk.runners.onnx import OnnxRunError, OnnxRunner, import_onnxruntime
+from export_sdk.runners.onnx import OnnxRunError, OnnxRunner, import_onnxruntime, loadable
 from export_sdk.runners.worker_client import receive, send
 
 Answer = tuple[dict[str, Any], Arrays]
@@ -69,15 +70,18 @@ def _emulate(feed: Arrays, path: str, soc_model: int, fetch: list[str]) -> Answe
 
 def _write_dlc(_: Arrays, path: str, soc_model: int, folder: str) -> Answer:
     """Fills the folder with the DLC, and with a trace that lists the nodes that the validator refused."""
-    _session(
-        path,
-        soc_model,
-        dump_qnn_ir_dlc="1",
-        dump_qnn_ir_dlc_dir=folder,
-        qnn_ir_backend_path=str(Path(_plugin().LIB_DIR_FULL_PATH, "libQnnIr.so")),
-        enable_framework_op_trace="1",
-        framework_op_trace_dir=folder,
-    )
+    model = loadable(Path(path))
+    # Options must be UTF-8, which a folder's name need not be.
+    with contextlib.chdir(folder):
+        _session(
+            model,
+            soc_model,
+            dump_qnn_ir_dlc="1",
+            dump_qnn_ir_dlc_dir=".",
+            qnn_ir_backend_path=str(Path(_plugin().LIB_DIR_FULL_PATH, "libQnnIr.so")),
+            enable_framework_op_trace="1",
+            framework_op_trace_dir=".",
+        )
     return {}, {}
 
 

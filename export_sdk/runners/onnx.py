@@ -46,7 +46,15 @@ def tensor_names(path: Path) -> list[str]:
     return [without_port_zero(name) for name in computed_tensors(read_onnx(path).graph) if with_port(name) == name]
 
 
-def cpu_session(model: bytes) -> Any:
+def loadable(path: Path) -> str | bytes:
+    """The file for ONNX Runtime, which takes only UTF-8 names. A name is better: a session keeps bytes alive."""
+    try:
+        return os.fsencode(path).decode()
+    except UnicodeError:
+        return path.read_bytes()
+
+
+def cpu_session(model: str | bytes) -> Any:
     runtime = import_onnxruntime()
     options = runtime.SessionOptions()
     options.log_severity_level = _FATAL_ONLY
@@ -59,10 +67,10 @@ def cpu_session(model: bytes) -> Any:
 class OnnxRunner(Runner):
     """Any tensor may be fed or fetched: the graph is cut to exactly what lies between, once for each such choice.
 
-    `open_session` makes a session from a serialised model; by default it runs on the CPU.
+    `open_session` makes a session from a file's name or content; by default it runs on the CPU.
     """
 
-    def __init__(self, path: Path, open_session: Callable[[bytes], Any] = cpu_session) -> None:
+    def __init__(self, path: Path, open_session: Callable[[str | bytes], Any] = cpu_session) -> None:
         self._path = path
         self._open_session = open_session
         self._session: Any = None
@@ -86,14 +94,17 @@ class OnnxRunner(Runner):
         wanted = ({name: (value.shape, value.dtype) for name, value in feed.items()}, fetch)
         if wanted != self._cut:
             self.close()
-            self._session = self._open_session(self._serialised(feed, fetch))
+            self._session = self._open_session(self._model_for(feed, fetch))
             self._cut = wanted
         return self._session
 
-    def _serialised(self, feed: Arrays, fetch: list[str]) -> bytes:
+    def _model_for(self, feed: Arrays, fetch: list[str]) -> str | bytes:
         from export_sdk.runners.onnx_cut import cut, read_onnx
 
         model = read_onnx(self._path)
+        ends = [{value.name for value in side} for side in (model.graph.input, model.graph.output)]
+        if ends == [set(feed), set(fetch)]:
+            return loadable(self._path)
         cut(model, feed, fetch)
         return model.SerializeToString()
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import onnx
@@ -26,6 +27,13 @@ def read_onnx(path: Path) -> onnx.ModelProto:
 def computed_tensors(graph: onnx.GraphProto) -> list[str]:
     """The inputs, then every node's outputs in running order."""
     return [*(value.name for value in graph.input), *(name for node in graph.node for name in node.output if name)]
+
+
+def _replace(field: Any, items: Sequence[Any]) -> None:
+    """The items may be the field's own, so they are copied before it is emptied."""
+    count = len(field)
+    field.extend(items)
+    del field[:count]
 
 
 def cut(model: onnx.ModelProto, feed: Mapping[str, np.ndarray], fetch: Sequence[str]) -> None:
@@ -53,10 +61,9 @@ def cut(model: onnx.ModelProto, feed: Mapping[str, np.ndarray], fetch: Sequence[
         if name in needed
     ]
     outputs = [types.get(name, onnx.ValueInfoProto(name=name)) for name in fetch]
-    for field, items in ((graph.node, kept[::-1]), (graph.input, inputs), (graph.output, outputs)):
-        count = len(field)
-        field.extend(items)
-        del field[:count]
+    _replace(graph.node, kept[::-1])
+    _replace(graph.input, inputs)
+    _replace(graph.output, outputs)
     del graph.value_info[:]
     for index in reversed(range(len(graph.initializer))):
         if graph.initializer[index].name not in needed or graph.initializer[index].name in feed:

@@ -109,8 +109,6 @@ class Worker:
             raise WorkerRefusal(answer["refusal"])
         if "bad_input" in answer:
             raise InputError(*answer["bad_input"])
-        if "os_error" in answer:
-            raise OSError(*answer["os_error"])
         return answer, results
 
     def _expire(self) -> None:

@@ -147,14 +147,21 @@ def _bias_add(b: Builder, node: Node) -> str:
     return b.emit("Add", data, bias)
 
 
-def _batch_norm(b: Builder, node: Node) -> str | None:
+def _batch_norm(b: Builder, node: Node) -> str:
+    rank, dtype, source = len(b.shape(node.name)), b.dtype(node.name), b.tensor(node.inputs[0])
+    channel, epsilon = 1 if _is_channels_first(node) else rank - 1, node.attr("epsilon", 1e-4)
+    gain, shift = (b.value(tensor).astype(np.float64) for tensor in node.inputs[1:3])
     if node.attr("is_training", True):
-        return None
-    scale, offset, mean, variance = (b.value(tensor).astype(np.float64) for tensor in node.inputs[1:5])
-    gain = scale / np.sqrt(variance + node.attr("epsilon", 1e-4))
-    shape = [-1] + [1] * (len(b.shape(node.name)) - 2) * _is_channels_first(node)
-    factor, shift = (b.constant(part.reshape(shape), b.dtype(node.name)) for part in (gain, offset - mean * gain))
-    return b.emit("Add", b.emit("Mul", b.tensor(node.inputs[0]), factor), shift)
+        axes = [axis for axis in range(rank) if axis != channel]
+        centred = b.emit("Sub", source, b.emit("ReduceMean", source, axes=axes))
+        spread = b.emit("ReduceMean", b.emit("Mul", centred, centred), axes=axes)
+        source = b.emit("Div", centred, b.emit("Sqrt", b.emit("Add", spread, b.constant(epsilon, dtype))))
+    else:
+        mean, variance = (b.value(tensor).astype(np.float64) for tensor in node.inputs[3:5])
+        gain = gain / np.sqrt(variance + epsilon)
+        shift = shift - mean * gain
+    factor, offset = (b.constant(part.reshape([-1] + [1] * (rank - 1 - channel)), dtype) for part in (gain, shift))
+    return b.emit("Add", b.emit("Mul", source, factor), offset)
 
 
 CONVOLUTIONS = ("Conv2D", "Conv3D", "DepthwiseConv2dNative")
