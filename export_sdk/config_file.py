@@ -34,11 +34,22 @@ def make_config(config: Path | str | ExportConfig | None = None, **options: Any)
 
 def recorded_source_hash(config_path: Path | str | ExportConfig | None) -> str | None:
     """The source's SHA-256 at the time of the export, when the config is a manifest."""
+    return _recorded_source(config_path).get("sha256") or None
+
+
+def require_recorded_model(config_path: Path | str | ExportConfig | None) -> None:
+    """For an export that names no model: a live model's manifest must not replay as the reference model."""
+    source = _recorded_source(config_path)
+    if source and source.get("path") is None:
+        cause = f"{config_path} records a model that was passed live from Python, so it names no file."
+        raise InputError(cause, "Pass the model again: export(model, config=...).")
+
+
+def _recorded_source(config_path: Path | str | ExportConfig | None) -> Mapping[str, Any]:
     if config_path is None or isinstance(config_path, ExportConfig):
-        return None
+        return {}
     document = _read(_config_path(config_path))
-    source = document.get("source") if _is_manifest(document) else None
-    return source.get("sha256") or None if isinstance(source, dict) else None
+    return document["source"] if _is_manifest(document) and isinstance(document.get("source"), dict) else {}
 
 
 def builder_file(builder: str | None) -> tuple[Path, str] | None:

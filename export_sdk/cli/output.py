@@ -48,6 +48,10 @@ def echo(text: str = "") -> None:
     _write(_results.get(sys.stdout), text)
 
 
+def is_terminal() -> bool:
+    return _results.get(sys.stdout).isatty()
+
+
 def echo_json(document: Any) -> None:
     """Print dataclasses, paths, arrays and plain values as strict JSON."""
     echo(json.dumps(to_json(document), indent=2, allow_nan=False))
