@@ -9,7 +9,8 @@ RANK = 32
 # Functions calling functions, nested Keras configs, nested builder results.
 NESTING = 100
 UNPACKED_BYTES = 4 * 2**30
-IMAGE_PIXELS = 2**28
+IMAGE_PIXELS = 2**27
+SAMPLES = 100_000
 CONFIG_BYTES = 64 * 2**20
 # A fold may make a constant this large, or as large as its inputs together.
 FOLD_BYTES = 16 * 2**20

@@ -85,3 +85,9 @@ def to_bytes(graph: Graph) -> bytes:
 def write(graph: Graph, path: Path) -> None:
     with path.open("wb") as file:
         file.writelines(chunks(graph))
+
+
+def read(path: Path) -> Graph:
+    """A binary GraphDef that this package wrote."""
+    graph_def = graph_pb2.GraphDef.FromString(path.read_bytes())
+    return from_proto(graph_def)

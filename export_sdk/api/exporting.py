@@ -1,0 +1,76 @@
+"""`export`: from a model to a verified bundle."""
+
+import os
+import shutil
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from export_sdk import chatter, reference, specs
+from export_sdk.bundle.atomic import staged
+from export_sdk.bundle.files import LOG
+from export_sdk.bundle.manifest import Manifest
+from export_sdk.config import ExportConfig
+from export_sdk.config_file import make_config, recorded_source_hash
+from export_sdk.qualcomm.chips import find_chip
+from export_sdk.qualcomm.commands import validate_target
+from export_sdk.qualcomm.quantize.options import resolve_precision
+from export_sdk.qualcomm.target import require_target
+from export_sdk.records import Progress, silent
+from export_sdk.report.junit import check_destination, write_junit
+from export_sdk.sources.load import load_model
+
+
+@dataclass(frozen=True)
+class ExportResult:
+    bundle: Path
+    manifest: Manifest
+
+    @property
+    def passed(self) -> bool:
+        """Whether every hop that ran passed. A failed bundle is written too, as evidence."""
+        return self.manifest.status == "passed"
+
+
+def export(
+    model: Any = None, *, config: ExportConfig | Path | str | None = None, progress: Progress = silent, **options: Any
+) -> ExportResult:
+    """Export a path, a Keras model, a tf.function or a Session; with none, the reference model.
+
+    `options` are the fields of ExportConfig, and win over `config`. Raises InputError for bad input or a model that
+    cannot be exported safely, and BlockedError when `dlc=True` cannot be met.
+    """
+    live = None if model is None or isinstance(model, str | os.PathLike) else model
+    settings = _settled(make_config(config, model=model if live is None else None, **options), live)
+    is_reference = live is None and not (settings.model or settings.graph or settings.builder)
+    recorded_hash = None if is_reference else recorded_source_hash(config)
+    with chatter.captured() as log:
+        progress("Building the reference model" if is_reference else "Reading the model")
+        source = None if is_reference else load_model(settings, live)
+        with staged(settings.out_dir, source.files if source else ()) as folder:
+            from export_sdk.pipeline import write_bundle
+
+            source = source or load_model(replace(settings, model=reference.save_reference(folder / "checkpoint")))
+            manifest = write_bundle(source, settings, folder, recorded_hash, progress)
+            shutil.copyfile(log, folder / LOG)
+    if settings.junit:
+        write_junit(settings.junit, manifest.parity, manifest.checks)
+    return ExportResult(settings.out_dir, manifest)
+
+
+def _settled(config: ExportConfig, live: Any) -> ExportConfig:
+    """Refuse all that is wrong with the options alone, before anything slow is imported."""
+    for parse, texts in (
+        (specs.parse_input, config.inputs),
+        (specs.parse_tensor, config.outputs),
+        (specs.parse_const, config.consts),
+    ):
+        for text in texts:
+            parse(text)
+    config = replace(config, soc=find_chip(config.soc).part, model=config.model if live is None else None)
+    validate_target(config)
+    config = resolve_precision(config)
+    require_target(config)
+    if config.junit:
+        check_destination(config.junit)
+    return config

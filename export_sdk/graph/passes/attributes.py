@@ -1,0 +1,74 @@
+"""Attributes that older TensorFlow does not know go, where they have their default value.
+
+    MaxPool(explicit_paddings=[])   becomes   MaxPool
+
+`old_ops.json` has the attributes of each op in TensorFlow 1.15, which `scripts/list_old_ops.py` reads from that
+release's registry. Those that 1.6 lacks are marked with a plus.
+"""
+
+import json
+from functools import cache
+from importlib import resources
+
+from export_sdk.errors import listed
+from export_sdk.graph.ir import Graph, Node, from_attr
+from export_sdk.graph.passes.base import Context, Rewrite
+from export_sdk.graph.signatures import registered_op
+from export_sdk.records import Finding
+
+
+@cache
+def _old_ops() -> dict[str, list[str]]:
+    table = json.loads(resources.files(__package__).joinpath("old_ops.json").read_text(encoding="utf-8"))
+    return {op: attrs.split() for op, attrs in table.items()}
+
+
+@cache
+def _newer_defaults(op: str) -> dict[str, object]:
+    old = _old_ops().get(op, [])
+    return {
+        a.name: from_attr(a.default_value)
+        for a in registered_op(op).attr
+        if a.HasField("default_value") and a.name not in old
+    }
+
+
+def drop_newer_attributes(graph: Graph, context: Context) -> Rewrite:
+    result = graph.copy()
+    changed = []
+    for node in graph:
+        idle = [
+            key
+            for key, default in _newer_defaults(node.op).items()
+            if key in node.attrs and _is_idle(node, key, default)
+        ]
+        if idle:
+            changed.append(result.put(node.with_attrs(**dict.fromkeys(idle))))
+    return Rewrite(result, changed)
+
+
+def _is_idle(node: Node, key: str, default: object) -> bool:
+    only_for_training = key in ("exponential_avg_factor", "grad_a", "grad_b", "grad_x", "grad_y")
+    return only_for_training or node.attr(key) == default
+
+
+def too_new(graph: Graph) -> list[Finding]:
+    """What TensorFlow 1.15 cannot load, one finding for each op or attribute."""
+    groups: dict[str, list[str]] = {}
+    for node in graph:
+        known = _old_ops().get(node.op)
+        unknown = [key for key in node.attrs if known is not None and key not in known and f"+{key}" not in known]
+        if known is None or unknown:
+            what = f"the attribute {listed(unknown)} of {node.op}" if unknown else f"the op {node.op}"
+            groups.setdefault(what, []).append(node.name)
+    return [
+        Finding(
+            "warning",
+            nodes[0],
+            f"TensorFlow 1.15 does not have {what}, and there is no older form of it.",
+            "Run the vendor's converter with TensorFlow 2.10.1, or build this layer from older ops.",
+            "the op registry of TensorFlow 1.15",
+            tuple(nodes),
+        )
+        for what, nodes in groups.items()
+    ]

@@ -1,0 +1,55 @@
+"""What a pass takes and returns.
+
+A pass never edits the graph that it is given. A node that keeps its name must keep its values, so a pass that
+changes a tensor gives it a new name. To drop a node, make it an Identity: those are removed after every pass.
+"""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+
+from export_sdk.graph.inference import TensorType
+from export_sdk.graph.ir import Graph, Node, node_of, type_attr
+from export_sdk.graph.tensors import static
+
+
+@dataclass(frozen=True)
+class Context:
+    """`outputs` are nodes that must keep their names; `types` covers every tensor of the given graph."""
+
+    outputs: Sequence[str]
+    types: Mapping[str, TensorType]
+
+    def shape(self, tensor: str) -> tuple[int, ...] | None:
+        return static(self.types[tensor].shape) if tensor in self.types else None
+
+    def identity(self, node: Node, tensor: str) -> Node:
+        """The node as a mere copy of this tensor."""
+        return Node(node.name, "Identity", (tensor,), {"T": type_attr(self.types[node.name].dtype)}, node.controls)
+
+
+@dataclass(frozen=True)
+class Rewrite:
+    """`nodes` are those that the pass rewrote; `renames` leads from removed tensors to their equals."""
+
+    graph: Graph
+    nodes: Sequence[str]
+    renames: Mapping[str, str] = field(default_factory=dict)
+
+
+Pass = Callable[[Graph, Context], Rewrite]
+
+
+class Readers:
+    """Who reads each node, counting the model's outputs as readers."""
+
+    def __init__(self, graph: Graph, context: Context) -> None:
+        self._readers = graph.consumers()
+        self._outputs = set(context.outputs)
+
+    def only(self, tensor: str) -> Node | None:
+        """The one node that reads this one, if nothing else does."""
+        readers = self._readers[node_of(tensor)]
+        return readers[0] if len(readers) == 1 and node_of(tensor) not in self._outputs else None
+
+    def side_outputs_used(self, node: Node) -> bool:
+        return any(t != node.name and node_of(t) == node.name for r in self._readers[node.name] for t in r.inputs)

@@ -1,0 +1,136 @@
+"""Works out every tensor's type, and turns what no longer depends on the inputs into constants.
+
+    Shape(x) -> StridedSlice -> Pack -> Reshape   becomes   Const -> Reshape
+
+Nothing is folded inside a branch or loop, through a FakeQuant node, or where the result would be too large.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from export_sdk import limits
+from export_sdk.errors import InputError
+from export_sdk.graph import kernels, ops
+from export_sdk.graph.inference import TensorType
+from export_sdk.graph.ir import Graph, Node, constant, node_of, tensor_name
+from export_sdk.graph.tensors import byte_size, is_numeric, shape_from_proto, static
+
+# Their results are at most a few times as large as their inputs, though their shapes are not known beforehand.
+_BOUNDED = ("Where", "Unique", "ListDiff", "DynamicStitch", "DynamicPartition", "BroadcastArgs")
+_UNFOLDED = ("FakeQuant", "QuantizeAndDequantize", "Placeholder", "Enter", "Switch", "Merge", "NoOp", "TensorArray")
+_TRANSPOSED_CONVOLUTIONS = ("Conv2DBackpropInput", "Conv3DBackpropInputV2")
+
+# May return another node to stand in for this one, after adding constants to the graph.
+Repair = Callable[[Node, Graph, dict[str, TensorType]], Node]
+
+
+@dataclass(frozen=True)
+class Folded:
+    graph: Graph
+    types: dict[str, TensorType]
+    nodes: list[str]
+
+
+def fold_constants(
+    graph: Graph, outputs: Sequence[str], inference: kernels.ShapeInference, repair: Repair | None = None
+) -> Folded:
+    result = graph.with_nodes(())
+    types: dict[str, TensorType] = {}
+    # How many branches and loops each node lies in.
+    depths: dict[str, int] = {}
+    moved: dict[str, str] = {}
+    folded = []
+    for node in graph.ordered():
+        if moved and not moved.keys().isdisjoint(node.inputs):
+            node = node.but(inputs=tuple(moved.get(tensor, tensor) for tensor in node.inputs))
+        if repair:
+            node = repair(node, result, types)
+        depth = max((depths.get(node_of(name), 0) for name in (*node.inputs, *node.controls)), default=0)
+        depths[node.name] = depth + _depth_change(graph, node)
+        kinds = _infer(node, result, types, inference, depth)
+        types.update({tensor_name(node.name, port): kind for port, kind in enumerate(kinds)})
+        values = None if depth or node.op == "Const" else _values(node, result, types, kinds)
+        if values is None:
+            _check_size(node, kinds)
+            result.put(node)
+            continue
+        folded.append(node.name)
+        for port, value in enumerate(values):
+            name = result.put(constant(graph.free_name(f"{node.name}/output_{port}") if port else node.name, value))
+            types[name] = TensorType(kinds[port].dtype, value.shape)
+            moved.update({tensor_name(node.name, port): name} if port else {})
+    inputs = [node.name for node in result if node.op == "Placeholder"]
+    return Folded(result.pruned([*outputs, *inputs]), types, folded)
+
+
+def _depth_change(graph: Graph, node: Node) -> int:
+    if node.op == "Switch":
+        return graph[node.inputs[-1]].op != "LoopCond"
+    if node.op == "Merge":
+        return -all(graph[tensor].op != "NextIteration" for tensor in node.inputs)
+    return (node.op == "Enter") - (node.op == "Exit")
+
+
+def _infer(
+    node: Node, graph: Graph, types: dict[str, TensorType], inference: kernels.ShapeInference, depth: int
+) -> list[TensorType]:
+    if node.op == "Const":
+        shape = shape_from_proto(node.attrs["value"].tensor.tensor_shape) if node.value is None else node.value.shape
+        return [TensorType(node.attr("dtype"), shape)]
+    if absent := [tensor for tensor in node.inputs if tensor not in types]:
+        if node.op == "Merge":
+            return kernels.unknown_types(node)
+        cause = f"{node.name!r} reads {absent[0]!r}, which its node does not have: the graph is damaged."
+        raise InputError(cause, "Write the model again from its source.")
+    operands = [types[tensor] for tensor in node.inputs]
+    try:
+        kinds = inference.infer(node, operands, [graph[tensor].value for tensor in node.inputs])
+    except kernels.ShapeError:
+        # A branch that is never taken need not fit.
+        if depth:
+            return kernels.unknown_types(node)
+        raise
+    if node.op in _TRANSPOSED_CONVOLUTIONS and kinds[0].shape and operands[2].shape:
+        sizes = {kinds[0].shape[0], operands[2].shape[0]} - {None}
+        if len(sizes) > 1:
+            raise kernels.ShapeError(node, f"it is built for a batch of {kinds[0].shape[0]}")
+    return kinds
+
+
+def _values(node: Node, graph: Graph, types: dict[str, TensorType], kinds: list[TensorType]) -> list[np.ndarray] | None:
+    if not node.inputs or node.op.startswith(_UNFOLDED) or not all(is_numeric(kind.dtype) for kind in kinds):
+        return None
+    if node.op in ops.SHAPE_READERS:
+        return _from_shapes(node, [types[tensor] for tensor in node.inputs], kinds[0].dtype)
+    operands = [graph[tensor] for tensor in node.inputs]
+    if any(operand.op != "Const" for operand in operands) or ops.is_random(node.op):
+        return None
+    given = sum(byte_size(static(types[tensor].shape) or (), types[tensor].dtype) for tensor in node.inputs)
+    shapes = [static(kind.shape) for kind in kinds]
+    if None in shapes and (node.op not in _BOUNDED or given > limits.FOLD_BYTES):
+        return None
+    made = sum(byte_size(shape or (), kind.dtype) for shape, kind in zip(shapes, kinds, strict=True))
+    # Weights stored in 8 or 16 bits grow when they are unpacked.
+    allowed = max(limits.FOLD_BYTES, given * (4 if node.op in ("Cast", "Dequantize") else 1))
+    return kernels.evaluate(node, operands, len(kinds)) if made <= allowed else None
+
+
+def _from_shapes(node: Node, operands: list[TensorType], dtype: str) -> list[np.ndarray] | None:
+    if node.op == "Rank":
+        return None if operands[0].shape is None else [np.array(len(operands[0].shape), dtype)]
+    shapes = [shape for operand in operands if (shape := static(operand.shape)) is not None]
+    if len(shapes) < len(operands):
+        return None
+    if node.op.endswith("Like"):
+        fits = byte_size(shapes[0], dtype) <= limits.FOLD_BYTES
+        return [np.full(shapes[0], node.op == "OnesLike", dtype)] if fits else None
+    return [np.array(np.prod(shape) if node.op == "Size" else shape, dtype) for shape in shapes]
+
+
+def _check_size(node: Node, kinds: list[TensorType]) -> None:
+    for kind in kinds:
+        if (shape := static(kind.shape)) and byte_size(shape, kind.dtype) > limits.TENSOR_BYTES:
+            cause = f"{node.name!r} would make a tensor of shape {list(shape)}, past the limit of 2 GB."
+            raise InputError(cause, "Give --input a smaller size.")

@@ -1,0 +1,83 @@
+"""Batch norm with training baked in goes over to its moving statistics. This alters meaning on purpose.
+
+    FusedBatchNorm(x, scale, offset, is_training=true)   becomes   FusedBatchNorm(x, scale, offset, mean, variance)
+    moments(x) -> normalise                              becomes   moving variables -> normalise
+
+The variables are found through the updates that average into them. Layer norm and instance norm have none.
+"""
+
+from collections.abc import Mapping
+
+from export_sdk.errors import InputError, listed
+from export_sdk.graph import ops
+from export_sdk.graph.cut import plain
+from export_sdk.graph.ir import Graph, Node, make_node, type_attr
+from export_sdk.graph.switches import StoredValue
+
+BATCH_NORM_FIX = (
+    "If the model is meant to use the statistics of each batch, as pix2pix is, add --batch-norm batch; "
+    "otherwise it needs a checkpoint that was trained with its update ops."
+)
+
+
+def baked_batch_norms(whole: Graph, live: Graph, averages: Mapping[str, list[str]]) -> dict[str, list[str]]:
+    """For each fused node that trains, its mean and variance variables; for each unfused statistic, its variable."""
+    found: dict[str, list[str]] = {}
+    by_offset: dict[str, list[str]] = {}
+    for node in filter(ops.is_training_batch_norm, whole):
+        variables = [averages.get(f"{node.name}:{port}", [""])[0] for port in (1, 2)]
+        if not all(variables):
+            variables = [variable.name for t in node.inputs[3:] if (variable := ops.variable_behind(whole, t))]
+        if len(variables) == 2:
+            found[node.name] = variables
+            if offset := ops.variable_behind(whole, node.inputs[2]):
+                by_offset.setdefault(offset.name, variables)
+    # Of several towers that share a layer, often only the first updates its statistics.
+    for node in filter(ops.is_training_batch_norm, live):
+        offset = ops.variable_behind(live, node.inputs[2])
+        if node.name not in found and offset and offset.name in by_offset:
+            found[node.name] = by_offset[offset.name]
+    found.update({t: names[:1] for t, names in averages.items() if whole[t].op not in ops.FUSED_BATCH_NORMS})
+    return {name: variables for name, variables in found.items() if name in live}
+
+
+def untrained(baked: Mapping[str, list[str]], stored: StoredValue) -> list[str]:
+    """The variables of those batch norms whose statistics are all still zeros or ones."""
+    values = {name: stored(name) for variables in baked.values() for name in variables}
+    fresh = {name for name, value in values.items() if value is not None and ((value == 0).all() or (value == 1).all())}
+    return sorted({name for variables in baked.values() if fresh.issuperset(variables) for name in variables})
+
+
+def refuse_untrained(baked: Mapping[str, list[str]], stored: StoredValue) -> None:
+    if stale := untrained(baked, stored):
+        cause = f"Batch norm has training baked in, and its moving statistics were never updated: {listed(stale, 4)}."
+        raise InputError(cause, BATCH_NORM_FIX)
+
+
+def use_moving_statistics(graph: Graph, whole: Graph, baked: Mapping[str, list[str]]) -> Graph:
+    result = graph.copy()
+
+    def read(name: str) -> str:
+        variable = plain(whole[name]).but(controls=())
+        result.put(variable)
+        if variable.op != "VarHandleOp":
+            return name
+        return result.add(f"{name}/value", "ReadVariableOp", [name], dtype=variable.attrs["dtype"])
+
+    for name, variables in baked.items():
+        node = graph[name]
+        if node.op in ops.FUSED_BATCH_NORMS:
+            inference = node.but(inputs=(*node.inputs[:3], *map(read, variables)))
+            result.put(inference.with_attrs(is_training=False, exponential_avg_factor=None))
+        else:
+            _replace_statistic(result, node, read(variables[0]), whole[variables[0]].attr("dtype"))
+    return result
+
+
+def _replace_statistic(graph: Graph, node: Node, moving: str, dtype: str) -> None:
+    """The statistic stays only to lend its shape, which is a constant by the end."""
+    kind = node.attrs["DstT" if node.op == "Cast" else "T"]
+    batch = graph.put(node.but(name=graph.free_name(f"{node.name}/of_batch")))
+    shape = graph.add(f"{node.name}/shape", "Shape", [batch], T=kind)
+    value = graph.add(f"{node.name}/moving", "Cast", [moving], SrcT=type_attr(dtype), DstT=kind)
+    graph.put(make_node(node.name, "Reshape", [value, shape], T=kind))

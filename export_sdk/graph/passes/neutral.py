@@ -1,0 +1,50 @@
+"""Ops that change nothing go.
+
+    x * 1, x / 1, x + 0, x - 0                        become   x
+    a Reshape, Cast or Pad to what x already is       becomes  x
+    Transpose(Transpose(x)) in the original order     becomes  x
+
+A bias of zeros stays, because it is a weight that someone may look for.
+"""
+
+import numpy as np
+
+from export_sdk.graph import ops
+from export_sdk.graph.ir import Graph, Node
+from export_sdk.graph.passes.base import Context, Rewrite
+
+_NEUTRAL = {"Mul": 1, "RealDiv": 1, "Div": 1, "Add": 0, "AddV2": 0, "Sub": 0}
+_KEEP_ORDER = ops.RESHAPES | {"Pad", "MirrorPad", "Slice", "Tile", "BroadcastTo"}
+
+
+def remove_neutral(graph: Graph, context: Context) -> Rewrite:
+    result = graph.copy()
+    removed = []
+    for node in graph:
+        if (tensor := _unchanged(graph, context, node)) is not None:
+            removed.append(result.put(context.identity(node, tensor)))
+    return Rewrite(result, removed)
+
+
+def _unchanged(graph: Graph, context: Context, node: Node) -> str | None:
+    if node.op == "Cast":
+        return node.inputs[0] if node.attr("SrcT") == node.attr("DstT") else None
+    if node.op == "Transpose":
+        inner = graph[node.inputs[0]]
+        second, first = graph.value(node.inputs[1]), graph.value(inner.inputs[1]) if inner.op == "Transpose" else None
+        undone = first is not None and second is not None and np.array_equal(first[second], np.arange(len(first)))
+        return inner.inputs[0] if undone else None
+    if node.op in _KEEP_ORDER:
+        shape = context.shape(node.name)
+        return node.inputs[0] if shape is not None and shape == context.shape(node.inputs[0]) else None
+    if node.op in _NEUTRAL:
+        for side in (1, 0) if node.op == "Mul" or node.op in ops.ADDS else (1,):
+            value, tensor = graph.value(node.inputs[side]), node.inputs[1 - side]
+            if value is None or value.dtype.kind not in "iuf" or (value.ndim and not _NEUTRAL[node.op]):
+                continue
+            fits = not value.ndim or (
+                context.shape(tensor) is not None and context.shape(tensor) == context.shape(node.name)
+            )
+            if fits and (value == _NEUTRAL[node.op]).all():
+                return tensor
+    return None

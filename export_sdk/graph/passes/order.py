@@ -1,0 +1,128 @@
+"""The passes in their order, from a frozen graph to the content of model.pb."""
+
+from collections.abc import Sequence
+
+from export_sdk.graph import ops
+from export_sdk.graph.batch import BakedBatch
+from export_sdk.graph.cut import without_side_effects
+from export_sdk.graph.inference import TensorType
+from export_sdk.graph.ir import Graph, shape_attr
+from export_sdk.graph.kernels import ShapeError, ShapeInference
+from export_sdk.graph.passes.attributes import drop_newer_attributes
+from export_sdk.graph.passes.base import Context, Pass, Rewrite
+from export_sdk.graph.passes.constants import Repair, fold_constants
+from export_sdk.graph.passes.dilated import merge_dilated
+from export_sdk.graph.passes.identities import name_outputs, remove_identities
+from export_sdk.graph.passes.neutral import remove_neutral
+from export_sdk.graph.passes.nhwc import to_nhwc
+from export_sdk.graph.passes.plain_norm import plain_norm, refuse_batch_statistics
+from export_sdk.graph.passes.rebatch import Rebatcher, batch_guesses
+from export_sdk.graph.passes.scales import fold_scales
+from export_sdk.graph.passes.spelling import respell
+from export_sdk.graph.resolve import resolve
+from export_sdk.records import Change
+
+PASSES: tuple[tuple[str, str, Pass], ...] = (
+    # First, so that no later pass meets a batch norm that trains.
+    ("plain_norm", "Wrote normalisations that use their input's statistics as plain arithmetic.", plain_norm),
+    # Before the passes that match ops by their plain names.
+    ("spelling", "Used the older spelling of ops.", respell),
+    ("nhwc", "Turned NCHW ops into NHWC.", to_nhwc),
+    ("dilated", "Made one dilated convolution of SpaceToBatchND, a convolution and BatchToSpaceND.", merge_dilated),
+    # After nhwc, whose Transposes may cancel those of the model.
+    ("neutral", "Removed ops that change nothing.", remove_neutral),
+    # After all that brings a batch norm next to its convolution.
+    ("scales", "Folded batch norms and constant scales into the layers before them.", fold_scales),
+    ("attributes", "Dropped attributes that older TensorFlow lacks, at their defaults.", drop_newer_attributes),
+)
+_DESCRIPTIONS = {
+    "identities": "Removed Identity and read nodes.",
+    "constants": "Folded constants and shape arithmetic.",
+    "branches": "Resolved conditions that became constant.",
+    **{name: description for name, description, _ in PASSES},
+}
+
+
+class Cleaner:
+    """Runs the passes, and keeps the graph typed, folded and free of Identity nodes between them."""
+
+    def __init__(self, graph: Graph, outputs: Sequence[str]) -> None:
+        self.graph, self._outputs = graph, list(outputs)
+        self.types: dict[str, TensorType] = {}
+        self.renames: dict[str, str] = {}
+        self._touched: dict[str, list[str]] = {}
+        self._descriptions = dict(_DESCRIPTIONS)
+        self._inference = ShapeInference()
+
+    @property
+    def changes(self) -> list[Change]:
+        return [Change(name, self._descriptions[name], tuple(nodes)) for name, nodes in self._touched.items()]
+
+    def fix_batch(self, wanted: int, inputs: Sequence[str], declared: int | None) -> BakedBatch | None:
+        """Make shapes static. `inputs` have the batch on axis 0; `declared` is their batch in the source."""
+        self._take("identities", remove_identities(self.graph, self._outputs))
+        start, failure = self.graph, None
+        if declared in (None, wanted):
+            try:
+                self._settle()
+                return None
+            except ShapeError as error:
+                failure = error
+        guesses = [size for size in batch_guesses(start) if size != wanted] if declared is None else [declared]
+        for size in guesses if inputs and declared != wanted else ():
+            try:
+                self.graph = start
+                return self._rebatch(BakedBatch(size, wanted), inputs)
+            except ShapeError as error:
+                failure = failure or error
+        assert failure
+        raise failure
+
+    def _rebatch(self, batch: BakedBatch, inputs: Sequence[str]) -> BakedBatch:
+        old = self.graph.copy()
+        for name in inputs:
+            old.put(old[name].with_attrs(shape=shape_attr((batch.size, *old[name].attr("shape")[1:]))))
+        rebatcher = Rebatcher(fold_constants(old, self._outputs, self._inference).types, batch.size, batch.wanted)
+        axes = {t: axis for t in self._settle(rebatcher) if (axis := rebatcher.axis(t, self.types)) is not None}
+        axes.update({old: axes[new] for old, new in self.renames.items() if new in axes})
+        self._descriptions["batch"] = f"Changed the batch from {batch.size}, baked in by training, to {batch.wanted}."
+        self._touched["batch"] = [*inputs, *rebatcher.nodes]
+        return BakedBatch(batch.size, batch.wanted, axes)
+
+    def run_passes(self, batch: int, allow_batch_statistics: bool) -> None:
+        if not allow_batch_statistics:
+            refuse_batch_statistics(self.graph, Context(self._outputs, self.types), batch)
+        for name, _, rewrite in PASSES:
+            if self._take(name, rewrite(self.graph, Context(self._outputs, self.types))):
+                self._settle()
+        named = name_outputs(self.graph, self._outputs)
+        self._take("identities", named)
+        self.types.update({new: self.types[old] for old, new in named.renames.items()})
+        self.graph = self.graph.with_nodes(self.graph.ordered())
+
+    def _take(self, name: str, rewrite: Rewrite) -> bool:
+        self.graph = rewrite.graph
+        if rewrite.renames:
+            self.renames = {old: rewrite.renames.get(new, new) for old, new in self.renames.items()}
+            self.renames.update(rewrite.renames)
+        if rewrite.nodes:
+            self._touched.setdefault(name, []).extend(rewrite.nodes)
+        return bool(rewrite.nodes)
+
+    def _settle(self, repair: Repair | None = None) -> dict[str, TensorType]:
+        """Each round resolves a condition, which may make the shapes after it known."""
+        while True:
+            self._take("identities", remove_identities(self.graph, self._outputs))
+            folded = fold_constants(self.graph, self._outputs, self._inference, repair)
+            self._take("constants", Rewrite(folded.graph, folded.nodes))
+            self.types = folded.types
+            if not any(node.op in ops.SWITCHES | ops.SELECTS for node in self.graph):
+                return self.types
+            resolved = resolve(self.graph, {}, self._outputs)
+            if not resolved.decided or any(self._broadcasts(name, resolved.graph) for name in resolved.decided):
+                return self.types
+            self._take("branches", Rewrite(without_side_effects(resolved.graph, self._outputs), resolved.decided))
+
+    def _broadcasts(self, name: str, resolved: Graph) -> bool:
+        """Whether a Select is larger than the operand that it chose."""
+        return self.graph[name].op == "SelectV2" and self.types[name] != self.types.get(resolved[name].inputs[0])

@@ -1,0 +1,104 @@
+"""Runs the source model as the reference: TensorFlow restores its weights, and its switches are fed."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from export_sdk.graph import ops
+from export_sdk.graph.ir import Graph, placeholder, type_attr
+from export_sdk.graph.tensors import dtype_code
+from export_sdk.records import Arrays
+from export_sdk.runners.base import Runner
+from export_sdk.runners.tensorflow import TensorFlowRunner
+from export_sdk.sources.bindings import read_bound
+from export_sdk.sources.source import Source
+from export_sdk.sources.weights import Checkpoint
+
+
+def other_sample(value: np.ndarray, variant: int) -> np.ndarray:
+    """Different data of the same shape and range. Variant 0 is the sample itself."""
+    return np.roll(value.ravel()[::-1], variant).reshape(value.shape) if variant else value
+
+
+class SourceRunner(Runner):
+    """Takes and gives tensors at the export's batch, whatever batch training baked into the source.
+
+    The rest of a baked batch is filled with other data, so a result that depends on it cannot pass.
+    """
+
+    def __init__(self, source: Source) -> None:
+        self._source = source
+        graph = source.graph.copy()
+        self._switches = {
+            name: value for name, value in source.fed.items() if name in graph and graph[name].op not in ops.VARIABLES
+        }
+        given: Arrays = {}
+        assigns = [self._restore(graph, node.name, given) for node in source.graph if node.op in ops.VARIABLES]
+        self._runner = TensorFlowRunner(graph)
+        if assigns:
+            self._runner.execute(assigns, given)
+
+    def _restore(self, graph: Graph, name: str, given: Arrays) -> str:
+        weights, variable, dtype = self._source.weights, graph[name], graph[name].attr("dtype")
+        # Handles with one shared name, or with none, would be one variable.
+        graph.put(variable.with_attrs(shared_name=f"variable_{len(graph)}", container=None))
+        if name in self._source.fed or not isinstance(weights, Checkpoint):
+            value = graph.put(placeholder(graph.free_name(f"{name}/value"), dtype, None))
+            stored = weights and name not in self._source.fed and read_bound(weights, self._source.bindings[name])
+            given[value] = self._source.fed[name] if name in self._source.fed else np.asarray(stored)
+        else:
+            binding = self._source.bindings[name]
+            texts = (weights.pattern, [binding.key], [binding.part])
+            operands = [graph.add_constant(f"{name}/stored", _as_bytes(text)) for text in texts]
+            dtypes = type(type_attr(dtype))(list={"type": [dtype_code(dtype)]})
+            value = graph.add(f"{name}/restore", "RestoreV2", operands, dtypes=dtypes)
+        if variable.op == "VarHandleOp":
+            return graph.add(f"{name}/load", "AssignVariableOp", [name, value], dtype=type_attr(dtype))
+        return graph.add(f"{name}/load", "Assign", [name, value], T=type_attr(dtype))
+
+    def run(self, feed: Arrays, fetch: Sequence[str]) -> Arrays:
+        return self.run_beside(feed, fetch, 0 if self._source.shares_statistics else 1)
+
+    def run_beside(self, feed: Arrays, fetch: Sequence[str], variant: int) -> Arrays:
+        """Run with the rest of a baked batch filled from this variant of `other_sample`."""
+        batch = self._source.batch
+        if batch is None:
+            return self._runner.run({**self._switches, **feed}, fetch)
+        parts = []
+        for start in range(0, batch.wanted, batch.size):
+            rows = min(batch.size, batch.wanted - start)
+            filled = {name: self._filled(name, value, start, rows, variant) for name, value in feed.items()}
+            parts.append((rows, self._runner.run({**self._switches, **filled}, fetch)))
+        return {name: self._joined(name, [(rows, part[name]) for rows, part in parts]) for name in fetch}
+
+    def _filled(self, name: str, value: np.ndarray, start: int, rows: int, variant: int) -> np.ndarray:
+        batch = self._source.batch
+        if batch is None or name not in batch.axes:
+            return value
+        axis = batch.axes[name]
+        own = np.split(value, batch.wanted, axis)[start : start + rows]
+        others = [other_sample(own[at % rows], variant and variant + at) for at in range(batch.size - rows)]
+        return np.concatenate([*own, *others], axis)
+
+    def _joined(self, name: str, parts: list[tuple[int, np.ndarray]]) -> np.ndarray:
+        batch, first = self._source.batch, parts[0][1]
+        # After a loop, shapes are known only once it has run.
+        axis = batch and batch.axes.get(name, 0 if first.shape[:1] == (batch.size,) and self._has_loop else None)
+        if batch is None or axis is None or first.ndim <= axis:
+            return first
+        kept = [value.take(range(value.shape[axis] * rows // batch.size), axis) for rows, value in parts]
+        return np.concatenate(kept, axis)
+
+    @property
+    def _has_loop(self) -> bool:
+        return ops.has_loop(self._source.graph) or bool(self._source.graph.functions)
+
+    def close(self) -> None:
+        self._runner.close()
+
+
+def _as_bytes(text: str | list[str]) -> np.ndarray:
+    def encoded(item: str) -> bytes:
+        return item.encode(errors="surrogateescape")
+
+    return np.array(encoded(text) if isinstance(text, str) else list(map(encoded, text)), object)
