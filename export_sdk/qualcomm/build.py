@@ -21,8 +21,8 @@ from export_sdk.qualcomm.lowering.lower import NodesRefused, write_onnx
 from export_sdk.qualcomm.releases import parse_release
 from export_sdk.qualcomm.validator import (
     all_refusals,
+    constant_output_findings,
     control_flow_findings,
-    endpoint_findings,
     fp16_findings,
     refusal_findings,
 )
@@ -203,7 +203,7 @@ class Build:
 
     def _describe_dlc(self) -> None:
         self.versions |= writer_versions()
-        self.findings += endpoint_findings(self._model)
+        self.findings += constant_output_findings(self._model)
         sdk, qairt = self._config.sdk, self.versions["qairt"]
         if parse_release(sdk) < parse_release(qairt):
             message = f"model.dlc was written by QAIRT {qairt}: the older release {sdk} may refuse to load it."

@@ -35,17 +35,12 @@ def fp16_findings(chip: Chip) -> list[Finding]:
     return []
 
 
-def endpoint_findings(model: InferenceGraph) -> list[Finding]:
-    """The writer leaves out what takes no part in the computation, and says nothing."""
-    needed = model.graph.upstream(output.name for output in model.outputs)
+def constant_output_findings(model: InferenceGraph) -> list[Finding]:
+    """The writer leaves these out, and says nothing."""
     computed = model.graph.downstream(entry.name for entry in model.inputs)
-    unused = [entry.name for entry in model.inputs if entry.name not in needed]
     fixed = [output.name for output in model.outputs if output.name not in computed]
-    evidence = "DLCs that Qualcomm's writer made"
-    return [
-        *grouped("warning", unused, "model.dlc lacks the inputs that no output needs", "Leave them out.", evidence),
-        *grouped("warning", fixed, "model.dlc lacks the outputs that are constant", "Leave them out.", evidence),
-    ]
+    fix = "Keep their values in the app."
+    return grouped("warning", fixed, "model.dlc lacks the outputs that are constant", fix, "Qualcomm's writer")
 
 
 def refusal_findings(model: InferenceGraph, refusal: NodesRefused, config: ExportConfig) -> list[Finding]:

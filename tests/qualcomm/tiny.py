@@ -1,0 +1,52 @@
+"""Tiny TensorFlow models, taken through the real passes, with samples and TensorFlow's own answers."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+import tensorflow as tf
+
+from export_sdk.config import ExportConfig
+from export_sdk.feeds.samples import Samples
+from export_sdk.graph.inference import InferenceGraph
+from export_sdk.prepare import prepare
+from export_sdk.qualcomm.target import build_target
+
+
+@dataclass(frozen=True)
+class Tiny:
+    model: InferenceGraph
+    samples: Samples
+    expected: Samples
+
+    def build(self, folder, findings=(), **options):
+        config = ExportConfig(**{"precision": "float", **options})
+        return build_target(self.model, self.samples, self.expected, config, folder, findings)
+
+
+def weights(*shape):
+    return np.random.default_rng(sum(shape)).normal(size=shape).astype("float32")
+
+
+def _values(random, tensor):
+    """Floats that fp16 holds exactly, so that an op that rounds or compares has one right answer."""
+    shape, dtype = tuple(tensor.shape), tensor.dtype
+    values = random.integers(-1024, 1024, shape) / 1024 if dtype.is_floating else random.integers(0, 3, shape)
+    return np.asarray(values).astype(dtype.name)
+
+
+def tiny(function, *specs):
+    """Inputs are x0, x1, ... and outputs y0, y1, ...; a spec is a shape, which may end in a dtype."""
+    random = np.random.default_rng(1)
+    with tf.Graph().as_default(), tf.compat.v1.Session() as session:
+        inputs = {}
+        for index, spec in enumerate(specs):
+            *shape, dtype = spec if spec and isinstance(spec[-1], str) else (*spec, "float32")
+            inputs[f"x{index}"] = tf.compat.v1.placeholder(dtype, shape, f"x{index}")
+        results = tf.nest.flatten(function(*inputs.values()))
+        outputs = {f"y{index}": tf.identity(result, f"y{index}") for index, result in enumerate(results)}
+        feed = {name: _values(random, tensor) for name, tensor in inputs.items()}
+        answers = session.run(outputs, {inputs[name]: value for name, value in feed.items()})
+        typed = tuple(f"{name}:0:{','.join(map(str, x.shape))}".rstrip(":") for name, x in inputs.items())
+        config = replace(ExportConfig(), inputs=typed, outputs=tuple(outputs), batch_norm="batch")
+        model = prepare(config, live=session).clean
+    return Tiny(model, Samples.of([feed]), Samples.of([{name: np.asarray(y) for name, y in answers.items()}]))
