@@ -1,6 +1,7 @@
 """`verify`: checks a bundle again, or judges the results that came back from a device. It never changes a bundle."""
 
 import os
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal
@@ -17,7 +18,7 @@ from export_sdk.feeds.samples import Samples
 from export_sdk.graph import protos
 from export_sdk.graph.ir import Graph
 from export_sdk.parity.verdict import FLOAT_MARK, judge, skipped
-from export_sdk.records import Check, Hop, Progress, silent
+from export_sdk.records import Check, Endpoint, Hop, Progress, Slice, silent
 
 _REPORT = "device_report.html"
 # Where one of these is present, the scripts or verify itself use it, so it must have a hash.
@@ -94,7 +95,7 @@ def _verified(bundle: Path, results: Path | None, progress: Progress) -> VerifyR
     if files.status == "passed":
         try:
             samples, expected = read_samples(bundle, manifest)
-            graph = protos.from_bytes((bundle / "model.pb").read_bytes())
+            graph = protos.read(bundle / "model.pb")
         except (InputError, DecodeError) as error:
             files = Check("files", "failed", one_line(error))
     checks = [Check("schema", "passed"), files, export]
@@ -118,7 +119,14 @@ def _files_check(bundle: Path, manifest: Manifest) -> Check:
     used = [name for name in _USED_FILES if name == "model.pb" or os.path.lexists(bundle / name)]
     if unlisted := [name for name in used if name not in manifest.files]:
         return Check("files", "failed", f"the manifest has no hash for {listed(unlisted)}")
+    if not all(_slices_fit(output, manifest.slices.get(output.name, ())) for output in manifest.outputs):
+        return Check("files", "failed", "the manifest's slices do not fit its outputs")
     return Check("files", "passed", f"{len(manifest.files)} files match their hashes")
+
+
+def _slices_fit(output: Endpoint, slices: Sequence[Slice]) -> bool:
+    rank = len(output.shape)
+    return all(-rank <= s.axis < rank and 0 <= s.start <= s.stop <= (output.shape[s.axis] or 0) for s in slices)
 
 
 def _export_check(manifest: Manifest) -> Check:

@@ -5,7 +5,7 @@ import re
 from collections.abc import Mapping, Sequence
 
 from export_sdk.errors import InputError, listed
-from export_sdk.feeds.fitting import Item, check_count, find_input, input_shape, same_layout
+from export_sdk.feeds.fitting import Item, check_count, find_input, input_shape, same_layout, squeezed
 from export_sdk.feeds.stored import StoredArray
 from export_sdk.records import Endpoint
 
@@ -25,9 +25,9 @@ def array_items(array: StoredArray, endpoint: Endpoint, name: str) -> list[Item]
         if given and same_layout(given[1:], part) and (not is_row or shape[0] > 1):
             check_count(given[0], repr(name))
             return [_row(array, index, part, name, is_row) for index in range(given[0])]
-    if same_layout(given, shape):
+    if squeezed(given) == squeezed(shape):
         return whole
-    if shape and shape[0] > 1 and same_layout(given, shape[1:]):
+    if shape and shape[0] > 1 and squeezed(given) == squeezed(shape[1:]):
         return [Item(name, lambda: array.read().reshape(shape[1:]), True)]
     cause = f"{name!r} has the shape {list(given)}, but the input {endpoint.name!r} is {list(shape)}."
     raise InputError(cause, _shape_fix(given, shape))

@@ -13,8 +13,6 @@ from export_sdk.graph import tensors
 from export_sdk.graph.ir import with_port, without_port_zero
 from export_sdk.records import Endpoint
 
-MAX_SAMPLES = 100_000
-
 
 @dataclass(frozen=True)
 class Item:
@@ -28,8 +26,8 @@ class Item:
 def check_count(count: int, what: str) -> None:
     if count < 1:
         raise InputError(f"{what} gives no samples.", "Parity needs at least one.")
-    if count > MAX_SAMPLES:
-        cause = f"{what} gives {count:,} samples, past the limit of {MAX_SAMPLES:,}."
+    if count > limits.SAMPLES:
+        cause = f"{what} gives {count:,} samples, past the limit of {limits.SAMPLES:,}."
         raise InputError(cause, "Take a part of them: a few hundred are enough.")
 
 
@@ -70,9 +68,13 @@ def find_input(key: str, inputs: Sequence[Endpoint]) -> Endpoint | None:
     return None
 
 
+def squeezed(shape: tuple[int, ...]) -> list[int]:
+    return [size for size in shape if size != 1]
+
+
 def same_layout(given: tuple[int, ...], wanted: tuple[int, ...]) -> bool:
     """Whether a reshape is beyond doubt: it adds or drops axes of size 1, or flattens, or unflattens a plane."""
-    have, want = ([size for size in shape if size != 1] for shape in (given, wanted))
+    have, want = squeezed(given), squeezed(wanted)
     if have == want:
         return True
     return math.prod(have) == math.prod(want) and (len(want) == 1 or (len(have) == 1 and len(want) == 2))

@@ -26,11 +26,12 @@ def _refuse(error: OSError) -> None:
     raise error
 
 
-def sample_files(folder: Path, labels: Path | None) -> tuple[list[str], list[str]]:
+def sample_files(folder: Path, inputs: Sequence[Endpoint], labels: Path | None) -> tuple[list[str], list[str]]:
     """The relative names of the sample files in and under the folder, in order, and those of the stray files."""
-    samples, strays = [], []
+    samples: list[str] = []
+    strays: list[str] = []
     for parent, folders, files in os.walk(folder, onerror=_refuse):
-        folders[:] = [name for name in folders if not name.startswith(".") and name != "__MACOSX"]
+        folders[:] = [name for name in folders if _may_hold_samples(Path(parent, name))]
         for path in (Path(parent, file) for file in files):
             name = path.relative_to(folder).as_posix()
             if labels and labels.name == path.name and labels.resolve() == path.resolve():
@@ -41,10 +42,26 @@ def sample_files(folder: Path, labels: Path | None) -> tuple[list[str], list[str
             (samples if _is_sample(path) else strays).append(name)
         check_count(max(1, len(samples)), f"The folder {str(folder)!r}")
     if not samples:
-        others = f", only {listed(sorted(strays), 3)}" if strays else ""
-        cause = f"The folder {str(folder)!r} holds no samples{others}."
+        only = f", only {listed(sorted(strays), 3)}" if strays else ""
+        cause = f"The folder {str(folder)!r} holds no samples{only}."
         raise InputError(cause, "Put JPEG, PNG, BMP, TIFF or WebP images there, or .npy, .npz or .raw files.")
+    pictures = [name for name in samples if _is_picture(name)]
+    if len(inputs) == 1 and 0 < len(pictures) < len(samples):
+        # Such a folder has .raw files made from its pictures, or previews of its arrays: one kind is the samples.
+        arrays = [name for name in samples if not _is_picture(name)]
+        samples, others = (pictures, arrays) if frame_of(inputs[0].shape) else (arrays, pictures)
+        strays += others
     return sorted(samples, key=natural_order), sorted(strays)
+
+
+def _may_hold_samples(folder: Path) -> bool:
+    """Not a hidden folder, nor the bundle of an earlier export."""
+    is_bundle = (folder / "manifest.json").is_file() and (folder / "model.pb").is_file()
+    return not (folder.name.startswith(".") or folder.name == "__MACOSX" or is_bundle)
+
+
+def _is_picture(name: str) -> bool:
+    return Path(name).suffix.lower() in images.SUFFIXES
 
 
 def _is_sample(path: Path) -> bool:
@@ -61,7 +78,7 @@ def share_out(folder: Path, names: Sequence[str], inputs: Sequence[Endpoint], no
     # x_1.npy is all of the input x_1 where every file is named so, and otherwise sample 1 of x.
     named = [endpoint for name in names if (endpoint := find_input(Path(name).stem, inputs))]
     owners = [_owner(name, inputs, len(named) == len(names)) for name in names]
-    only_images = all(Path(name).suffix.lower() in images.SUFFIXES and "/" not in name for name in names)
+    only_images = all(_is_picture(name) and "/" not in name for name in names)
     if not any(owners) and only_images and all(frame_of(endpoint.shape) for endpoint in inputs):
         notes.append("Every input gets the same picture; a subfolder named after each input gives each its own.")
         return {endpoint.name: [(folder / name, name) for name in names] for endpoint in inputs}

@@ -6,6 +6,7 @@ import re
 import unicodedata
 from collections import Counter
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path, PurePosixPath
 
 import numpy as np
@@ -18,7 +19,8 @@ from export_sdk.feeds.text import numbered_lines, read_text
 
 _FORMS = "Give a class index from 0 on each line, in the samples' order, or `FILE,INDEX` on each line."
 _LABEL_WORDS = re.compile(r"label|class|target|truth|category|digit|(^|_)y($|_)", re.IGNORECASE)
-_INDEX = re.compile(r"\+?([0-9]{1,9})([.,]0*)?|[0-9]\.[0-9]+[eE]\+?0?[0-8]")
+_INDEX = re.compile(r"\+?([0-9]{1,9})([.,]0*)?|[0-9](\.[0-9]+)?[eE]\+?0?[0-8]")
+_EXTENSION = re.compile(r"\.[A-Za-z]\w{1,3}$")
 
 
 def read_labels(given: Path, origins: Sequence[str]) -> list[int]:
@@ -101,7 +103,9 @@ def _from_table(path: Path) -> list[int] | list[tuple[str, int]]:
     rows = _rows(path)
     starts = [place for place, (_, cells) in enumerate(rows) if any(map(_INDEX.fullmatch, cells))]
     if not starts:
-        raise InputError(f"{path.name!r} holds no class indices: is it a list of class names?", _FORMS)
+        raise InputError(
+            f"{path.name!r} {'holds no class indices: only class names?' if rows else 'is empty.'}", _FORMS
+        )
     # A title and a header may stand above the data. A data row mistaken for one leaves a sample without a label.
     header, rows = rows[starts[0] - 1][1] if starts[0] else [], rows[starts[0] :]
     first = rows[0][1]
@@ -112,7 +116,9 @@ def _from_table(path: Path) -> list[int] | list[tuple[str, int]]:
         cause = f"Line {rows[0][0]} of {path.name!r} has several numbers, and no header says which is the label."
         raise InputError(cause, "Add a header that calls that column `label`.")
     others = [column for column, cell in enumerate(first) if column != numeric[0] and cell]
-    files = [column for column in others if re.search(r"\.[A-Za-z]\w{1,3}$", first[column])] or others
+    files = [column for column in others if _EXTENSION.search(first[column])] or others
+    if files and len(header) == len(first) and _EXTENSION.search(header[files[0]]):
+        _index(header[numeric[0]], f"The line of {header[files[0]]!r} in {path.name!r}")
     labels = []
     for number, cells in rows:
         where = f"Line {number} of {path.name!r}"
@@ -148,8 +154,11 @@ def _words(line: str) -> list[str]:
 
 def _spellings(name: str) -> tuple[str, ...]:
     """A file's path, name and stem: exactly, and then in any letter case."""
+    # In an ASCII locale, the names that a folder lists hold their UTF-8 bytes as surrogates.
+    with suppress(UnicodeError):
+        name = name.encode("utf-8", "surrogateescape").decode()
     path = PurePosixPath(unicodedata.normalize("NFKC", name).replace("\\", "/"))
-    exact = (str(path), "/".join(path.parts[-2:]), path.name, re.sub(r"\.[A-Za-z]\w{1,3}$", "", path.name))
+    exact = (str(path), "/".join(path.parts[-2:]), path.name, _EXTENSION.sub("", path.name))
     return (*exact, *(spelling.casefold() for spelling in exact))
 
 
@@ -159,7 +168,7 @@ def _by_name(named: Sequence[tuple[str, int]], origins: Sequence[str], path: Pat
         for key in enumerate(_spellings(name)):
             classes.setdefault(key, set()).add(label)
     uses = Counter(key for origin in set(origins) for key in enumerate(_spellings(origin)))
-    labels = []
+    labels: list[int] = []
     for origin in origins:
         # A spelling that two samples share tells nothing about either.
         keys = (key for key in enumerate(_spellings(origin)) if key in classes and uses[key] == 1)

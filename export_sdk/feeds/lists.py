@@ -69,9 +69,11 @@ def _locate(entry: str, folder: Path) -> Path | None:
     """The file as typed, or else as Windows or macOS would have spelled it."""
     relaxed = _unquoted(entry).replace("\\", "/")
     for spelling in dict.fromkeys([entry, relaxed, *(unicodedata.normalize(form, relaxed) for form in ("NFC", "NFD"))]):
+        # Names on the disk are UTF-8 also where the locale is ASCII.
+        on_disk = os.fsdecode(spelling.encode())
         for base in (folder, Path.cwd()):
             # Unlike pathlib's, these raise nothing on a name that is too long or on an unknown user.
-            candidate = base / os.path.expanduser(spelling)  # noqa: PTH111
+            candidate = base / os.path.expanduser(on_disk)  # noqa: PTH111
             if os.path.isfile(candidate):  # noqa: PTH113
                 return candidate
     return None

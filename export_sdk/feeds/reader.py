@@ -14,7 +14,7 @@ from export_sdk.feeds.fitting import Item, check_count, input_shape
 from export_sdk.feeds.folders import ARRAY_SUFFIXES, RAW_SUFFIXES, sample_files, share_out
 from export_sdk.feeds.lists import Files, listed_files
 from export_sdk.feeds.raw import raw_item
-from export_sdk.feeds.stored import StoredArray, open_npz, split_key
+from export_sdk.feeds.stored import Spool, StoredArray, open_npz, split_key
 from export_sdk.records import Endpoint
 
 _LIST_SUFFIXES = {".txt", ".lst", ".list", ""}
@@ -29,6 +29,7 @@ class Reader:
         self.contracts: dict[str, dict[str, Any]] = {}
         self.notes: list[str] = []
         self._config, self._inputs, self._calibrating = config, inputs, calibrating
+        self._spool = Spool()
         path, self._key = split_key(given)
         files = self._files(path)
         for endpoint in inputs:
@@ -43,7 +44,7 @@ class Reader:
             self.notes.append(f"The samples are those that input_list.txt in {path.name!r} names.")
             return listed_files(path / "input_list.txt", self._inputs)
         if path.is_dir():
-            names, strays = sample_files(path, self._config.labels)
+            names, strays = sample_files(path, self._inputs, self._config.labels)
             if strays:
                 self.notes.append(f"Skipped {len(strays)} stray file(s) in {path.name!r}: {listed(strays, 4)}.")
             return self._shared(path, names)
@@ -72,7 +73,7 @@ class Reader:
         raise InputError(f"{name!r} is not a kind of file that samples are read from.", _KINDS)
 
     def _member(self, path: Path, endpoint: Endpoint) -> StoredArray:
-        arrays = open_npz(path)
+        arrays = open_npz(path, self._spool)
         if self._key is None:
             return choose_arrays(arrays, self._inputs, path.name, self._calibrating)[endpoint.name]
         if len(self._inputs) > 1:

@@ -1,5 +1,6 @@
 """Arrays in .npy and .npz files, checked by their headers and read a row at a time. No pickle is ever loaded."""
 
+import errno
 import io
 import math
 import shutil
@@ -9,8 +10,9 @@ import weakref
 import zipfile
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cached_property
 from pathlib import Path
-from typing import IO
+from typing import IO, Literal
 
 import numpy as np
 
@@ -29,21 +31,45 @@ def _parsing(name: str) -> Iterator[None]:
     try:
         with warnings.catch_warnings(action="ignore"):
             yield
-    except InputError:
+    except (InputError, MemoryError):
         raise
     # On damaged bytes, zipfile, its three decompressors and NumPy's header parser raise a dozen unrelated types.
     except Exception as error:
+        if getattr(error, "errno", None) == errno.ENOSPC:
+            raise InputError(f"There is no space to unpack {name!r}.", "Free some, or set TMPDIR.") from error
         raise InputError(f"{name!r} cannot be read as NumPy data: {one_line(error, 120)}.", _SAVE_AGAIN) from error
+
+
+class Spool:
+    """A zip cannot be read out of order, so its members are unpacked, once, into a nameless file. They share it,
+    because a folder may hold more .npz files than a process may open."""
+
+    @cached_property
+    def file(self) -> IO[bytes]:
+        file = tempfile.TemporaryFile()  # noqa: SIM115 - it lives as long as this object
+        weakref.finalize(self, file.close)
+        return file
+
+    def add(self, path: Path, member: zipfile.ZipInfo) -> int:
+        """Unpack the member, which checks its CRC, and return where it starts."""
+        start = self.file.seek(0, io.SEEK_END)
+        with zipfile.ZipFile(path) as archive, archive.open(member) as packed:
+            shutil.copyfileobj(packed, self.file)
+        self.file.flush()
+        if self.file.tell() - start != member.file_size:
+            raise ValueError("it is shorter than it declares")
+        return start
 
 
 class StoredArray:
     """The array in a .npy file, or in the `member` of a .npz file."""
 
-    def __init__(self, path: Path, member: zipfile.ZipInfo | None = None, header: bytes | None = None) -> None:
+    def __init__(
+        self, path: Path, member: zipfile.ZipInfo | None = None, header: bytes | None = None, spool: Spool | None = None
+    ) -> None:
         self.key = member.filename.removesuffix(".npy") if member else ""
         self.name = f"{path.name}:{self.key}" if member else path.name
-        self._path, self._member = path, member
-        self._unpacked: IO[bytes] | None = None
+        self._path, self._member, self._spool = path, member, spool or Spool()
         if header is None:
             with path.open("rb") as file:
                 header = file.read(_HEADER_BYTES)
@@ -77,24 +103,18 @@ class StoredArray:
         if 0 in self.shape or not self.dtype.itemsize:
             return np.zeros(self.shape if row is None else self.shape[1:], self.dtype)
         with _parsing(self.name):
-            source = self._unpack(self._member) if self._member else self._path
-            mapped = np.memmap(source, self.dtype, "r", self._offset, self.shape or (1,), "F" if self._fortran else "C")
+            source, start = self._place
+            order: Literal["C", "F"] = "F" if self._fortran else "C"
+            mapped = np.memmap(source, self.dtype, "r", start + self._offset, self.shape or (1,), order)
             values = mapped.reshape(self.shape) if row is None else mapped[row]
             return np.array(values, self.dtype.newbyteorder("="), order="C")
 
-    def _unpack(self, member: zipfile.ZipInfo) -> IO[bytes]:
-        """A zip cannot be read out of order, so the member goes once to a nameless file; that checks its CRC too."""
-        if self._unpacked is None:
-            unpacked = tempfile.TemporaryFile()  # noqa: SIM115 - it lives as long as this object
-            weakref.finalize(self, unpacked.close)
-            with zipfile.ZipFile(self._path) as archive, archive.open(member) as packed:
-                shutil.copyfileobj(packed, unpacked)
-            unpacked.flush()
-            self._unpacked = unpacked
-        return self._unpacked
+    @cached_property
+    def _place(self) -> tuple[Path | IO[bytes], int]:
+        return (self._spool.file, self._spool.add(self._path, self._member)) if self._member else (self._path, 0)
 
 
-def open_npz(path: Path) -> dict[str, StoredArray]:
+def open_npz(path: Path, spool: Spool | None = None) -> dict[str, StoredArray]:
     arrays: dict[str, StoredArray] = {}
     with _parsing(path.name), zipfile.ZipFile(path) as archive:
         for member in archive.infolist():
@@ -104,7 +124,7 @@ def open_npz(path: Path) -> dict[str, StoredArray]:
             if member.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
                 raise InputError(f"{path.name!r} is packed in a way that NumPy does not use.", _SAVE_AGAIN)
             with archive.open(member) as packed:
-                array = StoredArray(path, member, packed.read(_HEADER_BYTES))
+                array = StoredArray(path, member, packed.read(_HEADER_BYTES), spool)
             if arrays.setdefault(array.key, array) is not array:
                 raise InputError(f"{path.name!r} holds two arrays named {array.key!r}.", _SAVE_AGAIN)
     if not arrays:

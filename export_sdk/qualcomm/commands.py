@@ -154,9 +154,9 @@ def _qnn_build(prepared: bool) -> list[Step]:
     compile_it = ("qnn-model-lib-generator", "-c", "vendor/model.cpp", "-b", "vendor/model.bin", "-t", target)
     steps = [Step("compile", (*compile_it, "-o", "vendor"), library, optional=True)]
     if prepared:
-        argv = ("qnn-context-binary-generator", "--backend", "libQnnHtp.so", "--model", library)
-        argv += ("--config_file", "vendor/backend.json", "--binary_file", "model_prepared", "--output_dir", "vendor")
-        steps.append(Step("prepare", argv, "vendor/model_prepared.bin", optional=True))
+        argv = ["qnn-context-binary-generator", "--backend", "libQnnHtp.so", "--model", library]
+        argv += ["--config_file", "vendor/backend.json", "--binary_file", "model_prepared", "--output_dir", "vendor"]
+        steps.append(Step("prepare", tuple(argv), "vendor/model_prepared.bin", optional=True))
     return steps
 
 

@@ -1,4 +1,5 @@
 import os
+import resource
 
 import numpy as np
 import pytest
@@ -67,3 +68,23 @@ def test_missing_and_foreign_paths_are_refused(tmp_path):
     assert "does not exist" in refusal(tmp_path / "nothing")
     assert "not a kind of file" in refusal(raw(tmp_path / "a.pkl", 0))
     assert "Cannot read" in refusal(tmp_path / ("n" * 5000))
+
+
+def test_of_pictures_and_arrays_the_inputs_kind_is_taken(tmp_path):
+    picture(tmp_path / "a.png", flat((7, 7, 7)))
+    raw(tmp_path / "a.raw", 9, 5)
+    for name in ("manifest.json", "model.pb", "samples/0000_x.raw"):
+        raw(tmp_path / "export_out" / name, 0)
+    assert firsts(load(tmp_path)) == [7] and "1 stray file(s)" in load(tmp_path).notes[0]
+    assert firsts(load(tmp_path, tensor(shape=(1, 5)))) == [9]
+
+
+def test_more_npz_files_than_may_be_open(tmp_path):
+    for index in range(150):
+        np.savez(tmp_path / f"{index}.npz", x=np.full(X.shape, index))
+    limits = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (len(os.listdir("/dev/fd")) + 50, limits[1]))  # noqa: PTH208
+    try:
+        assert firsts(load(tmp_path)) == list(range(150))
+    finally:
+        resource.setrlimit(resource.RLIMIT_NOFILE, limits)

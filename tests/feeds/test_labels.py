@@ -18,7 +18,7 @@ def folder(tmp_path):
     [
         "2\n0\n1\n",
         "\ufefflabel\r\n2\r\n\r\n0\r\n1",
-        "2.0\n0.000000000000000000e+00\n１\n",
+        "2E+00\n0.000000000000000000e+00\n１\n",
         "b.raw 0\nsub/é.raw 1\na 1.raw 2\nunused.raw 9\n",
         "0 b.raw\n1 é.raw\n2 a 1.raw\n",
         'My labels\n\nFile;Label\n"B.RAW";0\n;\nsub\\é.raw ; 1\na 1;2\n',
@@ -61,6 +61,8 @@ def test_labels_follow_the_rows_into_batches(folder, tmp_path):
         ("2\n1.000\n1\n", "'1.000'"),
         ("a 1.raw,2\nb.raw,0\n", "no label for the sample 'sub/é.raw'"),
         ("a 1.raw,2\nb.raw,0\nb.raw,1\né.raw,1\n", "several labels"),
+        ("a 1.raw,n/a\nb.raw,0\né.raw,1\n", "'n/a' where a class index belongs"),
+        ("", "is empty"),
         ("0,2\n1,0\n2,1\n", "no header"),
         ("a 1.raw,2\nb.raw\né.raw,1\n", "Line 2"),
     ],

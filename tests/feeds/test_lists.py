@@ -1,7 +1,12 @@
+import os
+import subprocess
+import sys
+
 import numpy as np
 import pytest
 
 from tests.feeds.helpers import PAIR, X, firsts, flat, load, picture, raw, refusal, tensor, values
+from tests.shared import ROOT
 
 
 @pytest.fixture
@@ -90,3 +95,14 @@ def test_raw_files_for_integers_are_float32_or_bytes(tmp_path):
     assert values(raw(tmp_path / "a.raw", 7), tensor(dtype="int32")).tolist() == np.full((1, *X.shape), 7).tolist()
     np.full(48, 200, np.uint8).tofile(tmp_path / "a.raw")
     assert firsts(load(tmp_path / "a.raw", tensor(dtype="uint8"))) == [200]
+
+
+def test_non_ascii_names_in_an_ascii_locale(listing, tmp_path):
+    (tmp_path / "labels.txt").write_text("a.raw 0\nb.raw 1\né c.raw 2\n", "utf-8")
+    script = (
+        "import sys; from pathlib import Path; from tests.feeds.helpers import load\n"
+        "print([load(Path(path), labels=Path(sys.argv[1])).labels[-1] for path in sys.argv[2:]])"
+    )
+    argv = [sys.executable, "-c", script, tmp_path / "labels.txt", listing("d/é c.raw"), tmp_path / "d"]
+    ascii_locale = os.environ | {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
+    assert subprocess.check_output(argv, env=ascii_locale, cwd=ROOT, text=True) == "[(2,), (2,)]\n"
