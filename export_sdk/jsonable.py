@@ -10,8 +10,6 @@ from collections.abc import Mapping
 from pathlib import Path, PurePath
 from typing import Any
 
-import numpy as np
-
 if typing.TYPE_CHECKING:
     from jsonschema import ValidationError
 
@@ -20,7 +18,8 @@ _PACKAGE = Path(__file__).resolve().parent
 
 def to_json(value: Any) -> Any:
     """Dataclasses, paths and arrays as strict JSON values; NaN and infinity become "nan", "inf" and "-inf"."""
-    if isinstance(value, np.ndarray | np.generic):
+    # NumPy's arrays and scalars, told without importing it: --help has no other use for it.
+    if hasattr(value, "tolist"):
         value = value.tolist()
     if dataclasses.is_dataclass(value):
         return {field.name: to_json(getattr(value, field.name)) for field in dataclasses.fields(value)}
