@@ -1,7 +1,7 @@
 """Compares two forms of a model layer by layer, and names the first layer that diverges."""
 
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from export_sdk.feeds.samples import Samples
@@ -71,7 +71,7 @@ def explain(
     samples: Samples,
     mark: Mark,
     *,
-    tensors: Sequence[str] | None = None,
+    tensors: Collection[str] | None = None,
     source: Graph | None = None,
     renames: Mapping[str, str] | None = None,
     seconds: float = SECONDS,
@@ -91,9 +91,9 @@ def explain(
     names: dict[str, str] = {}
     if source is not None:
         renames = renames or {}
-        fed = [*feed, *(old for old, new in renames.items() if new in feed)]
-        names = counterparts(layers, source, fed, renames)
-        layers = list(names)
+        ends = {new: old for old, new in renames.items() if new not in source and (new in feed or new in outputs)}
+        names = counterparts(layers, source, [ends.get(name, name) for name in feed], renames)
+        layers, names = list(names), names | ends
     rows, first = compare_layers(
         graph, reference, target, feed, layers, mark,
         outputs=outputs, part=worst.slice, reference_names=names, seconds=seconds,

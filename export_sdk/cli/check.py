@@ -1,0 +1,52 @@
+"""The `check` command."""
+
+from collections import Counter
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from export_sdk.cli import options, output
+from export_sdk.errors import BlockedError
+from export_sdk.report.wording import counted, shape_text
+
+if TYPE_CHECKING:
+    from export_sdk.api.checking import CheckResult
+
+
+@click.command("check")
+@click.argument("model", required=False)
+@options.target_options
+@options.config_options("precision")
+@options.graph_options
+@options.source_options
+@options.sample_options
+@options.config_options("emulator_timeout", "config")
+@options.json_option
+def command(model: str | None, as_json: bool, **given: Any) -> int:
+    """List everything that would stop a model on the target.
+
+    Exits with 3 if any finding is a blocker. With no MODEL, the reference model is checked.
+    """
+    from export_sdk.api.checking import check
+
+    result = check(model, progress=output.progress, **given)
+    if as_json:
+        output.echo_json(result)
+    else:
+        output.echo("\n".join(_lines(result)))
+    return BlockedError.exit_code if result.status == "blocked" else 0
+
+
+def _lines(result: "CheckResult") -> Iterator[str]:
+    yield f"Target: {result.soc}, {result.runtime.upper()}, {result.precision}, SDK {output.safe(result.sdk)}"
+    sides = (("input", result.inputs), ("output", result.outputs))
+    yield output.table([(side, e.source, shape_text(e.shape), e.dtype) for side, ends in sides for e in ends], indent=2)
+    for finding in result.findings:
+        where = f"{finding.node}: " if finding.node and finding.node not in finding.message else ""
+        yield "\n" + output.safe(f"{finding.severity}: {where}{finding.message}")
+        details = {"Fix": finding.fix, "Evidence": finding.evidence}
+        yield from (output.safe(f"  {label}: {text}") for label, text in details.items() if text)
+    counts = Counter(finding.severity for finding in result.findings)
+    outlook = "" if counts["blocker"] else " `export` shows whether the numbers come out right."
+    yield f"\n{counted(counts['blocker'], 'blocker')}, {counted(counts['warning'], 'warning')}.{outlook}"

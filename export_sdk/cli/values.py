@@ -1,0 +1,19 @@
+"""How `inspect --values` and `run` show a tensor."""
+
+import numpy as np
+
+from export_sdk.api.values import TensorValues
+from export_sdk.cli.output import safe
+from export_sdk.report.wording import shape_text
+
+
+def headline(tensor: TensorValues) -> str:
+    figures = {"min": tensor.min, "max": tensor.max, "mean": tensor.mean, "std": tensor.std}
+    parts = [safe(tensor.name), shape_text(tensor.shape), tensor.dtype]
+    parts += [f"{label} {figure:.7g}" for label, figure in figures.items() if figure is not None]
+    return "  ".join(parts + [f"WARNING: {', '.join(tensor.flags)}"] * bool(tensor.flags))
+
+
+def with_values(tensor: TensorValues) -> str:
+    """A large tensor shows only its corners."""
+    return f"{headline(tensor)}\n{np.array2string(tensor.values, max_line_width=120, threshold=1100)}"
