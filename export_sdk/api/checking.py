@@ -38,7 +38,7 @@ def check(
     with model_or_reference(settings, live) as settings:
         from export_sdk.pipeline import samples_for
         from export_sdk.prepare import prepare
-        from export_sdk.qualcomm.validator import validator_findings
+        from export_sdk.qualcomm.target import validator_findings
 
         prepared = prepare(settings, live, progress)
         clean = prepared.clean

@@ -79,17 +79,17 @@ def _activation_peaks(model: InferenceGraph, samples: Samples, unfetchable: Coll
 
     graph = model.graph.copy()
     watched: dict[str, str] = {}
-    for name, kind in model.types.items():
-        node, shape = graph[name], tensors.static(kind.shape)
-        extra_statistic = node.op.startswith("FusedBatchNorm") and name != node.name
-        if kind.dtype not in ("float32", "float64") or node.op in _NEVER_GROW or node.name in unfetchable:
+    for node in model.graph:
+        kind = model.types.get(node.name)
+        if not kind or kind.dtype not in ("float32", "float64") or node.op in _NEVER_GROW or node.name in unfetchable:
             continue
-        if shape and tensors.byte_size(shape, kind.dtype) > _FETCHED_BYTES and not extra_statistic:
+        shape = tensors.static(kind.shape)
+        if shape and tensors.byte_size(shape, kind.dtype) > _FETCHED_BYTES:
             axes = graph.add_constant(f"{node.name}/axes", np.arange(len(shape), dtype=np.int32))
             for op in ("Max", "Min"):
-                watched[graph.add(f"{node.name}/{op}", op, [name, axes], T=np.dtype(kind.dtype))] = node.name
-        elif not extra_statistic:
-            watched[name] = node.name
+                watched[graph.add(f"{node.name}/{op}", op, [node.name, axes], T=np.dtype(kind.dtype))] = node.name
+        else:
+            watched[node.name] = node.name
     peaks = dict.fromkeys(watched.values(), 0.0)
     if watched:
         with TensorFlowRunner(graph) as runner:
