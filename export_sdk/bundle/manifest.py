@@ -86,11 +86,14 @@ def _portable(manifest: Manifest, folder: Path) -> Manifest:
     def stored(path: Path | None) -> Path | None:
         if path is None:
             return None
-        for bundle in (folder, config.out_dir):
-            if is_inside(path, bundle):
-                return Path(os.path.relpath(os.path.realpath(path), os.path.realpath(bundle)))
-        # Links stay as named, since a checkpoint's files are found by name; ".." would break when its base goes.
-        return Path(os.path.realpath(path.parent), path.name)
+        # A link keeps its own name, since a checkpoint's files are found by name.
+        real = Path(os.path.realpath(path))
+        named = real if path.name == ".." else Path(os.path.realpath(path.parent), path.name)
+        for bundle in map(os.path.realpath, (folder, config.out_dir)):
+            for place in (named, real):
+                if place.is_relative_to(bundle):
+                    return place.relative_to(bundle)
+        return named
 
     changed: dict[str, Any] = {name: stored(getattr(config, name)) for name in PATHS}
     if builder := builder_file(config.builder):

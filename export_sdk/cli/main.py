@@ -1,5 +1,6 @@
 """The command line's frame: finds the command, and turns every outcome into a message and an exit status."""
 
+import errno
 import importlib
 import os
 import shutil
@@ -60,12 +61,21 @@ def cli() -> None:
 
 def main(arguments: Sequence[str] | None = None) -> int:
     """Run one command and return its exit status. A command returns its own, or None for 0."""
+    if arguments is None:
+        _restart_in_utf8()
     arguments = list(sys.argv[1:] if arguments is None else arguments)
     try:
         with chatter.captured() as log:
             return _run(arguments, log)
     except ExportSdkError as error:
         return _report(error, "--json" in arguments)
+
+
+def _restart_in_utf8() -> None:
+    """In a strictly ASCII locale other letters in paths become surrogates, which native libraries refuse."""
+    if sys.getfilesystemencoding() == "ascii" and "utf8" not in sys._xoptions:
+        command = [sys.executable, "-X", "utf8", *sys.orig_argv[1:]]
+        os.execve(sys.executable, command, os.environ | {"PYTHONUTF8": "1"})
 
 
 def _run(arguments: list[str], log: Path) -> int:
@@ -93,6 +103,8 @@ def _run(arguments: list[str], log: Path) -> int:
     except Exception as error:
         if isinstance(error, ExportSdkError) and not isinstance(error, InternalError):
             raise
+        if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
+            raise InputError(f"A disk is full: {one_line(error)}.", "Free some space, or set TMPDIR.") from error
         cause = f"A bug in export-sdk: {type(error).__name__}: {one_line(error).rstrip('.')}."
         raise InternalError(cause, _keep_log(log)) from error
 

@@ -9,6 +9,7 @@ from contextlib import contextmanager, redirect_stdout, suppress
 from contextvars import ContextVar
 from typing import Any, TextIO
 
+from export_sdk.errors import InputError
 from export_sdk.jsonable import to_json
 from export_sdk.report.text import safe
 
@@ -40,7 +41,7 @@ def _write(stream: TextIO | None, text: str) -> None:
             os.dup2(nowhere.fileno(), stream.fileno())
         # A reader that has seen enough, or lost progress, changes neither the work nor the exit status.
         if not isinstance(error, BrokenPipeError) and stream is not sys.stderr:
-            raise
+            raise InputError(f"Cannot write the output: {error.strerror}.", "Send it somewhere else.") from error
 
 
 def echo(text: str = "") -> None:

@@ -28,24 +28,21 @@ def verdict_lines(hops: Sequence[Hop], checks: Sequence[Check] = ()) -> str:
     """A row for each hop and check, then why each failed hop failed."""
     rows = [(hop.name, _status(hop), _outcome(hop)) for hop in hops]
     rows += [(check.name, _status(check), check.reason) for check in checks]
-    lines = [table(rows, indent=2)]
-    for hop in hops:
-        if hop.status == "failed":
-            lines.append(f"{safe(hop.name)} failed: {_cut(safe(hop.reason), 800)}")
-        if hop.status == "failed" and hop.first_divergence:
-            lines.append(f"  First layer that diverges: {safe(hop.first_divergence)}")
-    return "\n".join(lines)
+    failures = [safe(_failure(hop, 800)) for hop in hops if hop.status == "failed"]
+    return "\n".join([table(rows, indent=2), *failures])
 
 
 def failure_line(verdicts: Sequence[Hop | Check]) -> str:
     """The last line on stderr after exit status 1."""
-    failures = []
-    for verdict in verdicts:
-        if verdict.status == "failed":
-            layer = verdict.first_divergence if isinstance(verdict, Hop) else None
-            where = f" from the layer {layer!r} on" if layer else ""
-            failures.append(f"{verdict.name} failed{where}: {_cut(verdict.reason, 200)}")
+    failures = [_failure(verdict, 300) for verdict in verdicts if verdict.status == "failed"]
     return safe(f"Error: {'; '.join(failures) or 'the bundle failed; see its findings.'}")
+
+
+def _failure(verdict: Hop | Check, length: int) -> str:
+    text = f"{verdict.name} failed: {_cut(verdict.reason, length)}"
+    layer = verdict.first_divergence if isinstance(verdict, Hop) else None
+    clause = f"the first layer that diverges is {layer!r}"
+    return text if layer is None or clause in text else f"{text}; {clause}"
 
 
 def _status(verdict: Hop | Check) -> str:

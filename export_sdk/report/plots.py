@@ -1,10 +1,12 @@
 """The geometry of the report's plots. Positions are percentages, so that a plot stretches and its text does not."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
-from export_sdk.records import Hop, LayerParity, OutputParity
+from export_sdk.parity.metrics import MAX_DB
+from export_sdk.records import LayerParity, OutputParity
 
 _SMALLEST_ERROR = 1e-9
 _LARGEST_ERROR = 1e3
@@ -45,9 +47,9 @@ def _error(layer: LayerParity) -> float | None:
     return math.nan if layer.relative_error is None and layer.diverged else layer.relative_error
 
 
-def layer_plot(hop: Hop) -> Plot | None:
+def layer_plot(layers: Sequence[LayerParity], first_divergence: str | None = None) -> Plot | None:
     """Accumulated and own relative error by layer, on a log scale."""
-    accumulated, own = [_error(layer) for layer in hop.layers], [layer.own_relative_error for layer in hop.layers]
+    accumulated, own = [_error(layer) for layer in layers], [layer.own_relative_error for layer in layers]
     decades = [_decade(error) for error in (*accumulated, *own) if error is not None]
     if not decades:
         return None
@@ -57,17 +59,27 @@ def layer_plot(hop: Hop) -> Plot | None:
     def points(errors: Sequence[float | None]) -> tuple[Point, ...]:
         return tuple(
             Point(_across(index, len(errors)), _down(_decade(error), low, high), f"{layer.name}: {error:.2g}")
-            for index, (layer, error) in enumerate(zip(hop.layers, errors, strict=True))
+            for index, (layer, error) in enumerate(zip(layers, errors, strict=True))
             if error is not None
         )
 
     step = math.ceil((high - low + 1) / _MOST_TICKS)
     ticks = tuple(Point(0, _down(decade, low, high), f"1e{decade}") for decade in range(high, low - 1, -step))
-    names = [layer.name for layer in hop.layers]
+    names = [layer.name for layer in layers]
     marked = None
-    if hop.first_divergence in names:
-        marked = Point(_across(names.index(hop.first_divergence), len(names)), 0, hop.first_divergence)
+    if first_divergence in names:
+        marked = Point(_across(names.index(first_divergence), len(names)), 0, first_divergence)
     return Plot(points(accumulated), points(own), ticks, marked)
+
+
+def simulation_plot(layers: Sequence[Mapping[str, Any]]) -> Plot | None:
+    """RMS error by layer, from the SQNRs in the record of a quantisation."""
+    measured = [
+        LayerParity(layer["name"], "", False, 10 ** (-max(layer["sqnr_db"], -MAX_DB) / 20))
+        for layer in layers
+        if isinstance(layer.get("sqnr_db"), int | float)
+    ]
+    return layer_plot(measured)
 
 
 def value_plot(output: OutputParity) -> Plot | None:

@@ -58,6 +58,8 @@ def test_a_moved_bundle_replays_and_not_into_its_old_folder(tmp_path, monkeypatc
     config = make_config(
         model="a/m.pb", samples="out/mine.npy", builder="a/net.py:build", out_dir="out", junit="j.xml", sdk="2.50"
     )
+    (tmp_path / "out").mkdir()
+    (tmp_path / "out/mine.npy").symlink_to(tmp_path / "elsewhere.npy")
     source = Source(tmp_path / "staging/checkpoint/m", "checkpoint", "f00d")
     write_bundle(tmp_path / "staging", manifest(config=config, source=source))
     moved = (tmp_path / "staging").rename(tmp_path / "moved")

@@ -1,3 +1,4 @@
+import errno
 import json
 import os
 import re
@@ -46,6 +47,7 @@ def raising(error):
         (InputError("No such file.", "Name another."), 2, "No such file. Name another."),
         (BlockedError("No fp16."), 3, "No fp16."),
         (MemoryError(), 2, "out of memory"),
+        (OSError(errno.ENOSPC, "No space left"), 2, "disk is full"),
         (KeyboardInterrupt(), 130, "SIGINT"),
     ],
 )
@@ -125,6 +127,13 @@ def test_export_has_a_flag_for_every_option():
 
 def test_names_cannot_act_on_the_terminal():
     assert output.table([["a\x1b[2J\nb", None, "007"]]) == "a\\x1b[2J\\nb    007"
+
+
+def test_paths_keep_their_letters_in_an_ascii_locale():
+    environment = os.environ | {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
+    command = [sys.executable, "-m", "export_sdk", "verify", "模型", "--json"]
+    done = subprocess.run(command, cwd=ROOT, env=environment, capture_output=True)
+    assert done.returncode == 2 and "模型" in json.loads(done.stdout)["error"]["cause"]
 
 
 def test_an_ascii_terminal_gets_escapes():

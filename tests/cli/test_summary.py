@@ -17,10 +17,10 @@ def test_a_passed_bundle_says_what_was_not_proved():
 def test_a_failed_bundle_names_the_layer_as_text():
     record = failed_manifest(HOSTILE, 5)
     text = summary(Path("out"), record)
-    for words in ("keep:0 = 1", "Alters meaning", "color bgr", "90% w8a8", "diverges: ../<script>", "Do not ship"):
+    for words in ("keep:0 = 1", "Alters meaning", "color bgr", "90% w8a8", "diverges is '../<script>", "Do not ship"):
         assert words in text
     assert "\x1b" not in text and "\n卷积" not in text and "convert.sh" not in text
-    assert failure_line(record.parity).startswith("Error: hexagon failed from the layer '../<script>")
+    assert failure_line(record.parity).endswith(f"the first layer that diverges is {HOSTILE!r}")
 
 
 def test_a_failed_check_is_in_the_verdict():

@@ -12,7 +12,7 @@ import pytest
 from PIL import Image
 
 from export_sdk.bundle.samples import read_samples
-from export_sdk.records import Hop, LayerParity, OutputParity
+from export_sdk.records import LayerParity, OutputParity
 from export_sdk.report.html import write_report
 from export_sdk.report.plots import layer_plot, value_plot
 from export_sdk.report.thumbnails import as_pixels
@@ -44,6 +44,11 @@ def test_every_part_is_shown_and_nothing_is_fetched(tmp_path):
     assert "url(" not in page and str(tmp_path) not in page
 
 
+def test_a_passed_quantisation_plots_its_simulated_error(tmp_path):
+    layers = [{"name": name, "precision": "w8a8", "sqnr_db": sqnr} for name, sqnr in (("a", 40), ("b", None))]
+    assert "<title>a: 0.01</title>" in report(tmp_path, manifest(quantization={"layers": layers}))
+
+
 def test_a_thumbnail_is_the_picture_before_preprocessing(tmp_path):
     record = failed_manifest(depth=2)
     encoded = re.search(r"base64,([^\"]*)", report(tmp_path, record))[1]
@@ -67,7 +72,7 @@ def test_any_input_has_a_picture_or_none(shape, picture):
 
 def test_plots_place_zero_nan_and_the_divergence():
     layers = (LayerParity("a", "", False, 0.0), LayerParity("b", "", False, 1e-3), LayerParity("c", "", True))
-    plot = layer_plot(Hop("onnx", "failed", first_divergence="c", layers=layers))
+    plot = layer_plot(layers, "c")
     assert [point.y for point in plot.first] == [96, 50, 4] and plot.marked.x == plot.first[2].x
     assert value_plot(OutputParity("y", False, problem="missing")) is None
     assert value_plot(OutputParity("y", True, reference_values=(0.0,), target_values=(0.0,))).second[0].y == 50
