@@ -32,12 +32,12 @@ def write_bundle(
     model: Model, config: ExportConfig, folder: Path, recorded_hash: str | None, progress: Progress
 ) -> Manifest:
     prepared = prepare_model(model, config, progress)
-    frozen = write_frozen(prepared, _samples(prepared, config), folder, progress)
+    frozen = write_frozen(prepared, samples_for(prepared, config), folder, progress)
     clean, samples = frozen.model, frozen.samples
 
     progress(f"Checking the graph for {config.soc}")
     findings = target_findings(clean, None if config.dlc is False else samples, config, source=prepared.source.graph)
-    sound = all(verdict.status != "failed" for verdict in (frozen.hop, *frozen.checks))
+    sound = frozen.hop.status == "passed" and all(check.status != "failed" for check in frozen.checks)
     target = TargetResult([skipped(name, "model.pb failed its checks") for name in ("onnx", "hexagon")])
     if sound:
         target = build_target(clean, samples, frozen.expected, config, folder, findings, progress)
@@ -76,7 +76,7 @@ def write_bundle(
     return write_manifest(folder, manifest)
 
 
-def _samples(prepared: Prepared, config: ExportConfig) -> Samples:
+def samples_for(prepared: Prepared, config: ExportConfig) -> Samples:
     inputs = prepared.clean.inputs
     samples = load_samples(config, inputs)
     own = {reference.INPUT: reference.reference_sample()}

@@ -1,17 +1,19 @@
 """`export`: from a model to a verified bundle."""
 
+import logging
 import os
 import shutil
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from export_sdk import chatter, reference, specs
+from export_sdk import chatter, reference
+from export_sdk.api.opening import check_specs
 from export_sdk.bundle.atomic import staged
 from export_sdk.bundle.files import LOG
 from export_sdk.bundle.manifest import Manifest
 from export_sdk.config import ExportConfig
-from export_sdk.config_file import make_config, recorded_source_hash
+from export_sdk.config_file import make_config, recorded_source_hash, require_recorded_model
 from export_sdk.qualcomm.chips import find_chip
 from export_sdk.qualcomm.commands import validate_target
 from export_sdk.qualcomm.quantize.options import resolve_precision
@@ -43,7 +45,10 @@ def export(
     live = None if model is None or isinstance(model, str | os.PathLike) else model
     settings = _settled(make_config(config, model=model if live is None else None, **options), live)
     is_reference = live is None and not (settings.model or settings.graph or settings.builder)
+    if is_reference:
+        require_recorded_model(config)
     recorded_hash = None if is_reference else recorded_source_hash(config)
+    progress = _logged(progress)
     with chatter.captured() as log:
         progress("Building the reference model" if is_reference else "Reading the model")
         source = None if is_reference else load_model(settings, live)
@@ -60,13 +65,7 @@ def export(
 
 def _settled(config: ExportConfig, live: Any) -> ExportConfig:
     """Refuse all that is wrong with the options alone, before anything slow is imported."""
-    for parse, texts in (
-        (specs.parse_input, config.inputs),
-        (specs.parse_tensor, config.outputs),
-        (specs.parse_const, config.consts),
-    ):
-        for text in texts:
-            parse(text)
+    check_specs(config)
     config = replace(config, soc=find_chip(config.soc).part, model=config.model if live is None else None)
     validate_target(config)
     config = resolve_precision(config)
@@ -74,3 +73,11 @@ def _settled(config: ExportConfig, live: Any) -> ExportConfig:
     if config.junit:
         check_destination(config.junit)
     return config
+
+
+def _logged(progress: Progress) -> Progress:
+    def report(message: str) -> None:
+        logging.getLogger(__name__).info("%s", message)
+        progress(message)
+
+    return report

@@ -22,7 +22,7 @@ def declared_shape(graph: Graph, tensor: str) -> Shape | None:
     if node.op in ops.PLACEHOLDERS | ops.VARIABLES:
         shape = node.attr("shape")
         legacy = node.op == "Placeholder" and graph.producer <= _LAST_VERSION_WITHOUT_SCALAR_PLACEHOLDERS
-        if isinstance(shape, tuple) and not (legacy and shape == ()):
+        if isinstance(shape, tuple) and not (legacy and shape == () and node.attr("dtype") != "string"):
             return shape
     for key in ("_output_shapes", "output_shapes"):
         if isinstance(shape := _at(node.attr(key), port), tuple):

@@ -4,6 +4,7 @@ A feature is a source of data that reaches a layer with weights; any other sourc
 training graph are what meets a label on the way to the loss. Those of an inference graph are where it ends.
 """
 
+import math
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
@@ -11,6 +12,7 @@ from export_sdk.graph import ops
 from export_sdk.graph.declared import declared_shape
 from export_sdk.graph.ir import Graph, Node, node_of
 from export_sdk.graph.switches import switch_candidates
+from export_sdk.graph.tensors import static
 
 _LAYERS = ops.LINEAR | {"Gather", "GatherV2", "ResourceGather", "BlockLSTM", "LSTMBlockCell", "GRUBlockCell"}
 _LOSSES = ("SoftmaxCrossEntropyWithLogits", "SparseSoftmaxCrossEntropyWithLogits", "CTCLoss", "CTCLossV2")
@@ -83,6 +85,7 @@ class _Flow:
         self.depth: dict[str, int] = {}
         self.features: set[str] = set(given)
         self.excluded: set[str] = set()
+        self.layers: set[str] = set()
         self._given = given
         self._switches = {node.name for node in switch_candidates(graph) if _is_scalar_like(graph, node)}
         self._origins: set[str] = set()
@@ -112,7 +115,9 @@ class _Flow:
         elif node.op not in ops.SHAPE_READERS and (sources := frozenset().union(*map(self.of, inputs))):
             is_layer = node.op in _LAYERS and self._has_weights(node)
             self.sources[node.name], self.depth[node.name] = sources, depth + is_layer
-            self.features |= sources if is_layer else set()
+            if is_layer:
+                self.layers.add(node.name)
+                self.features |= sources
 
     def _has_weights(self, node: Node) -> bool:
         if "Gather" in node.op:
@@ -148,17 +153,13 @@ def find_outputs(graph: Graph, inputs: Collection[str] = ()) -> Discovery:
     likely = predictions or ([] if flow.trains else others)
     # Copies of a network with inputs of their own, such as towers, are a choice that only the user can make.
     shared = frozenset.intersection(*(flow.of(candidate.tensor) for candidate in likely)) if likely else None
-    ranked = {candidate.tensor: candidate for candidate in [*others[::-1], *predictions[::-1]]}
-    best_first = sorted(ranked.values(), key=lambda c: (c not in predictions, -flow.layers_before(c.tensor)))
-    return Discovery(tuple(likely) if shared else (), tuple(best_first))
+    ranked = [*predictions, *(other for other in others if all(other.tensor != c.tensor for c in predictions))]
+    return Discovery(tuple(likely) if shared else (), tuple(ranked))
 
 
 def _predictions(flow: _Flow, readers: dict[str, list[Node]]) -> list[Candidate]:
     graph = flow.graph
-    before_layers = graph.upstream(
-        (tensor for node in flow.order if node.op in _LAYERS and node.name in flow.sources for tensor in node.inputs),
-        controls=False,
-    )
+    before_layers = graph.upstream(flow.layers, controls=False)
     from_loss: dict[str, None] = {}
     from_metric: dict[str, None] = {}
     side_inputs: set[str] = set()
@@ -179,7 +180,8 @@ def _predictions(flow: _Flow, readers: dict[str, list[Node]]) -> list[Candidate]
     flow.features |= side_inputs
     found = list(from_loss or from_metric)
     # A loss on the logits and another on their softmax are one prediction.
-    found = [t for t in found if graph[t].op not in ("Softmax", "Sigmoid") or graph[t].inputs[0] not in found]
+    same = ("Softmax", "Sigmoid", "Identity")
+    found = [t for t in found if graph[t].op not in same or graph[t].inputs[0] not in found]
     return [Candidate(tensor, "it feeds the loss, and is no label") for tensor in found]
 
 
@@ -190,7 +192,8 @@ def _is_error(node: Node, readers: dict[str, list[Node]], trains: bool) -> bool:
 
 
 def _is_reduced(node: Node, readers: dict[str, list[Node]]) -> bool:
-    seen, pending = set(), [node]
+    seen: set[str] = set()
+    pending = [node]
     while pending:
         current = pending.pop()
         if current.op in ("Mean", "Sum", "L2Loss"):
@@ -198,6 +201,17 @@ def _is_reduced(node: Node, readers: dict[str, list[Node]]) -> bool:
         pending += [reader for reader in readers[current.name] if reader.name not in seen]
         seen.update(reader.name for reader in readers[current.name])
     return False
+
+
+def _flattens_for_loss(graph: Graph, reshape: Node) -> bool:
+    """Whether the Reshape is one that TensorFlow's losses add, or one that merges the batch with other axes."""
+    before, after = declared_shape(graph, reshape.inputs[0]), declared_shape(graph, reshape.name)
+    if graph[reshape.inputs[1]].op in ("ConcatV2", "Concat") and (after is None or len(after) == 2):
+        return True
+    if not before or not after or len(after) > 2:
+        return False
+    sizes = [static(shape[1:]) for shape in (before, after)]
+    return sizes[1] is not None and (sizes[0] is None or math.prod(sizes[0]) != math.prod(sizes[1]))
 
 
 def _before_loss(flow: _Flow, tensor: str) -> tuple[str, bool]:
@@ -210,7 +224,7 @@ def _before_loss(flow: _Flow, tensor: str) -> tuple[str, bool]:
         if in_logarithm and node.op in ops.DIVISIONS and graph[node.inputs[1]].op == "Sum":
             guards, operands = True, operands[:1]
         guards = guards and not any(ops.variable_behind(graph, operand) for operand in node.inputs)
-        flattens = node.op == "Reshape" and graph[node.inputs[1]].op in ("ConcatV2", "Concat")
+        flattens = node.op == "Reshape" and _flattens_for_loss(graph, node)
         if len(operands) != 1 or not (guards or flattens or node.op in ("Log", "Log1p", "Neg", "Cast", *_METRICS)):
             return tensor, is_metric
         in_logarithm = in_logarithm or node.op.startswith("Log")

@@ -17,6 +17,16 @@ from export_sdk.graph.tensors import dtype_name
 _CALLS = ("PartitionedCall", "StatefulPartitionedCall")
 _IFS = ("If", "StatelessIf")
 _WHILES = ("While", "StatelessWhile")
+_SAVER_OPS = (
+    "RestoreV2",
+    "ShardedFilename",
+    "StringJoin",
+    "StaticRegexFullMatch",
+    "Select",
+    "Pack",
+    "Identity",
+    "Const",
+)
 _DAMAGED = "The file is damaged: write the model again from its source."
 
 
@@ -105,10 +115,11 @@ class _Inliner:
         return results, tuple(names[name] for name in sorted(function.control_ret.values()))
 
     def _first_port(self, node: Node, argument: str) -> int:
-        definition = None if self._is_call(node) else self._op_defs(node.op)
         if node.op in self._graph.functions:
             return [result.name for result in self._graph.functions[node.op].signature.output_arg].index(argument)
-        # A call has one list of outputs; an unknown op is refused later, if the outputs need it.
+        # A SavedModel does not carry the definitions of its saver's ops, and asking would import TensorFlow.
+        definition = None if self._is_call(node) or node.op in _SAVER_OPS else self._op_defs(node.op)
+        # Those have one output argument; an unknown op is refused later, if the outputs need it.
         return [name for name, _ in output_dtypes(node, definition)].index(argument) if definition else 0
 
     def _guarded(self, scope: str, function: Any, arguments: Sequence[str], pivot: str) -> list[tuple[str, str]]:

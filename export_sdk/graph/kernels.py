@@ -11,7 +11,7 @@ from export_sdk.graph import protos, tf_private
 from export_sdk.graph.cut import plain
 from export_sdk.graph.inference import TensorType
 from export_sdk.graph.ir import Graph, Node, with_port
-from export_sdk.graph.signatures import output_dtypes
+from export_sdk.graph.signatures import output_dtypes, with_default_attrs
 from export_sdk.graph.tensors import dtype_code
 from export_sdk.records import Shape
 
@@ -92,7 +92,7 @@ def evaluate(node: Node, constants: Sequence[Node], outputs: int) -> list[np.nda
     try:
         with tf_private.eager_mode(), tf.device("CPU:0"):
             inputs = [_eager_constant(constant) for constant in constants]
-            attrs = {key: _eager_attr(attr) for key, attr in node.attrs.items()}
+            attrs = {key: _eager_attr(attr) for key, attr in with_default_attrs(node).attrs.items()}
             return [np.asarray(result.numpy()) for result in tf_private.run_kernel(node.op, outputs, inputs, attrs)]
     except _TENSORFLOW_ERRORS:
         return None

@@ -67,6 +67,10 @@ def is_training_batch_norm(node: Node) -> bool:
     return node.op in FUSED_BATCH_NORMS and node.attr("is_training", True)
 
 
+def is_channels_first(node: Node) -> bool:
+    return node.attr("data_format") in ("NCHW", "NCDHW", "CHANNELS_FIRST")
+
+
 def variable_behind(graph: Graph, tensor: str) -> Node | None:
     """The variable that this tensor reads or refers to."""
     node = graph[graph.origin(tensor, READS)]

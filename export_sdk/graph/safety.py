@@ -58,10 +58,8 @@ def refuse_unsafe(graph: Graph) -> None:
     fix = f"Cut after it with --input {with_port(_past_decoding(graph, results[0]))!r} and its shape"
     fix += f", or before it with --output {with_port(after_layer[0])!r}." if after_layer else "."
     others = [name for name in found if name != last.name]
-    also = f" So are {listed(others, 4)}." if others else ""
-    raise InputError(
-        f"The outputs need {last.name!r} ({last.op!r}), which {found[last.name]}, so it is never run.{also}", fix
-    )
+    also = f" Also refused: {listed(others, 4)}." if others else ""
+    raise InputError(f"The outputs need {last.name!r} ({last.op!r}), which {found[last.name]}.{also}", fix)
 
 
 def _past_decoding(graph: Graph, tensor: str) -> str:

@@ -1,7 +1,10 @@
 """What an op's definition says about a node's ports."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from functools import cache
 from typing import Any
+
+from tensorboard.compat.proto.attr_value_pb2 import AttrValue
 
 from export_sdk.graph.ir import Node, from_attr
 from export_sdk.graph.tensors import dtype_name
@@ -34,3 +37,17 @@ def output_dtypes(node: Node, definition: Any) -> list[tuple[str, str]]:
             dtypes = [dtype] * (count if isinstance(count, int) and count < 2**20 else 0)
         ports += [(argument.name, dtype) for dtype in dtypes]
     return ports
+
+
+@cache
+def default_attrs(op: str) -> Mapping[str, Any]:
+    attrs = definition.attr if (definition := registered_op(op)) else ()
+    return {
+        a.name: AttrValue.FromString(a.default_value.SerializeToString()) for a in attrs if a.HasField("default_value")
+    }
+
+
+def with_default_attrs(node: Node) -> Node:
+    """The node with every attribute spelt out. SavedModels leave out defaults, and old files lack newer ones."""
+    defaults = default_attrs(node.op)
+    return node if defaults.keys() <= node.attrs.keys() else node.but(attrs={**defaults, **node.attrs})

@@ -61,14 +61,15 @@ def _ingredients(graph: Graph, update: Node, activations: Collection[str]) -> tu
 
 def _reduces_batch(graph: Graph, tensor: str) -> bool:
     """Whether plain arithmetic leads back from here to a mean or sum over axis 0."""
-    seen, pending = set(), [node_of(tensor)]
+    seen: set[str] = set()
+    pending = [node_of(tensor)]
     while pending and len(seen) < _MAX_UPDATE_NODES:
         node = graph[pending.pop()]
         if node.op in ("Mean", "Sum"):
             axes = graph.value(node.inputs[-1])
             if axes is None or 0 in axes:
                 return True
-        elif node.op in _AVERAGING | {"Square", "Sqrt"} and node.name not in seen:
+        elif node.op in _AVERAGING | {"Square", "Sqrt", "Maximum", "Relu"} and node.name not in seen:
             seen.add(node.name)
             pending += map(node_of, node.inputs)
     return False

@@ -85,7 +85,7 @@ def _is_candidate(node: Node, steers: bool, scales: bool) -> bool:
     if not is_numeric(dtype):
         return False
     if node.op in ops.VARIABLES:
-        return node.attr("shape") in ((), (1,)) and (dtype == "bool" or (scales and "float" in dtype))
+        return node.attr("shape") in ((), (1,)) and (dtype == "bool" or (scales and "float" in str(dtype)))
     return node.op in ops.PLACEHOLDERS or (node.value is not None and dtype == "bool" and node.value.size == 1)
 
 

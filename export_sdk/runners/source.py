@@ -5,10 +5,12 @@ from collections.abc import Sequence
 import numpy as np
 
 from export_sdk.graph import ops
+from export_sdk.graph.batch import BakedBatch
 from export_sdk.graph.ir import Graph, placeholder, type_attr
 from export_sdk.graph.tensors import dtype_code
 from export_sdk.records import Arrays
 from export_sdk.runners.base import Runner
+from export_sdk.runners.channels_first import runnable_on_cpu
 from export_sdk.runners.tensorflow import TensorFlowRunner
 from export_sdk.sources.bindings import read_bound
 from export_sdk.sources.source import Source
@@ -28,7 +30,7 @@ class SourceRunner(Runner):
 
     def __init__(self, source: Source) -> None:
         self._source = source
-        graph = source.graph.copy()
+        graph = runnable_on_cpu(source.graph)
         self._switches = {
             name: value for name, value in source.fed.items() if name in graph and graph[name].op not in ops.VARIABLES
         }
@@ -44,8 +46,10 @@ class SourceRunner(Runner):
         graph.put(variable.with_attrs(shared_name=f"variable_{len(graph)}", container=None))
         if name in self._source.fed or not isinstance(weights, Checkpoint):
             value = graph.put(placeholder(graph.free_name(f"{name}/value"), dtype, None))
-            stored = weights and name not in self._source.fed and read_bound(weights, self._source.bindings[name])
-            given[value] = self._source.fed[name] if name in self._source.fed else np.asarray(stored)
+            is_stored = weights is not None and name not in self._source.fed
+            given[value] = (
+                read_bound(weights, self._source.bindings[name]) if weights and is_stored else self._source.fed[name]
+            )
         else:
             binding = self._source.bindings[name]
             texts = (weights.pattern, [binding.key], [binding.part])
@@ -69,7 +73,7 @@ class SourceRunner(Runner):
             rows = min(batch.size, batch.wanted - start)
             filled = {name: self._filled(name, value, start, rows, variant) for name, value in feed.items()}
             parts.append((rows, self._runner.run({**self._switches, **filled}, fetch)))
-        return {name: self._joined(name, [(rows, part[name]) for rows, part in parts]) for name in fetch}
+        return {name: self._joined(batch, name, [(rows, part[name]) for rows, part in parts]) for name in fetch}
 
     def _filled(self, name: str, value: np.ndarray, start: int, rows: int, variant: int) -> np.ndarray:
         batch = self._source.batch
@@ -80,11 +84,11 @@ class SourceRunner(Runner):
         others = [other_sample(own[at % rows], variant and variant + at) for at in range(batch.size - rows)]
         return np.concatenate([*own, *others], axis)
 
-    def _joined(self, name: str, parts: list[tuple[int, np.ndarray]]) -> np.ndarray:
-        batch, first = self._source.batch, parts[0][1]
+    def _joined(self, batch: BakedBatch, name: str, parts: list[tuple[int, np.ndarray]]) -> np.ndarray:
+        first = parts[0][1]
         # After a loop, shapes are known only once it has run.
-        axis = batch and batch.axes.get(name, 0 if first.shape[:1] == (batch.size,) and self._has_loop else None)
-        if batch is None or axis is None or first.ndim <= axis:
+        axis = batch.axes.get(name, 0 if first.shape[:1] == (batch.size,) and self._has_loop else None)
+        if axis is None or first.ndim <= axis:
             return first
         kept = [value.take(range(value.shape[axis] * rows // batch.size), axis) for rows, value in parts]
         return np.concatenate(kept, axis)

@@ -1,5 +1,6 @@
 """Keras files, `.h5` and `.keras`. They are searched for code and for hostile sizes before Keras opens them."""
 
+import importlib
 import json
 import re
 import shutil
@@ -21,8 +22,11 @@ from export_sdk.sources.model import Model
 
 _COPY_AGAIN = "Copy it again, or save the whole model again with model.save()."
 _CODE_CLASSES = ("Lambda", "__lambda__", "TFSMLayer", "TorchModuleWrapper", "JaxLayer", "FlaxLayer")
-_OWN_MODULES = re.compile(r"(keras|tf_keras)(\.src)?(\.(layers|models|engine|initializers|regularizers|constraints|"
-                          r"activations|ops|legacy|backend|dtype_policies|mixed_precision|saving\.legacy)\b.*)?|builtins")  # fmt: skip
+_OWN_PACKAGES = (
+    "layers|models|engine|initializers|regularizers|constraints|activations|ops|legacy|backend|dtype_policies"
+    "|mixed_precision|applications"
+)
+_OWN_MODULES = re.compile(rf"(keras|tf_keras)(\.src)?(\.({_OWN_PACKAGES})\b.*)?|builtins")
 _PURE_FUNCTIONS = re.compile(
     r"(compat\.v1\.)?((math|nn|linalg|image|signal|dtypes|bitwise|quantization|__operators__)\.)?\w+"
 )
@@ -49,10 +53,7 @@ def load_keras_file(path: Path, config: ExportConfig) -> Model:
 
 
 def _load(path: Path, version: str, trust_code: bool) -> Any:
-    if version.startswith(("1.", "2.")):
-        import tf_keras as keras
-    else:
-        import keras  # type: ignore[no-redef]
+    keras = importlib.import_module("tf_keras" if version.startswith(("1.", "2.")) else "keras")
     try:
         return keras.models.load_model(str(path), compile=False, safe_mode=not trust_code)
     except Exception as error:

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import BinaryIO
 
+import cramjam
 import google_crc32c
 
 from export_sdk.sources.wire import varint
@@ -12,10 +13,7 @@ _MAGIC = (0xDB4775248B80FB57).to_bytes(8, "little")
 _FOOTER_BYTES = 48
 _TRAILER_BYTES = 5
 _MAX_KEY_BYTES = 2**16
-
-
-class CompressedTableError(Exception):
-    """The table is sound so far, but compressed: TensorFlow has to read it."""
+_MAX_SNAPPY_RATIO = 32
 
 
 def is_table(path: Path) -> bool:
@@ -54,9 +52,16 @@ def _block(file: BinaryIO, handle: bytes, start: int, end: int) -> tuple[bytes, 
     data = file.read(size + 1)
     if masked_crc(data) != int.from_bytes(file.read(4), "little"):
         raise ValueError("a block fails its checksum")
-    if data[-1]:
-        raise CompressedTableError
-    return data[:-1], offset + size
+    return _unpacked(data[:-1]) if data[-1] else data[:-1], offset + size
+
+
+def _unpacked(data: bytes) -> bytes:
+    if varint(data, 0)[0] > _MAX_SNAPPY_RATIO * len(data):
+        raise ValueError("a compressed block claims an impossible size")
+    try:
+        return bytes(cramjam.snappy.decompress_raw(data))
+    except cramjam.DecompressionError as error:
+        raise ValueError("a block cannot be decompressed") from error
 
 
 def _block_entries(block: bytes) -> Iterator[tuple[bytes, bytes]]:

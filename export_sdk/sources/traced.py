@@ -62,7 +62,7 @@ def from_concrete_function(
                 key = f"{wanted}_{len(held)}" if key == wanted else key + "_"
             held[key], bindings[name] = variable, Binding(key)
             kinds = {"dtype": type_attr(variable.dtype.name), "shape": shape_attr(tuple(variable.shape))}
-            captured.append(make_node(name, "VarHandleOp", shared_name=name, **kinds))
+            captured.append(make_node(name, "VarHandleOp", shared_name=key, **kinds))
         elif outside.dtype == tf.resource or not hasattr(outside, "numpy"):
             cause = f"The model uses {name!r}, a lookup table or a tensor from outside that cannot be frozen."
             raise InputError(cause, "Export the part after it; for a model of TensorFlow 1, pass its Session.")

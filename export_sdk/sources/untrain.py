@@ -13,6 +13,7 @@ from export_sdk.graph.declared import declared_shape
 from export_sdk.graph.ir import Graph, Node, placeholder
 from export_sdk.graph.passes import fixed_dropout, moving_statistics
 from export_sdk.graph.resolve import Resolved, resolve
+from export_sdk.graph.signatures import with_default_attrs
 from export_sdk.graph.state import refuse_state
 from export_sdk.graph.statistics import moving_statistics as find_averages
 from export_sdk.graph.switches import controlling_nodes, default_value, find_switches
@@ -76,13 +77,16 @@ class _Untrainer:
             raise InputError(f"{listed(dead)} exists only in training.", "Choose an output after the branches join.")
         self._settle_inputs(resolved.graph)
         activations = resolved.graph.downstream(self._inputs, not_through=ops.SHAPE_READERS)
+        activations &= resolved.graph.upstream(self._ends, controls=False)
         averages = find_averages(self._whole, activations)
         exempt = {*self._fed, *(name for variables in averages.values() for name in variables)}
-        refuse_state(self._whole, resolved.graph, self._ends, activations, exempt)
+        dropouts = fixed_dropout.fixed_dropouts(resolved.graph, resolved.ranges)
+        # The seed of a dropout that goes is no state of the model.
+        refuse_state(self._whole, fixed_dropout.bypass(resolved.graph, dropouts), self._ends, activations, exempt)
         if resolved.decided:
             self._changes.append(Change("switches", "Resolved the training switches.", tuple(resolved.decided)))
 
-        live, altered = self._alter_meaning(resolved, graph, averages)
+        live, altered = self._alter_meaning(resolved, graph, averages, dropouts)
         before = len(live)
         live = without_side_effects(live, self._ends)
         if len(live) < before:
@@ -101,7 +105,8 @@ class _Untrainer:
                 shape = declared_shape(self._whole, item.tensor) if item.value is None else item.value.shape
                 fed[item.tensor] = placeholder(name, item.dtype, shape)
         present = {tensor: node for tensor, node in fed.items() if tensor in graph}
-        return cut(graph, present, {name: (item.tensor, item.dtype) for name, item in self._outputs.items()})
+        part = cut(graph, present, {name: (item.tensor, item.dtype) for name, item in self._outputs.items()})
+        return part.with_nodes(map(with_default_attrs, part))
 
     def _stored(self, variable: str) -> np.ndarray | None:
         return values.stored_value(self._model, variable)
@@ -157,21 +162,20 @@ class _Untrainer:
             )
 
     def _alter_meaning(
-        self, resolved: Resolved, graph: Graph, averages: Mapping[str, list[str]]
+        self, resolved: Resolved, graph: Graph, averages: Mapping[str, list[str]], dropouts: Mapping[str, str]
     ) -> tuple[Graph, Graph | None]:
         """The live graph, and the unresolved one with the same changes; None where there were none."""
         live, altered = resolved.graph, None
         used = live.upstream(self._ends, controls=False)
-        baked = moving_statistics.baked_batch_norms(self._whole, live, averages)
-        baked = {name: variables for name, variables in baked.items() if name in used}
-        if baked and self._config.batch_norm == "moving":
+        moving = self._config.batch_norm == "moving"
+        if baked := moving and moving_statistics.baked_batch_norms(self._whole, used, averages):
             moving_statistics.refuse_untrained(baked, self._stored)
             live, altered = (moving_statistics.use_moving_statistics(g, self._whole, baked) for g in (live, graph))
             text = "Batch norm had training baked in, and now uses its moving statistics."
             self._changes.append(Change("batch_norm", text, tuple(baked), alters_meaning=True))
-        elif self._config.batch_norm == "moving":
+        elif moving:
             self._warn_of_untrained_statistics(live, averages)
-        if dropouts := fixed_dropout.fixed_dropouts(live, resolved.ranges):
+        if dropouts:
             unresolved = {name: resolved.ports.get(tensor, tensor) for name, tensor in dropouts.items()}
             live, altered = fixed_dropout.bypass(live, dropouts), fixed_dropout.bypass(altered or graph, unresolved)
             self._changes.append(Change("dropout", "Removed dropout with a fixed rate.", tuple(dropouts), True))
@@ -181,14 +185,15 @@ class _Untrainer:
         used = {name: [name] for variables in averages.values() for name in variables if name in live}
         if used and len(moving_statistics.untrained(used, self._stored)) == len(used):
             message = "The moving statistics of batch norm still have their initial values."
-            fix = "If the model was trained, its update ops never ran: pin the flag with --const and add --batch-norm batch."
+            fix = "If it was trained, the update ops never ran: set the flag with --const, and --batch-norm batch."
             self._findings.append(Finding("warning", next(iter(used)), message, fix, nodes=tuple(used)))
 
     def _reference(self, graph: Graph, altered: Graph | None, live: Graph) -> Graph:
         """The least rewritten form that can run: with its functions, else with its branches, else `live`."""
         original = self._model.original
         tensors = [item.tensor for item in (*self._inputs.values(), *self._outputs.values(), *self._consts.values())]
-        if original and altered is None and self._can_run(graph):
+        # Only outside a function can the runner help an NCHW op, for which TensorFlow has no CPU kernel.
+        if original and altered is None and self._can_run(graph) and not any(map(ops.is_channels_first, graph)):
             same = [*tensors, *(name for name in self._fed if name not in self._consts)]
             if all(tensor in original for tensor in same):
                 return self._feedable(without_side_effects(self._cut(original), self._ends))

@@ -29,7 +29,7 @@ def stored_value(model: Model, variable: str) -> np.ndarray | None:
 
 def faults(model: Model, graph: Graph, variables: Collection[str]) -> list[str]:
     """What is wrong with each variable that cannot be restored."""
-    found = []
+    found: list[str] = []
     for name in variables:
         binding, wanted = model.bindings.get(name), declared_shape(graph, name)
         if not model.weights or not binding or binding.key not in model.weights.entries:

@@ -84,25 +84,16 @@ class Checkpoint(Weights):
         return escaped if self.files == [self.prefix] else escaped + "-?????-of-?????"
 
     def _list_v1(self) -> dict[str, Stored]:
-        try:
-            for file in self.files:
-                for _ in table.entries(file):
-                    pass
-        except table.CompressedTableError:
-            pass
-        return self._list_with_tensorflow()
-
-    def _list_with_tensorflow(self) -> dict[str, Stored]:
+        # Damage is found here first, so that TensorFlow's native reader never meets it.
+        for file in self.files:
+            for _ in table.entries(file):
+                pass
         dtypes = self._reader.get_variable_to_dtype_map()
         shapes = self._reader.get_variable_to_shape_map()
         return {key: Stored(tuple(shapes[key]), dtypes[key].name) for key in sorted(shapes)}
 
     def _list_v2(self, index: Path) -> dict[str, Stored]:
-        try:
-            rows = dict(table.entries(index))
-        except table.CompressedTableError:
-            self.files += sorted(p for p in index.parent.iterdir() if p.name.startswith(self.prefix.name + ".data-"))
-            return self._list_with_tensorflow()
+        rows = dict(table.entries(index))
         if b"" not in rows:
             raise ValueError("it has no header")
         count = wire.fields(rows.pop(b""))[1][0]

@@ -13,7 +13,7 @@ from importlib import resources
 from export_sdk.errors import listed
 from export_sdk.graph.ir import Graph, Node, from_attr
 from export_sdk.graph.passes.base import Context, Rewrite
-from export_sdk.graph.signatures import registered_op
+from export_sdk.graph.signatures import default_attrs
 from export_sdk.records import Finding
 
 
@@ -26,11 +26,7 @@ def _old_ops() -> dict[str, list[str]]:
 @cache
 def _newer_defaults(op: str) -> dict[str, object]:
     old = _old_ops().get(op, [])
-    return {
-        a.name: from_attr(a.default_value)
-        for a in registered_op(op).attr
-        if a.HasField("default_value") and a.name not in old
-    }
+    return {key: from_attr(default) for key, default in default_attrs(op).items() if key not in old}
 
 
 def drop_newer_attributes(graph: Graph, context: Context) -> Rewrite:

@@ -48,7 +48,7 @@ def _merge(graph: Graph, chain: list[Node]) -> bool:
         or rates is None
         or paddings is None
         or crops is None
-        or not np.array_equal(rates, end_rates)
+        or not np.array_equal(rates, np.asarray(end_rates))
     ):
         return False
     conv = convolutions[0]

@@ -6,12 +6,12 @@
 The variables are found through the updates that average into them. Layer norm and instance norm have none.
 """
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 
 from export_sdk.errors import InputError, listed
 from export_sdk.graph import ops
 from export_sdk.graph.cut import plain
-from export_sdk.graph.ir import Graph, Node, make_node, type_attr
+from export_sdk.graph.ir import Graph, Node, make_node, node_of, type_attr
 from export_sdk.graph.switches import StoredValue
 
 BATCH_NORM_FIX = (
@@ -20,25 +20,29 @@ BATCH_NORM_FIX = (
 )
 
 
-def baked_batch_norms(whole: Graph, live: Graph, averages: Mapping[str, list[str]]) -> dict[str, list[str]]:
-    """For each fused node that trains, its mean and variance variables; for each unfused statistic, its variable."""
-    found: dict[str, list[str]] = {}
+def baked_batch_norms(whole: Graph, used: Collection[str], averages: Mapping[str, list[str]]) -> dict[str, list[str]]:
+    """For each used fused node that trains, its mean and variance variables; for an unfused statistic, its variable."""
+    for tensor, variables in averages.items():
+        if len(variables) > 1 and node_of(tensor) in used and whole[tensor].op not in ops.FUSED_BATCH_NORMS:
+            cause = f"Batch norm has training baked in, and several variables average {tensor!r}: {listed(variables)}."
+            raise InputError(cause, "Build the inference graph with --builder, or add --batch-norm batch.")
+    found = {tensor: names for tensor, names in averages.items() if whole[tensor].op not in ops.FUSED_BATCH_NORMS}
     by_offset: dict[str, list[str]] = {}
-    for node in filter(ops.is_training_batch_norm, whole):
-        variables = [averages.get(f"{node.name}:{port}", [""])[0] for port in (1, 2)]
-        if not all(variables):
-            variables = [variable.name for t in node.inputs[3:] if (variable := ops.variable_behind(whole, t))]
+    fused = [node for node in whole if ops.is_training_batch_norm(node) and len(node.inputs) == 5]
+    for node in fused:
+        variables = [variable.name for t in node.inputs[3:] if (variable := ops.variable_behind(whole, t))]
+        if len(variables) < 2:
+            choices = [averages.get(f"{node.name}:{port}", []) for port in (1, 2)]
+            variables = [names[0] for names in choices if len(names) == 1]
         if len(variables) == 2:
             found[node.name] = variables
             if offset := ops.variable_behind(whole, node.inputs[2]):
                 by_offset.setdefault(offset.name, variables)
     # Of several towers that share a layer, often only the first updates its statistics.
-    for node in filter(ops.is_training_batch_norm, live):
-        offset = ops.variable_behind(live, node.inputs[2])
-        if node.name not in found and offset and offset.name in by_offset:
-            found[node.name] = by_offset[offset.name]
-    found.update({t: names[:1] for t, names in averages.items() if whole[t].op not in ops.FUSED_BATCH_NORMS})
-    return {name: variables for name, variables in found.items() if name in live}
+    for node in fused:
+        if (offset := ops.variable_behind(whole, node.inputs[2])) and offset.name in by_offset:
+            found.setdefault(node.name, by_offset[offset.name])
+    return {name: variables for name, variables in found.items() if name in used}
 
 
 def untrained(baked: Mapping[str, list[str]], stored: StoredValue) -> list[str]:

@@ -21,7 +21,7 @@ _DATA_OPERAND = {
 
 
 def to_nhwc(graph: Graph, context: Context) -> Rewrite:
-    if not any(node.attr("data_format") in _CHANNELS_LAST for node in graph):
+    if not any(map(ops.is_channels_first, graph)):
         return Rewrite(graph, [])
     return _Converter(graph, context).run()
 

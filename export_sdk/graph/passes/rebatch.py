@@ -36,6 +36,8 @@ class Rebatcher:
     def __init__(self, old_types: Mapping[str, TensorType], baked: int, wanted: int) -> None:
         self._old, self._baked, self._wanted = old_types, baked, wanted
         self.nodes: list[str] = []
+        # For an axis that merges steps and batch, by its size: how many steps come before the batch.
+        self._rows_before: dict[int, int] = {}
 
     def _old_shape(self, tensor: str) -> tuple[int, ...] | None:
         return static(self._old[tensor].shape) if tensor in self._old else None
@@ -50,28 +52,48 @@ class Rebatcher:
         return size * self._wanted // self._baked
 
     def __call__(self, node: Node, graph: Graph, types: dict[str, TensorType]) -> Node:
-        if node.op == "TensorArrayV3" and (node.attr("element_shape") or [0])[0] == self._baked:
+        if node.op.startswith("TensorArray") and (node.attr("element_shape") or [0])[0] == self._baked:
             return node.with_attrs(element_shape=None)
         moved = next(((t, axis) for t in node.inputs if (axis := self.axis(t, types)) is not None), None)
-        if moved is None and node.op != "Enter":
-            return node
-        tensor, axis = moved or (node.inputs[0], 0)
+        tensor, axis = moved or ("", 0)
         shape, result = self._old_shape(tensor) or (), self._old_shape(node.name)
         if axis and node.op.startswith(_SPATIAL):
             raise ShapeError(node, "the first axis of the input is no batch, but a size of the picture")
-        if node.op == "Squeeze" and not node.attr("squeeze_dims"):
+        if moved and node.op == "Squeeze" and not node.attr("squeeze_dims"):
             return node.with_attrs(squeeze_dims=[at for at, size in enumerate(shape) if size == 1])
-        values = {}
-        if node.op in _SIZE_OPERANDS and result:
+        if moved and node.op in _SIZE_OPERANDS and result:
             values = self._sizes(node, graph, shape, axis, result)
-        elif node.op in _ALIGNED or (node.op == "Enter" and len(shape) > 1 and shape[0] == self._baked):
+        elif moved and node.op in _ALIGNED:
             values = self._rows(node, graph, axis - len(shape), shape[axis])
+        else:
+            values = self._around_loop(node, graph, types)
         inputs = list(node.inputs)
         for position, value in values.items():
-            inputs[position] = name = graph.add_constant(f"{node.name}/rebatched_{position}", value)
+            name = graph.free_name(f"{node.name}/rebatched_{position}")
+            inputs[position] = graph.put(graph[inputs[position]].but(name=name, value=value))
             types[name] = TensorType(str(value.dtype), value.shape)
         self.nodes += [node.name] * bool(values)
-        return node.but(inputs=tuple(inputs))
+        return node.but(inputs=tuple(inputs)) if values else node
+
+    def _around_loop(self, node: Node, graph: Graph, types: Mapping[str, TensorType]) -> dict[int, np.ndarray]:
+        """In and after a loop no shape is known, so a first size that equals the old batch is taken for it."""
+        if node.op == "Enter":
+            shape = self._old_shape(node.inputs[0]) or ()
+            return self._rows(node, graph, -len(shape), self._baked) if len(shape) > 1 else {}
+        if not node.op.startswith("TensorList") and (
+            node.op != "Reshape" or static(types[node.inputs[0]].shape) is not None
+        ):
+            return {}
+        sizes = {position: graph[tensor].value for position, tensor in enumerate(node.inputs) if tensor in graph}
+        return {
+            position: np.array([self._wanted, *value[1:]], value.dtype)
+            for position, value in sizes.items()
+            if value is not None
+            and value.dtype.kind == "i"
+            and value.ndim == 1
+            and value.size > 1
+            and value[0] == self._baked
+        }
 
     def _sizes(
         self, node: Node, graph: Graph, shape: tuple[int, ...], axis: int, result: tuple[int, ...]
@@ -80,34 +102,30 @@ class Rebatcher:
         sizes = graph[node.inputs[position]].value
         if sizes is None or sizes.shape != (len(result),):
             return {}
-        # Sizes that were computed from the input's shape have followed it already.
-        if any(size not in (-1, old) for size, old in zip(sizes, result, strict=True)):
-            return {}
         if node.op == "Reshape":
-            target = self._reshaped_axis(shape, axis, result, sizes)
+            target = self._reshaped_axis(shape, axis, result)
         else:
             target = axis + (len(result) - len(shape) if node.op == "BroadcastTo" else 0)
             target = target if result[target] == shape[axis] else None
-        if target is None or sizes[target] == -1:
+        # A size that is open, or was computed from the input's shape, has followed it already.
+        if (
+            target is None
+            or any(size not in (-1, old) for size, old in zip(sizes, result, strict=True))
+            or sizes[target] == -1
+        ):
             return {}
         sizes = sizes.copy()
         sizes[target] = self._scaled(result[target])
         return {position: sizes}
 
-    def _reshaped_axis(
-        self, shape: tuple[int, ...], axis: int, result: tuple[int, ...], sizes: np.ndarray
-    ) -> int | None:
-        """The axis of the result that takes the batch: of those that overlap the batch's own, the best fit."""
-        start, stop = math.prod(shape[:axis]), math.prod(shape[: axis + 1])
-        overlapping = [
-            at
-            for at, size in enumerate(result)
-            if size % self._baked == 0
-            and math.prod(result[:at]) < max(stop, start + 1)
-            and math.prod(result[: at + 1]) >= start
-        ]
-        overlapping = [at for at in overlapping if math.prod(result[: at + 1]) > start or self._baked == 1]
-        return min(overlapping, key=lambda at: (result[at] != self._baked, sizes[at] != -1), default=None)
+    def _reshaped_axis(self, shape: tuple[int, ...], axis: int, result: tuple[int, ...]) -> int | None:
+        """The axis of the result that takes the batch: the first with more rows before its end than the batch has."""
+        before = math.prod(shape[:axis]) * (self._rows_before.get(shape[axis], 1) if shape[axis] != self._baked else 1)
+        for at, size in enumerate(result):
+            if math.prod(result[: at + 1]) >= before * self._baked and size % self._baked == 0:
+                self._rows_before[size] = max(1, before // math.prod(result[:at]))
+                return at
+        return None
 
     def _rows(self, node: Node, graph: Graph, axis: int, size: int) -> dict[int, np.ndarray]:
         """Constants that repeat one row for every sample, such as a zero state. `axis` counts from the end."""

@@ -86,7 +86,8 @@ def _affine(graph: Graph, node: Node, tensor: str) -> _Step | None:
 
 
 def _fold(graph: Graph, layer: Node, weights: np.ndarray, steps: list[_Step], channels: int) -> bool:
-    scale, shift = np.ones(channels), np.zeros(channels)
+    scale: np.ndarray = np.ones(channels)
+    shift: np.ndarray = np.zeros(channels)
     for step in steps:
         if step.scale is not None:
             scale, shift = scale * step.scale, shift * step.scale
