@@ -50,7 +50,8 @@ def target_findings(
 
     # Where a blocker lies in the middle, the head and the tail are still worth cutting off.
     unwanted = {name for name in _blocked(findings) | _nodes(host) if name in graph.nodes}
-    cuts = (cut_findings(model, nodes, source) for nodes in (unwanted, unwanted - control_flow, _nodes(host)))
+    attempts = (unwanted, unwanted - control_flow, _nodes(host))
+    cuts = (cut_findings(model, nodes, unwanted, source) for nodes in attempts)
     findings += next(filter(None, cuts), [])
     return gravest_first(findings)
 

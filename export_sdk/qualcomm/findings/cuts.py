@@ -13,8 +13,13 @@ _MIN_SHARE = 0.5
 _MAX_RETREATS = 8
 
 
-def cut_findings(model: InferenceGraph, unwanted: Collection[str], source: Graph | None) -> list[Finding]:
-    """The cut that removes these nodes, if they lie at the head or the tail. `source` tells which names users have."""
+def cut_findings(
+    model: InferenceGraph, unwanted: Collection[str], blocked: Collection[str], source: Graph | None
+) -> list[Finding]:
+    """The cut that removes the unwanted nodes, if they lie at the head or the tail. Other `blocked` nodes may stay.
+
+    `source` tells which names users have.
+    """
     graph = model.graph
     if not unwanted:
         return []
@@ -42,7 +47,9 @@ def cut_findings(model: InferenceGraph, unwanted: Collection[str], source: Graph
     flags = [word for tensor in inputs for word in ("--input", names[tensor] + _dimensions(model, tensor))]
     flags += [word for tensor in outputs for word in ("--output", names[tensor].removesuffix(":0"))]
     where = ", ".join(repr(names[tensor].removesuffix(":0")) for tensor in places)
-    message = f"A cut at {where} leaves the largest part that converts: {len(kept)} of {len(sizes)} layers."
+    converts = kept.keys().isdisjoint(blocked)
+    outcome = "leaves the largest part that converts" if converts else "clears only some of the blockers"
+    message = f"A cut at {where} {outcome}: it keeps {len(kept)} of {len(sizes)} layers."
     fix = f"Use {shlex.join(flags)}, and do the rest in the app."
     nodes = tuple(map(node_of, places))
     return [Finding("info", nodes[0], message, fix, "the graph's structure", nodes)]

@@ -1,0 +1,69 @@
+import json
+import re
+import shlex
+
+import pytest
+import tensorflow as tf
+
+from export_sdk.api.checking import check
+from tests.api.small_models import command, dense_layers, frozen, reference_checkpoint
+from tests.shared import model_path, needs_shared
+
+
+def blockers(result):
+    return [finding for finding in result.findings if finding.severity == "blocker"]
+
+
+def proposed_flags(result):
+    (cut,) = (finding for finding in result.findings if finding.message.startswith("A cut"))
+    return shlex.split(re.fullmatch("Use (.*), and do the rest in the app.", cut.fix)[1])
+
+
+def test_the_reference_model_passes(capsys):
+    status, out = command(capsys, "check", "--soc", "snapdragon 8 gen 3")
+    assert status == 0 and "SM8650" in out and "0 blockers" in out
+
+
+def test_a_chip_without_fp16_blocks_a_float_model(capsys):
+    status, out = command(capsys, "check", reference_checkpoint(), "--soc", "qcs6490", "--json")
+    document = json.loads(out)
+    assert (status, document["status"]) == (3, "blocked") and "no fp16" in document["findings"][0]["message"]
+    assert check(reference_checkpoint(), soc="QCS6490", precision="w8a8").status == "passed"
+
+
+def test_all_blockers_come_at_once_and_the_proposed_cut_converts(capsys, tmp_path):
+    def detector(x):
+        scores = dense_layers(x)[0]
+        boxes = tf.tile(scores[None], [4, 1])
+        tf.image.non_max_suppression(boxes, scores, 2)
+        tf.math.lgamma(scores, "odd")
+
+    path = frozen(tmp_path / "m.pb", detector, (1, 4))
+    result = check(path)
+    blocked = {name for finding in blockers(result) for name in finding.nodes}
+    assert "odd" in blocked and any("NonMaxSuppression" in name for name in blocked)
+    assert all(finding.fix and finding.evidence for finding in result.findings)
+    assert command(capsys, "check", path, *proposed_flags(result))[0] == 0
+
+
+@needs_shared
+def test_the_audio_ops_are_one_finding_with_a_cut_at_mfcc(capsys):
+    result = check(model_path("kws-dscnn-pb"))
+    (audio,) = blockers(result)
+    assert {"decoded_sample_data", "AudioSpectrogram", "Mfcc"} <= set(audio.nodes)
+    assert proposed_flags(result) == ["--input", "Mfcc:0:1,49,10", "--output", "labels_softmax"]
+    assert command(capsys, "check", model_path("kws-dscnn-pb"), *proposed_flags(result))[0] == 0
+
+
+@needs_shared
+@pytest.mark.parametrize("inputs", [[], ["Mfcc:1,25,10"]])
+def test_a_loop_is_one_finding(inputs):
+    result = check(model_path("kws-lstm-pb"), inputs=inputs)
+    (loop,) = (finding for finding in result.findings if any("/while/" in name for name in finding.nodes))
+    assert loop.severity == "blocker" and "while loop" in loop.message and len(result.findings) <= 4
+
+
+@needs_shared
+def test_an_overflow_is_a_warning():
+    result = check(model_path("trap-fp16-overflow"))
+    assert result.status == "passed" and [(f.severity, f.node) for f in result.findings] == [("warning", "energy")]
