@@ -11,10 +11,11 @@ from export_sdk.qualcomm.quantize.network import Layer, Network
 from export_sdk.qualcomm.quantize.scoring import sqnr
 from export_sdk.qualcomm.quantize.search import FAULT_DB
 from export_sdk.qualcomm.quantize.simulation import Simulation
-from export_sdk.qualcomm.quantize.writer import rounded_names
+from export_sdk.qualcomm.quantize.writer import write_probe
 from export_sdk.records import Arrays
 from export_sdk.runners.hexagon import HexagonRunner
 from export_sdk.runners.worker_client import WorkerError, WorkerRefusal
+from export_sdk.scratch import scratch_folder
 
 # No tensor in fp16 is much more exact than this, whatever the simulation says.
 _EXACT_DB = 45.0
@@ -31,7 +32,7 @@ class Emulator:
     def outputs(
         self, feeds: Iterable[Arrays], fetch: Sequence[str], deadline: float = math.inf
     ) -> Generator[Arrays, None, None]:
-        with self._runner(deadline) as runner:
+        with self._runner(self.path, deadline) as runner:
             for feed in feeds:
                 yield runner.run(feed, fetch)
 
@@ -41,13 +42,13 @@ class Emulator:
         """A layer that goes wrong although all before it are right, found by cutting the graph in halves."""
         network = simulation.network
         exact, rounded = simulation.exact(recipe.floats), simulation.quantized(recipe, plan)
-        names = rounded_names(network, self.path)
-        with self._runner(deadline) as runner:
+        with scratch_folder() as folder, self._runner(folder / "probe.onnx", deadline) as runner:
+            names = write_probe(network, self.path, folder / "probe.onnx")
 
             def is_faulty(layer: Layer) -> bool:
                 tensors = network.results(layer)
                 try:
-                    emulated = runner.run(feed, [names.get(name, name) for name in tensors]).values()
+                    emulated = runner.run(feed, [names[name] for name in tensors]).values()
                 except WorkerRefusal:
                     return True
                 wanted, simulated = (simulation.run(settings, feed, tensors) for settings in (exact, rounded))
@@ -68,8 +69,8 @@ class Emulator:
                 return None
         return culprit
 
-    def _runner(self, deadline: float) -> HexagonRunner:
-        return HexagonRunner(self.path, self.soc_model, max(0, min(self.timeout, deadline - time.monotonic())))
+    def _runner(self, path: Path, deadline: float) -> HexagonRunner:
+        return HexagonRunner(path, self.soc_model, max(0, min(self.timeout, deadline - time.monotonic())))
 
 
 def _ancestors(network: Network, layer: Layer) -> set[Layer]:

@@ -12,8 +12,9 @@ import onnx
 from onnx import NodeProto, helper, numpy_helper
 
 from export_sdk.qualcomm.quantize.encodings import Encoding
-from export_sdk.qualcomm.quantize.float_graph import FloatGraph, attribute, integers, open_session
+from export_sdk.qualcomm.quantize.float_graph import FloatGraph, open_session
 from export_sdk.qualcomm.quantize.prelu import fuse_prelu
+from export_sdk.qualcomm.quantize.rewrites import CONTRIB, rewrite_nodes
 from export_sdk.scratch import scratch_folder
 
 
@@ -24,7 +25,7 @@ def normalize(path: Path) -> FloatGraph:
     graph = _unpack(_optimize(graph.model(graph.nodes, graph.constants)))
     _infer_types(graph)
     _name_nodes(graph)
-    graph.nodes = [new for node in graph.nodes for new in _rewrite(graph, node)]
+    rewrite_nodes(graph)
     fuse_prelu(graph)
     graph.prune()
     _name_nodes(graph)
@@ -85,6 +86,10 @@ def _optimize(model: onnx.ModelProto) -> onnx.ModelProto:
 def _infer_types(graph: FloatGraph) -> None:
     large = {name: value for name, value in graph.constants.items() if value.dtype == np.float32 and value.size > 64}
     model = graph.model(graph.nodes, {name: value for name, value in graph.constants.items() if name not in large})
+    for node in model.graph.node:
+        # ONNX does not know ONNX Runtime's Gelu.
+        if node.domain == CONTRIB and node.op_type == "Gelu":
+            node.domain, node.op_type = "", "Identity"
     model.graph.input.extend(
         helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, value.shape) for name, value in large.items()
     )
@@ -97,51 +102,6 @@ def _infer_types(graph: FloatGraph) -> None:
             graph.floats.add(item.name)
         if kind.HasField("shape") and all(size.HasField("dim_value") for size in kind.shape.dim):
             graph.shapes[item.name] = tuple(size.dim_value for size in kind.shape.dim)
-
-
-def _rewrite(graph: FloatGraph, node: NodeProto) -> list[NodeProto]:
-    if node.op_type == "AveragePool" and _covers_its_input(graph, node):
-        # An AveragePool would have to share the wide range of its input.
-        return [helper.make_node("GlobalAveragePool", node.input, node.output, node.name)]
-    weights = graph.constants.get(node.input[1]) if len(node.input) > 1 else None
-    if weights is None or weights.dtype != np.float32:
-        return [node]
-    if node.op_type in ("MatMul", "Gemm") and weights.ndim == 2:
-        return _as_gemm(graph, node, weights)
-    if node.op_type in ("Conv", "ConvTranspose") and not any(node.input[2:]):
-        outputs = len(weights) if node.op_type == "Conv" else weights.shape[1] * integers(node, "group", [1])[0]
-        node.input[2:] = [graph.add_constant(f"{node.name}/bias", np.zeros(outputs, np.float32))]
-    return [node]
-
-
-def _covers_its_input(graph: FloatGraph, node: NodeProto) -> bool:
-    whole = list(graph.shapes.get(node.input[0], ())[2:]) == integers(node, "kernel_shape", [])
-    unpadded = not any(integers(node, "pads", [])) and attribute(node, "auto_pad", b"NOTSET") in (b"NOTSET", b"VALID")
-    return whole and unpadded
-
-
-def _as_gemm(graph: FloatGraph, node: NodeProto, weights: np.ndarray) -> list[NodeProto]:
-    """Only a Gemm has its weights quantised by channel."""
-    weights = (weights if attribute(node, "transB") else weights.T) * np.array(attribute(node, "alpha", 1), np.float32)
-    bias = graph.constants.get(node.input[2]) if any(node.input[2:]) else np.zeros(1, np.float32)
-    shape = graph.shapes.get(node.input[0])
-    if shape is None or bias is None or attribute(node, "transA") or (bias.ndim == 2 and len(bias) > 1):
-        return [node]
-    bias = np.broadcast_to(bias.reshape(-1), len(weights)) * np.array(attribute(node, "beta", 1), np.float32)
-    constants = [
-        graph.add_constant(f"{node.name}/weights", np.ascontiguousarray(weights)),
-        graph.add_constant(f"{node.name}/bias", bias),
-    ]
-    if len(shape) == 2:
-        return [helper.make_node("Gemm", [node.input[0], *constants], node.output, node.name, transB=1)]
-    rows, product = f"{node.name}/rows", f"{node.name}/product"
-    flat = graph.add_constant(f"{rows}/shape", np.array([-1, shape[-1]], np.int64))
-    full = graph.add_constant(f"{product}/shape", np.array([*shape[:-1], len(weights)], np.int64))
-    return [
-        helper.make_node("Reshape", [node.input[0], flat], [rows], rows),
-        helper.make_node("Gemm", [rows, *constants], [product], node.name, transB=1),
-        helper.make_node("Reshape", [product, full], node.output, product),
-    ]
 
 
 def _unshare_constants(graph: FloatGraph) -> None:

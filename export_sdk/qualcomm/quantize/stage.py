@@ -65,7 +65,7 @@ def quantize(
     network = _load_network(float_onnx)
     lost_grids = pin_trained_kernels(network, model.graph)
     chip, path = find_chip(config.soc), folder / GRAPH_FILE
-    no_emulator = "--no-dlc was given" if config.dlc is False else unavailable_reason()
+    no_emulator = "no DLC is made" if config.dlc is False else unavailable_reason()
     min_sqnr = QUANTISED_MARK.min_sqnr_db if config.min_sqnr is None else config.min_sqnr
     mark = Mark(min_sqnr_db=min_sqnr, max_accuracy_drop=config.max_accuracy_drop)
     tuner = Tuner(

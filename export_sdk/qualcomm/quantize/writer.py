@@ -4,6 +4,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import onnx
 from onnx import NodeProto
 
 from export_sdk.qualcomm.quantize.encodings import LEVELS, Encoding, Level, Plan, Recipe
@@ -15,7 +16,7 @@ import_onnxruntime()
 from onnxruntime.quantization import QuantType  # noqa: E402
 from onnxruntime.quantization.calibrate import CalibrationMethod, TensorsData  # noqa: E402
 from onnxruntime.quantization.qdq_quantizer import QDQQuantizer  # noqa: E402
-from onnxruntime.quantization.quant_utils import add_dequant_output_suffix  # noqa: E402
+from onnxruntime.quantization.quant_utils import add_dequant_output_suffix, add_infer_metadata  # noqa: E402
 
 Overrides = dict[str, list[dict[str, Any]]]
 
@@ -35,8 +36,10 @@ def write_quantized(network: Network, recipe: Recipe, plan: Plan, path: Path) ->
     nodes = _without_fused(network, integer)
     read = {name for node in nodes for name in node.input} | set(network.outputs)
     chosen = {node.name for layer in integer for node in (layer.node, *layer.movers) if node is not None}
+    model = network.graph.model(nodes, {name: value for name, value in constants.items() if name in read})
+    _declare_types(network, model)
     quantizer = QDQQuantizer(
-        network.graph.model(nodes, {name: value for name, value in constants.items() if name in read}),
+        model,
         per_channel=False,
         reduce_range=False,
         weight_qType=QuantType.QUInt8,
@@ -60,11 +63,36 @@ def write_quantized(network: Network, recipe: Recipe, plan: Plan, path: Path) ->
     quantizer.model.save_model_to_file(str(path))
 
 
-def rounded_names(network: Network, path: Path) -> dict[str, str]:
-    """The name under which the written graph holds each quantised tensor after rounding."""
-    present = set(computed_tensors(read_onnx(path).graph))
-    names = {name: add_dequant_output_suffix(name) for name in network.owner if name not in network.outputs}
-    return {name: rounded for name, rounded in names.items() if rounded in present}
+def write_probe(network: Network, quantized: Path, path: Path) -> dict[str, str]:
+    """Copy the written graph with its inner tensors, after rounding, under names that a runner can fetch.
+
+    Returns those names, by the network's tensors.
+    """
+    model = read_onnx(quantized)
+    present = set(computed_tensors(model.graph))
+    inputs = {item.name for item in model.graph.input}
+    names = {name: name for name in network.outputs}
+    renames = {}
+    for tensor in (name for layer in network.layers for name in network.results(layer) if name not in names):
+        rounded = add_dequant_output_suffix(tensor)
+        held = rounded if rounded in present else tensor
+        names[tensor] = renames[held] = held if held in inputs else f"{held}/probe:0"
+    for node in model.graph.node:
+        node.input[:] = [renames.get(name, name) for name in node.input]
+        node.output[:] = [renames.get(name, name) for name in node.output]
+    path.write_bytes(model.SerializeToString())
+    return names
+
+
+def _declare_types(network: Network, model: onnx.ModelProto) -> None:
+    """The quantiser's own inference stops at a Gelu, and it then waits for ever for the tensor that it skipped."""
+    made = [name for node in model.graph.node for name in node.output if name not in network.outputs]
+    model.graph.value_info.extend(
+        onnx.helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, network.graph.shapes.get(name))
+        for name in made
+        if name in network.graph.floats
+    )
+    add_infer_metadata(model)
 
 
 def _without_fused(network: Network, integer: list[Layer]) -> list[NodeProto]:
