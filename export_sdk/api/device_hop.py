@@ -65,8 +65,8 @@ class DeviceHop:
         self._actual = replace(expected, load=lambda index: self._results.outputs(index, expected[index]))
         config = manifest.config
         default = FP16_MARK if config.precision in (None, "float") else QUANTISED_MARK
-        self._min_sqnr = default.min_sqnr_db if config.min_sqnr is None else config.min_sqnr
-        self._mark = Mark(min_sqnr_db=self._min_sqnr, max_accuracy_drop=config.max_accuracy_drop)
+        min_sqnr = default.min_sqnr_db if config.min_sqnr is None else config.min_sqnr
+        self._mark = Mark(min_sqnr_db=min_sqnr, max_accuracy_drop=config.max_accuracy_drop)
         self.notes: list[str] = []
         self.cause: str | None = None
 
@@ -94,11 +94,17 @@ class DeviceHop:
         layer = hop.first_divergence and f"the first layer that diverges is {hop.first_divergence!r}"
         return replace(hop, reason="; ".join(filter(None, [self.cause, hop.reason, layer])))
 
+    def _noise_db(self) -> float:
+        """The SQNR that right results reach. A model that passed by its accuracy may stay under the SQNR mark."""
+        emulated = [hop for hop in self._manifest.parity if hop.name == "hexagon" and hop.status == "passed"]
+        reached = [output.sqnr_db for hop in emulated for output in hop.outputs if output.sqnr_db is not None]
+        return min([self._mark.min_sqnr_db or 0.0, *reached])
+
     def _explained(self, hop: Hop) -> Hop:
         worst = min(hop.outputs, key=lambda o: (o.passed, float("-inf") if o.sqnr_db is None else o.sqnr_db))
         outputs = list(dict.fromkeys([worst.name, *(output.name for output in self._manifest.outputs)]))
         has_layers = self._results.has_layers(worst.worst_sample, len(outputs))
-        diagnosis = Diagnosis(self._expected, self._actual, self._min_sqnr or 0.0, self._manifest.slices)
+        diagnosis = Diagnosis(self._expected, self._actual, self._noise_db(), self._manifest.slices)
         self.cause = diagnosis.from_results()
         if self.cause or not (diagnosis.suspects or has_layers):
             return hop

@@ -203,9 +203,19 @@ _USUAL_SCALINGS: dict[str, Callable[[np.ndarray], np.ndarray]] = {
 _NEUTRAL = {"scale": 1.0, "mean": 0.0, "std": 1.0}
 
 
+def _is_contract(record: Mapping[str, Any], values: np.ndarray) -> bool:
+    """Whether a manifest's record has a number, or one for each channel, for every step."""
+    frame = frame_of(values.shape)
+    steps = [record.get(step) if isinstance(record.get(step), list) else [record.get(step)] for step in _NEUTRAL]
+    return all(
+        step and len(step) in (1, frame.channels if frame else 1) and all(isinstance(n, int | float) for n in step)
+        for step in steps
+    )
+
+
 def _scalings(feed: Arrays, preprocessing: Mapping[str, Mapping[str, Any]]) -> Iterator[_Mistake]:
     floats = [name for name, values in feed.items() if values.dtype.kind == "f"]
-    known = [name for name in floats if _NEUTRAL.keys() <= preprocessing.get(name, {}).keys()]
+    known = [name for name in floats if _is_contract(preprocessing.get(name, {}), feed[name])]
     used = [
         step for step in _NEUTRAL if any(np.any(np.not_equal(preprocessing[n][step], _NEUTRAL[step])) for n in known)
     ]

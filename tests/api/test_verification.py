@@ -220,6 +220,18 @@ def test_missing_short_or_nan_results_fail(bundle, damage, words):
     assert words in failures(verify(bundle, results=results))["device"]
 
 
+def test_a_cause_shows_through_as_much_noise_as_the_emulator_had(bundle):
+    results = device_run(bundle, lambda x: x[..., ::-1] * 1.1)
+    assert verify(bundle, results=results).cause is None
+
+    def emulated(manifest):
+        noisy = manifest["parity"][0]["outputs"][0] | {"sqnr_db": 14}
+        manifest["parity"][-1].update(status="passed", outputs=[noisy])
+
+    edit_manifest(bundle, emulated)
+    assert "channels are swapped" in verify(bundle, results=results).cause
+
+
 def test_debug_dumps_name_the_first_bad_layer(bundle):
     result = verify(bundle, results=device_run(bundle, graph=with_wrong_weight()))
     assert (result.cause, result.parity[0].first_divergence) == (None, None) and "--debug" in result.notes[0]

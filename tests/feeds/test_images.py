@@ -50,8 +50,9 @@ def test_grey_alpha_palette_and_16_bits_become_the_same_colour(tmp_path):
     picture(tmp_path / "alpha.png", flat((90, 90, 90, 7), 9, 3))
     picture(tmp_path / "deep.png", np.full((2, 2), 90 * 257, np.uint16))
     Image.fromarray(flat((90, 90, 90))).quantize().save(tmp_path / "palette.png")
+    Image.fromarray(flat((90, 90, 90))).convert("CMYK").save(tmp_path / "print.tiff")
     read = values(tmp_path)
-    assert len(read) == 5 and set(read.flat) == {90}
+    assert len(read) == 6 and set(read.flat) == {90}
 
 
 def test_an_input_of_four_channels_keeps_alpha(tmp_path):
@@ -60,12 +61,12 @@ def test_an_input_of_four_channels_keeps_alpha(tmp_path):
     assert values(tmp_path, tensor(shape=(1, 4, 4, 4)))[:, 0, 0, 0].tolist() == [[1, 2, 3, 4], [1, 2, 3, 255]]
 
 
-@pytest.mark.parametrize("suffix", [".jpg", ".png"])
+@pytest.mark.parametrize("suffix", [".jpg", ".png", ".tiff", ".webp"])
 @pytest.mark.parametrize("orientation", [2, 3, 6, 8])
 def test_exif_rotation_is_undone(tmp_path, orientation, suffix):
     exif = Image.Exif()
     exif[0x0112] = orientation
-    path = picture(tmp_path / f"a{suffix}", noise(8, 16, 3), exif=exif, subsampling=0)
+    path = picture(tmp_path / f"a{suffix}", noise(8, 16, 3), exif=exif, subsampling=0, lossless=True)
     with Image.open(path) as image:
         upright = np.asarray(ImageOps.exif_transpose(image))
     np.testing.assert_allclose(values(path, tensor(shape=(1, *upright.shape)))[0, 0], upright, atol=3)
@@ -135,3 +136,7 @@ def test_images_fill_a_batch(tmp_path):
         picture(tmp_path / f"{index}.png", flat([index] * 3))
     samples = load(tmp_path, tensor(shape=(2, 4, 4, 3)))
     assert samples.origins == ("0.png, 1.png", "2.png, 3.png") and samples[1]["x"][:, 0, 0, 0].tolist() == [2, 3]
+
+
+def test_transparent_pixels_keep_their_colour(tmp_path):
+    assert values(picture(tmp_path / "a.png", flat((200, 100, 50, 128))))[0, 0, 0, 0].tolist() == [200, 100, 50]

@@ -41,6 +41,7 @@ def fed(change):
         (lambda x: x[..., ::-1], None, "channels are swapped: BGR for RGB, or the reverse ("),
         (lambda x: x.transpose(0, 3, 1, 2), None, "input was NCHW, not NHWC"),
         (lambda x: x * 255, None, "scale of 1/255 is missing"),
+        (lambda x: x * 255, {"a": {"scale": [], "mean": "z", "std": 1}}, "scale of 1/255 is missing"),
         (lambda x: (x + 1) * 127.5, None, "0..255, not -1..1"),
         (lambda x: x + MEAN / STD, CONTRACT, "the mean is missing"),
         (lambda x: ((x * STD + MEAN) * 255 - MEAN) / STD, CONTRACT, "the scale is missing"),
