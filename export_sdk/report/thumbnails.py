@@ -17,7 +17,7 @@ from export_sdk.errors import InputError
 _logger = logging.getLogger(__name__)
 _MOST_SAMPLES = 12
 _MOST_INPUTS = 3
-_SIDE = 96
+_SIDE = 128
 
 
 @dataclass(frozen=True)
