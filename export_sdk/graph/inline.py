@@ -17,16 +17,13 @@ from export_sdk.graph.tensors import dtype_name
 _CALLS = ("PartitionedCall", "StatefulPartitionedCall")
 _IFS = ("If", "StatelessIf")
 _WHILES = ("While", "StatelessWhile")
-_SAVER_OPS = (
-    "RestoreV2",
-    "ShardedFilename",
-    "StringJoin",
-    "StaticRegexFullMatch",
-    "Select",
-    "Pack",
-    "Identity",
-    "Const",
-)
+# Older SavedModels do not carry the definitions of their functions' ops. These outputs have the same port in every op
+# but the exceptions, which spares `inspect` the import of TensorFlow.
+USUAL_PORTS = {
+    **dict.fromkeys(["output", "y", "z", "product", "activations", "softmax", "value", "item", "tensor", "tensors"], 0),
+    **{"filename": 0, "handle": 0, "output_handle": 0, "batch_mean": 1, "batch_variance": 2},
+}
+UNUSUAL_OPS = ("ReaderRead", "ReaderReadV2", "TensorListPopBack")
 _DAMAGED = "The file is damaged: write the model again from its source."
 
 
@@ -117,9 +114,10 @@ class _Inliner:
     def _first_port(self, node: Node, argument: str) -> int:
         if node.op in self._graph.functions:
             return [result.name for result in self._graph.functions[node.op].signature.output_arg].index(argument)
-        # A SavedModel does not carry the definitions of its saver's ops, and asking would import TensorFlow.
-        definition = None if self._is_call(node) or node.op in _SAVER_OPS else self._op_defs(node.op)
-        # Those have one output argument; an unknown op is refused later, if the outputs need it.
+        if argument in USUAL_PORTS and node.op not in UNUSUAL_OPS:
+            return USUAL_PORTS[argument]
+        # An unknown op is refused later, if the outputs need it.
+        definition = self._op_defs(node.op)
         return [name for name, _ in output_dtypes(node, definition)].index(argument) if definition else 0
 
     def _guarded(self, scope: str, function: Any, arguments: Sequence[str], pivot: str) -> list[tuple[str, str]]:

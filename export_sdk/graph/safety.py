@@ -59,7 +59,8 @@ def refuse_unsafe(graph: Graph) -> None:
     fix += f", or before it with --output {with_port(after_layer[0])!r}." if after_layer else "."
     others = [name for name in found if name != last.name]
     also = f" Also refused: {listed(others, 4)}." if others else ""
-    raise InputError(f"The outputs need {last.name!r} ({last.op!r}), which {found[last.name]}.{also}", fix)
+    cause = f"The outputs need {last.name!r} ({last.op!r}), which {found[last.name]}.{also}"
+    raise InputError(cause, fix)
 
 
 def _past_decoding(graph: Graph, tensor: str) -> str:

@@ -44,7 +44,7 @@ def _window(given: _Operands) -> Shape:
     node, (batch, *sizes, channels) = given.node, given.shape(0, 4)
     if node.attr("data_format", "NHWC") != "NHWC" or node.attr("padding") not in ("SAME", "VALID"):
         raise LookupError
-    kernel = node.attr("ksize")[1:3] if "Pool" in node.op else given.shape(1)
+    kernel = node.attr("ksize")[1:3] if "Pool" in node.op else list(filter(None, given.shape(1)))
     if "Pool" not in node.op:
         channels = kernel[3] * (kernel[2] if "Depthwise" in node.op else 1)
     for axis, size in enumerate(sizes):

@@ -20,7 +20,7 @@ class GraphRunError(InputError):
 
 
 def _refusal(verb: str, error: Exception) -> GraphRunError:
-    text = getattr(error, "message", str(error)).split("Original stack trace")[0].rpartition("Detected at node")[2]
+    text = getattr(error, "message", str(error)).split("Original stack trace")[0].rpartition("\nNode: ")[2]
     lines = [line for line in text.splitlines() if not line.lstrip().startswith("File ")]
     cause = f"TensorFlow cannot {verb} the graph: {one_line(ValueError(' '.join(lines)), 400)}"
     return GraphRunError(cause, "Check the shapes given with --input, or cut the graph with --input and --output.")

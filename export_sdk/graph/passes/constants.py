@@ -92,11 +92,16 @@ def _infer(
         if depth:
             return kernels.unknown_types(node)
         raise
-    if node.op in _TRANSPOSED_CONVOLUTIONS and kinds[0].shape and operands[2].shape:
-        sizes = {kinds[0].shape[0], operands[2].shape[0]} - {None}
-        if len(sizes) > 1:
-            raise kernels.ShapeError(node, f"it is built for a batch of {kinds[0].shape[0]}")
+    _check_batch(node, operands, kinds)
     return kinds
+
+
+def _check_batch(node: Node, operands: list[TensorType], kinds: list[TensorType]) -> None:
+    """TensorFlow takes the batch of these ops from a constant, and notices a misfit only when they run."""
+    if node.op == "Slice" or node.op in _TRANSPOSED_CONVOLUTIONS:
+        made, given = ((kind.shape or (None,))[0] for kind in (kinds[0], operands[0 if node.op == "Slice" else 2]))
+        if made is not None and given is not None and (made > given if node.op == "Slice" else made != given):
+            raise kernels.ShapeError(node, f"it is built for a batch of {made}")
 
 
 def _values(node: Node, graph: Graph, types: dict[str, TensorType], kinds: list[TensorType]) -> list[np.ndarray] | None:

@@ -1,0 +1,13 @@
+import tensorflow.compat.v1 as tf
+
+from tests.building import cleaned, ops_of
+
+
+def test_the_last_node_takes_the_outputs_name():
+    result = cleaned(lambda x: tf.identity(tf.nn.relu(tf.identity_n([x, x])[1], name="relu"), name="copy"), (1, 3))
+    assert [(node.name, node.op) for node in result.graph] == [("x", "Placeholder"), ("y", "Relu")]
+    assert result.renames["relu"] == result.renames["copy"] == "y"
+
+
+def test_an_output_at_another_port_keeps_its_identity():
+    assert ops_of(cleaned(lambda x: tf.split(x, 2, 1)[1], (1, 4)).graph) == ["Split", "Identity"]
