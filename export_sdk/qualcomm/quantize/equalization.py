@@ -27,6 +27,7 @@ _ALONG_OTHER_AXES = frozenset(
 )
 _RESHAPING = frozenset({"Reshape", "Flatten", "Squeeze", "Unsqueeze", "Transpose"})
 _JOINING = frozenset({"Add", "Sub", "Max", "Min", "Sum"})
+_UNBOUNDED = 1e30
 _FIXED = 0
 
 
@@ -143,7 +144,7 @@ class Equalizer:
             return _reshaped(node, channels, before, after)
         if node.op_type == "Clip":
             bounds = self._network.clip_bounds(node)
-            return channels if bounds is not None and bounds[0] == 0 else None
+            return channels if bounds is not None and (bounds[0] == 0 or bounds[0] < -_UNBOUNDED) else None
         if node.op_type in _ELEMENTWISE:
             return channels if before == after else None
         if node.op_type in _ALONG_OTHER_AXES and channels.axis == 1 and before[:2] == after[:2]:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from export_sdk.feeds.samples import Samples
 from export_sdk.qualcomm.quantize.encodings import Encoding, Recipe
 from export_sdk.qualcomm.quantize.equalization import Equalizer
-from export_sdk.qualcomm.quantize.ranges import FOLDS, Spread
+from export_sdk.qualcomm.quantize.ranges import FOLDS, Spread, choose_ranges
 from export_sdk.qualcomm.quantize.rounding import InputMoments
 from export_sdk.qualcomm.quantize.simulation import Simulation
 from export_sdk.records import Arrays
@@ -70,7 +70,7 @@ class Fitter:
             rounded[layer.kernel], rounded[layer.bias] = kernels[layer.kernel], seen.floats[layer.bias]
             if moments and methods.bias_correction != NONE:
                 rounded[layer.bias] = rounded[layer.bias] - moments.mean_shift(rounded[layer.kernel] - kernel)
-        ranges = {name: spread.range(methods.ranges) for name, spread in seen.spreads.items()}
+        ranges = choose_ranges(self._network, seen.spreads, methods.ranges)
         extremes = {name: spread.extremes for name, spread in seen.spreads.items()}
         return Recipe(seen.floats, rounded, grids, ranges, extremes, seen.gains)
 

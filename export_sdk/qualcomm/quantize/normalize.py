@@ -14,7 +14,7 @@ from onnx import NodeProto, helper, numpy_helper
 from export_sdk.qualcomm.quantize.encodings import Encoding
 from export_sdk.qualcomm.quantize.float_graph import FloatGraph, open_session
 from export_sdk.qualcomm.quantize.prelu import fuse_prelu
-from export_sdk.qualcomm.quantize.rewrites import CONTRIB, rewrite_nodes
+from export_sdk.qualcomm.quantize.rewrites import CONTRIB, hoist_activations, rewrite_nodes
 from export_sdk.scratch import scratch_folder
 
 
@@ -25,9 +25,10 @@ def normalize(path: Path) -> FloatGraph:
     graph = _unpack(_optimize(graph.model(graph.nodes, graph.constants)))
     _infer_types(graph)
     _name_nodes(graph)
-    rewrite_nodes(graph)
     fuse_prelu(graph)
+    rewrite_nodes(graph)
     graph.prune()
+    hoist_activations(graph)
     _name_nodes(graph)
     _unshare_constants(graph)
     _infer_types(graph)

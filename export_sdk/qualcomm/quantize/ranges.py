@@ -5,17 +5,43 @@ under which the extremes of the other folds serve each fold best. So a small ten
 headroom, and a large one with a few outliers is clipped.
 """
 
+import math
+from collections.abc import Mapping
+
 import numpy as np
 
 from export_sdk.qualcomm.quantize.encodings import Range
+from export_sdk.qualcomm.quantize.network import Network
 
 FOLDS = 8
-# Each method's least factor. Min-max takes the extremes as they are.
-METHODS = {"widened": 1.0, "clipped": 0.3}
-_GREATEST_FACTOR = 2.0
+# Each method's least and greatest factor. All of them also leave out what `useful_range` does.
+METHODS = {"widened": (1.0, 2.0), "clipped": (0.3, 2.0), "extremes": (1.0, 1.0)}
+# Beyond these inputs, the result is within a quarter of an 8-bit step of its limit.
+_SATURATION = {"Sigmoid": 7.0, "Tanh": 3.5}
 _BINS = 512
 # Clipping always errs in one direction, so it harms more than rounding noise of the same power.
 _CLIPPING_WEIGHT = 4.0
+
+
+def useful_range(network: Network, tensor: str, ranges: Mapping[str, Range]) -> Range:
+    """The range beyond which a tensor's only reader cannot tell its values apart."""
+    readers = network.readers[tensor]
+    if len(readers) == 1 and (node := readers[0].node) and network.results(network.maker[tensor]) == [tensor]:
+        others = [network.owner.get(name, "") for name in node.input if name != tensor]
+        if node.op_type in _SATURATION and tensor not in network.outputs:
+            return -_SATURATION[node.op_type], _SATURATION[node.op_type]
+        rectified_sum = node.op_type == "Add" and readers[0].bounds[0] == 0 and tensor not in network.outputs
+        if rectified_sum and len(others) == 1 and others[0] in ranges:
+            return -ranges[others[0]][1], math.inf
+    return -math.inf, math.inf
+
+
+def choose_ranges(network: Network, spreads: Mapping[str, "Spread"], method: str) -> dict[str, Range]:
+    ranges = {name: spread.range(method) for name, spread in spreads.items()}
+    if method not in METHODS:
+        return ranges
+    useful = {name: useful_range(network, name, ranges) for name in ranges}
+    return {name: (max(low, useful[name][0]), min(high, useful[name][1])) for name, (low, high) in ranges.items()}
 
 
 class Spread:
@@ -46,7 +72,8 @@ class Spread:
         low, high = self.extremes
         if method not in METHODS or len(self._ends) < 2 or low == high:
             return low, high
-        steps = np.arange(round(16 * np.log2(METHODS[method])), round(16 * np.log2(_GREATEST_FACTOR)) + 1)
+        least, greatest = np.rint(16 * np.log2(METHODS[method]))
+        steps = np.arange(least, greatest + 1)
         # Nearest to 1 first, so that a tie leaves an end alone.
         factors = 2.0 ** (steps[np.argsort(np.abs(steps), kind="stable")] / 16)
         edges = np.linspace(low, high, _BINS + 2)

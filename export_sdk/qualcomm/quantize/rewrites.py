@@ -1,6 +1,7 @@
 """Equivalent forms of single ops, for those that the HTP refuses, gets wrong or runs coarsely in integers."""
 
 import math
+from collections import Counter
 from collections.abc import Callable
 
 import numpy as np
@@ -9,6 +10,8 @@ from onnx import NodeProto, helper
 from export_sdk.qualcomm.quantize.float_graph import FloatGraph, attribute, integers
 
 CONTRIB = "com.microsoft"
+_LARGEST = float(np.finfo(np.float32).max)
+_ORDER_KEEPING = ("Transpose", "Reshape", "Flatten", "Squeeze", "Unsqueeze", "DepthToSpace", "MaxPool")
 # Gives the nodes that replace this one, or None to keep it.
 Rewrite = Callable[[FloatGraph, NodeProto], list[NodeProto] | None]
 
@@ -138,6 +141,37 @@ def _gelu(graph: FloatGraph, node: NodeProto) -> list[NodeProto] | None:
     return None
 
 
+def _as_clip(graph: FloatGraph, node: NodeProto) -> list[NodeProto] | None:
+    """Max or Min with a number. A Clip can be fused into the layer before it, whose range then has no waste."""
+    for source, bound in (node.input, node.input[::-1]) if len(node.input) == 2 else ():
+        value = graph.constants.get(bound)
+        if value is not None and value.size == 1 and graph.shapes.get(source) == graph.shapes.get(node.output[0]):
+            ends = (value.item(), _LARGEST) if node.op_type == "Max" else (-_LARGEST, value.item())
+            bounds = [graph.add_constant(f"{node.name}/bound", np.array(end, np.float32)) for end in ends]
+            return [helper.make_node("Clip", [source, *bounds], node.output, node.name)]
+    return None
+
+
+def hoist_activations(graph: FloatGraph) -> None:
+    """Transpose -> Relu becomes Relu -> Transpose, and so on, so that the layer before can take the Relu in."""
+    readers = Counter(name for node in graph.nodes for name in node.input)
+    readers.update(item.name for item in graph.frame.graph.output)
+    positions = {node.output[0]: position for position, node in enumerate(graph.nodes)}
+    for position, node in enumerate(graph.nodes):
+        if node.op_type not in ("Relu", "Clip") or not set(node.input[1:]) <= set(graph.constants):
+            continue
+        while (earlier := positions.get(node.input[0])) is not None and readers[node.input[0]] == 1:
+            mover = graph.nodes[earlier]
+            if mover.op_type not in _ORDER_KEEPING or len(mover.output) > 1:
+                break
+            between = f"{node.name}/before_{earlier}"
+            node.input[0], mover.input[0] = mover.input[0], between
+            mover.output[0], node.output[0] = node.output[0], between
+            graph.nodes[earlier], graph.nodes[position] = node, mover
+            positions |= {between: earlier, mover.output[0]: position}
+            readers[between], position = 1, earlier
+
+
 _REWRITES: dict[str, Rewrite] = {
     "Conv": _with_bias,
     "ConvTranspose": _with_bias,
@@ -147,4 +181,6 @@ _REWRITES: dict[str, Rewrite] = {
     "Pad": _pad,
     "Split": _split,
     "Mul": _gelu,
+    "Max": _as_clip,
+    "Min": _as_clip,
 }

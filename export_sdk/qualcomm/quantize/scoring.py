@@ -36,11 +36,17 @@ class NoiseMeter:
         exact = simulation.exact(constants)
         self._references = [simulation.run(exact, feed, tensors) for feed in samples]
 
-    def noise(self, settings: Arrays) -> np.ndarray:
-        """The ratio of noise to signal, as [samples, parts]."""
+    @property
+    def counts(self) -> list[int]:
+        """How many values each part has in all samples together, and at least 1."""
+        return [max(1, sum(_cut(run[name], part).size for run in self._references)) for name, part in self.parts]
+
+    def noise(self, settings: Arrays, gains: Arrays | None = None) -> np.ndarray:
+        """The ratio of noise to signal, as [samples, parts]. `gains` are those of an equalisation to undo."""
         rows = []
         for feed, reference in zip(self._samples, self._references, strict=True):
             actual = self._simulation.run(settings, feed, self._tensors)
+            actual |= {name: actual[name] / gain for name, gain in (gains or {}).items() if name in actual}
             rows.append([sqnr(_cut(reference[name], part), _cut(actual[name], part)) for name, part in self.parts])
         # A part that is all zeros has no signal; its noise must not drown the other samples'.
         return 10 ** (-np.maximum(rows, -20) / 10)

@@ -1,5 +1,6 @@
 """Keeps each improvement on min-max only if it helps on samples that it was not fitted to."""
 
+import math
 from collections.abc import Callable
 from dataclasses import asdict, dataclass, replace
 
@@ -10,6 +11,7 @@ from export_sdk.qualcomm.quantize.fitting import NONE, Methods
 from export_sdk.qualcomm.quantize.network import Network
 from export_sdk.qualcomm.quantize.scoring import decibels
 
+_MANY_VALUES = 500
 # They help each other, so each is tried with the others on. The first choice of each is where the trials start.
 _CHOICES = {
     "equalization": (*equalization.STRENGTHS, NONE),
@@ -33,8 +35,12 @@ class Selection:
         ]
 
 
-def telling_tensors(network: Network) -> list[str]:
-    """The outputs, but the scores in place of a last Softmax or ArgMax, whose error on a few samples is mostly luck."""
+def telling_tensors(network: Network, samples: int) -> list[str]:
+    """The tensors whose error says most about the outputs'.
+
+    The error of a Softmax or an ArgMax is mostly luck, so its scores stand in. So is the error of a few numbers, so
+    those get the company of the nearest features that are many.
+    """
     makers = {name: node for node in network.graph.nodes for name in node.output}
     tensors = []
     for output in network.outputs:
@@ -44,18 +50,33 @@ def telling_tensors(network: Network) -> list[str]:
             if node.op_type in ("Softmax", "ArgMax", "ArgMin") and name in network.owner:
                 chosen = name
         tensors.append(chosen)
+        features = network.owner.get(chosen)
+        while features and samples * _size(network, features) < _MANY_VALUES and network.maker[features].inputs:
+            features = network.maker[features].inputs[0]
+        if features and features != network.owner[chosen] and network.maker[features].node:
+            tensors.append(features)
     return list(dict.fromkeys(tensors))
 
 
+def _size(network: Network, tensor: str) -> int:
+    return math.prod(network.graph.shapes.get(tensor, ()))
+
+
+def overall_db(noise: np.ndarray, counts: np.ndarray) -> float:
+    """The mean SQNR of the parts. One with few values counts for less, since its figure is less certain."""
+    weights = np.sqrt(np.minimum(counts, _MANY_VALUES))
+    return float(np.average([decibels(part) for part in noise.mean(0)], weights=weights))
+
+
 def select_methods(
-    held_out_noise: Callable[[Methods], np.ndarray], can_equalize: bool, out_of_time: Callable[[], bool]
+    held_out_db: Callable[[Methods], float], can_equalize: bool, out_of_time: Callable[[], bool]
 ) -> Selection:
     """Tries each method's choices in turn. What there is no time to try is left out."""
     scores: dict[Methods, float] = {}
 
     def score(methods: Methods) -> float:
         if methods not in scores:
-            scores[methods] = float(np.mean([decibels(part) for part in held_out_noise(methods).mean(0)]))
+            scores[methods] = held_out_db(methods)
         return scores[methods]
 
     choices = {name: listed for name, listed in _CHOICES.items() if can_equalize or name != "equalization"}

@@ -170,7 +170,7 @@ def _write_overrides(
     recipe = tuner.fit(Methods(ranges=tuned.selection.methods.ranges))
     overrides = build_overrides(tuner.network, recipe, tuned.plan, model.graph, names)
     path.write_text(json.dumps(overrides, indent=1) + "\n", encoding="utf-8")
-    theirs, ours = tuner.score(recipe, tuned.plan), tuner.score(tuned.recipe, tuned.plan)
+    theirs, ours = tuner.score([recipe], tuned.plan), tuner.score([tuned.recipe], tuned.plan)
     if theirs.slack >= 0 or ours.slack < 0:
         return theirs.sqnr_db, []
     message = (

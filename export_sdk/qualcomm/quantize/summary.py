@@ -10,6 +10,7 @@ from export_sdk.qualcomm.quantize.encodings import LEVELS
 from export_sdk.qualcomm.quantize.fitting import NONE
 from export_sdk.qualcomm.quantize.harm import harm_by_layer
 from export_sdk.qualcomm.quantize.ladder import is_cured
+from export_sdk.qualcomm.quantize.ranges import useful_range
 from export_sdk.qualcomm.quantize.scoring import sqnr
 from export_sdk.qualcomm.quantize.split import Split
 from export_sdk.qualcomm.quantize.tuner import Tuned, Tuner
@@ -33,7 +34,8 @@ def layer_records(tuner: Tuner, tuned: Tuned, graph: Graph) -> list[dict[str, An
     for feed in tuner.checked.subset(range(min(_SAMPLES_FOR_LAYERS, len(tuner.checked)))):
         exact, rounded = (simulation.run(settings, feed, list(network.maker)) for settings in sides)
         for name, layer in network.maker.items():
-            errors[layer.name].append(sqnr(exact[name], rounded[name]))
+            useful = useful_range(network, name, tuned.recipe.ranges)
+            errors[layer.name].append(sqnr(exact[name].clip(*useful), rounded[name].clip(*useful)))
     harms = harm_by_layer(list(tuned.harms))
     return [
         {

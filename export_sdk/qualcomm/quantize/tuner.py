@@ -3,7 +3,7 @@
 import logging
 import math
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -18,7 +18,7 @@ from export_sdk.qualcomm.quantize.harm import Harm, measure_harms
 from export_sdk.qualcomm.quantize.network import Layer
 from export_sdk.qualcomm.quantize.scoring import REFUSED, Budget, NoiseMeter, Score
 from export_sdk.qualcomm.quantize.search import Search
-from export_sdk.qualcomm.quantize.selection import Selection, select_methods, telling_tensors
+from export_sdk.qualcomm.quantize.selection import Selection, overall_db, select_methods, telling_tensors
 from export_sdk.qualcomm.quantize.simulation import Simulation
 from export_sdk.qualcomm.quantize.split import hold_out
 from export_sdk.qualcomm.quantize.writer import write_quantized
@@ -31,6 +31,8 @@ _TRIAL_MACS = 3e10
 _MACS_PER_VALUE = 100
 _TRIAL_BYTES = 16 * 2**20
 _TRIAL_SAMPLES = (12, 256)
+_TURNS = 4
+_FEW = 48
 
 
 @dataclass(frozen=True)
@@ -62,10 +64,16 @@ class Tuner:
         self.network = self.simulation.network
         self.affordable = self._count_affordable()
         fitted, held = (part[: self.affordable] for part in hold_out(len(self.calibration), self.seed))
-        self.held_out = self.calibration.subset(held)
-        self.checked = self.calibration.subset([*held, *fitted][: self.affordable])
+        order = [*held, *fitted]
+        self.checked = self.calibration.subset(order[: self.affordable])
+        # A few samples say little, so where it is cheap each of them is held out in turn.
+        turns = min(_TURNS, len(order)) if held and len(order) <= min(_FEW, self.affordable / _TURNS) else 0
+        self._folds = [list(range(turn, len(order), turns)) for turn in range(turns)] or [list(range(len(held)))]
+        self._fitted = [
+            self.calibration.subset(i for p, i in enumerate(order) if p not in fold) for fold in self._folds
+        ]
+        self.held_out = self.checked.subset(sorted(position for fold in self._folds for position in fold))
         self._equalizer = Equalizer(self.network)
-        self._fitted = self.calibration.subset(fitted)
 
     def out_of_time(self) -> bool:
         self.timed_out = self.timed_out or time.monotonic() >= self.deadline
@@ -87,11 +95,14 @@ class Tuner:
         second = self._searched("w8a16", levels)
         return second if second.score and second.score > first.score else first
 
-    def score(self, recipe: Recipe, plan: Plan) -> Score:
-        """In simulation, on the checked samples."""
-        settings = self.simulation.quantized(recipe, plan)
-        outputs = (self.simulation.run(settings, feed, self.network.outputs) for feed in self.checked)
-        return self.budget.score(self.expected, outputs)
+    def score(self, recipes: Sequence[Recipe], plan: Plan) -> Score:
+        return self.budget.score(self.expected, self.simulate(recipes, plan))
+
+    def simulate(self, recipes: Sequence[Recipe], plan: Plan) -> Iterator[Arrays]:
+        """The outputs for the checked samples. Several recipes take turns, as the folds do."""
+        settings = [self.simulation.quantized(recipe, plan) for recipe in recipes]
+        for position, feed in enumerate(self.checked):
+            yield self.simulation.run(settings[position % len(settings)], feed, self.network.outputs)
 
     @cached_property
     def expected(self) -> list[Arrays]:
@@ -99,9 +110,9 @@ class Tuner:
         return [self.simulation.run(exact, feed, self.network.outputs) for feed in self.checked]
 
     def _searched(self, tuned_at: Level, levels: Sequence[Level]) -> Tuned:
-        selection, trial_recipe = self._select(tuned_at)
+        selection, trial_recipes = self._select(tuned_at, for_search=True)
         recipe = self._final(selection)
-        trials = _Trials(self, trial_recipe or recipe, recipe)
+        trials = _Trials(self, trial_recipes or [recipe], recipe)
         search = Search(self.network, levels, trials, self.out_of_time, self.progress)
         plan, score = search.run()
         return Tuned(selection, recipe, plan, score, search, trials.measured or ())
@@ -110,21 +121,28 @@ class Tuner:
         self.progress(f"Calibrating on {len(self.calibration)} samples")
         return self.fit(selection.methods)
 
-    def _select(self, level: Level) -> tuple[Selection, Recipe | None]:
-        """The methods that help at this level, and their recipe from before it saw the held-out samples."""
+    def _select(self, level: Level, for_search: bool = False) -> tuple[Selection, list[Recipe]]:
+        """The methods that help at this level; for a search also their recipes, each without one fold."""
         if not self.held_out or self.out_of_time():
-            return Selection(Methods(), {}), None
-        self.progress(f"Trying improvements: fitted to {len(self._fitted)} samples, measured on {len(self.held_out)}")
+            return Selection(Methods(), {}), []
+        self.progress(f"Measuring each improvement on {len(self.held_out)} held-out calibration samples")
         simulation, network = self.simulation, self.network
-        fitter, plan = Fitter(simulation, self._equalizer, self._fitted), network.uniform(level)
-        tensors = telling_tensors(network)
-        meter = NoiseMeter(simulation, network.graph.constants, self.held_out, tensors, self.budget.slices)
+        plan, tensors = network.uniform(level), telling_tensors(network, len(self.held_out))
+        fitters = [Fitter(simulation, self._equalizer, samples) for samples in self._fitted]
+        meters = [
+            NoiseMeter(simulation, network.graph.constants, self.checked.subset(fold), tensors, self.budget.slices)
+            for fold in self._folds
+        ]
+        counts = np.sum([meter.counts for meter in meters], 0)
 
-        def noise(methods: Methods) -> np.ndarray:
-            return meter.noise(simulation.quantized(fitter.fit(methods), plan))
+        def held_out_db(methods: Methods) -> float:
+            pairs = zip(meters, (fitter.fit(methods) for fitter in fitters), strict=True)
+            noises = [meter.noise(simulation.quantized(recipe, plan), recipe.gains) for meter, recipe in pairs]
+            return overall_db(np.concatenate(noises), counts)
 
-        selection = select_methods(noise, bool(self._equalizer.watched), self.out_of_time)
-        return selection, None if self.out_of_time() else fitter.fit(selection.methods)
+        selection = select_methods(held_out_db, bool(self._equalizer.watched), self.out_of_time)
+        wanted = for_search and not self.out_of_time()
+        return selection, [fitter.fit(selection.methods) for fitter in fitters if wanted]
 
     def _count_affordable(self) -> int:
         sizes = {name: math.prod(shape) for name, shape in self.network.graph.shapes.items()}
@@ -135,20 +153,20 @@ class Tuner:
 
 
 class _Trials:
-    """Simulates the recipe that has not seen the held-out samples, and emulates the one that will be delivered."""
+    """Simulates the recipes that have not seen the held-out samples, and emulates the one that will be delivered."""
 
-    def __init__(self, tuner: Tuner, trial_recipe: Recipe, recipe: Recipe) -> None:
+    def __init__(self, tuner: Tuner, trial_recipes: Sequence[Recipe], recipe: Recipe) -> None:
         self._tuner = tuner
-        self._trial_recipe = trial_recipe
+        self._trial_recipes = trial_recipes
         self._recipe = recipe
         self.measured: list[Harm] | None = None
 
     def simulate(self, plan: Plan) -> Score:
-        return self._tuner.score(self._trial_recipe, plan)
+        return self._tuner.score(self._trial_recipes, plan)
 
     def harms(self) -> list[Harm]:
         if self.measured is None:
-            tuner, recipe = self._tuner, self._trial_recipe
+            tuner, recipe = self._tuner, self._trial_recipes[0]
             hardest = tuner.checked.subset(self._hardest(tuner.network.uniform("w8a8"), 16))
             meter = NoiseMeter(tuner.simulation, recipe.floats, hardest, tuner.network.outputs, tuner.budget.slices)
             plan = tuner.network.uniform("w8a8")
@@ -181,10 +199,7 @@ class _Trials:
     def _hardest(self, plan: Plan, one_in: int) -> list[int]:
         """The checked samples that this plan gets most wrong, for measurements that cost more than a trial."""
         tuner = self._tuner
-        settings = tuner.simulation.quantized(self._trial_recipe, plan)
-        scores = [
-            tuner.budget.score([expected], [tuner.simulation.run(settings, feed, tuner.network.outputs)])
-            for feed, expected in zip(tuner.checked, tuner.expected, strict=True)
-        ]
+        pairs = zip(tuner.expected, tuner.simulate(self._trial_recipes, plan), strict=True)
+        scores = [tuner.budget.score([expected], [actual]) for expected, actual in pairs]
         hardest_first = sorted(range(len(scores)), key=lambda index: scores[index].sqnr_db)
         return hardest_first[: max(3, tuner.affordable // one_in)]
