@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from export_sdk import chatter
-from export_sdk.api.likely import Likely, LikelyTensor, TrainingSwitch, find_likely
+from export_sdk.api.inspected import GraphNode, Likely, LikelyTensor, Parameters, TrainingSwitch
 from export_sdk.api.opening import settled
 from export_sdk.api.patterns import name_filter
 from export_sdk.api.saving import PathLike, destination, write_npz
@@ -23,24 +23,6 @@ from export_sdk.sources.model import Model
 
 if TYPE_CHECKING:
     from export_sdk.bundle.manifest import Manifest
-
-
-@dataclass(frozen=True)
-class Parameters:
-    trainable: int
-    non_trainable: int
-    optimizer: int
-    total: int
-
-
-@dataclass(frozen=True)
-class GraphNode:
-    """Control inputs start with "^"."""
-
-    name: str
-    op: str
-    inputs: tuple[str, ...]
-    device: str
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -93,7 +75,7 @@ def inspect(
         weights = WeightIndex(source)
         variables = tuple(variable for variable in weights.variables if fits(variable.name))
         shown = tuple(describe_values(name, weights.read(name)) for name in _value_names(values, weights))
-        likely = _declared(manifest) if manifest else find_likely(source, config) if endpoints and graph else Likely()
+        likely = _likely(source, config, manifest) if endpoints and graph else Likely()
         protected = (*source.files, *([bundle / MANIFEST] if bundle else []))
         if dump_file:
             write_npz(dump_file, ((variable.name, weights.read(variable.name)) for variable in variables), protected)
@@ -101,9 +83,6 @@ def inspect(
             write_structure(graph, structure_file, protected)
         if log_folder:
             write_tensorboard_log(graph, log_folder)
-    counts = [
-        sum(v.count for v in weights.variables if v.role == r) for r in ("trainable", "non-trainable", "optimizer")
-    ]
     missing_flags, missing_notes = _what_is_missing(source)
     return Inspection(
         path=bundle or source.path,
@@ -111,7 +90,7 @@ def inspect(
         tensorflow_version=source.tensorflow_version,
         graph_version=graph.producer or None,
         size_bytes=sum(file.stat().st_size for file in source.files),
-        parameters=Parameters(*counts, sum(counts)),
+        parameters=_parameters(weights.variables),
         inputs=likely.inputs,
         outputs=likely.outputs,
         switches=likely.switches,
@@ -129,6 +108,13 @@ def inspect(
     )
 
 
+def _parameters(variables: Sequence[Variable]) -> Parameters:
+    counts: Counter[str] = Counter()
+    for variable in variables:
+        counts[variable.role] += variable.count
+    return Parameters(counts["trainable"], counts["non-trainable"], counts["optimizer"], counts.total())
+
+
 def _bundle(path: Path | None) -> "tuple[Path, Manifest] | tuple[None, None]":
     folder = path and (path.parent if path.name == MANIFEST else path)
     if folder is None or not (folder / MANIFEST).is_file():
@@ -138,7 +124,11 @@ def _bundle(path: Path | None) -> "tuple[Path, Manifest] | tuple[None, None]":
     return (folder, read_manifest(folder)) if is_bundle(folder) or (folder / "model.pb").exists() else (None, None)
 
 
-def _declared(manifest: "Manifest") -> Likely:
+def _likely(model: Model, config: ExportConfig, manifest: "Manifest | None") -> Likely:
+    if manifest is None:
+        from export_sdk.api.likely import find_likely
+
+        return find_likely(model, config)
     inputs, outputs = (
         tuple(LikelyTensor(end.name, end.source, end.shape, end.dtype, "in the manifest") for end in side)
         for side in (manifest.inputs, manifest.outputs)

@@ -1,8 +1,6 @@
 """A model's likely inputs, outputs and training switches, found as `export` finds them but without TensorFlow."""
 
-from dataclasses import dataclass
-from typing import Any
-
+from export_sdk.api.inspected import Likely, LikelyTensor, TrainingSwitch
 from export_sdk.config import ExportConfig
 from export_sdk.graph.declared import declared_dtype
 from export_sdk.graph.endpoints import Candidate, find_inputs, find_outputs
@@ -10,43 +8,11 @@ from export_sdk.graph.ir import without_port_zero
 from export_sdk.graph.resolve import resolve
 from export_sdk.graph.sketch import sketch_shapes
 from export_sdk.graph.switches import find_switches
-from export_sdk.records import Shape
 from export_sdk.sources.model import Model
 from export_sdk.sources.naming import Names
 from export_sdk.sources.selection import spec_to_paste
 from export_sdk.sources.values import stored_value
 from export_sdk.specs import parse_input
-
-
-@dataclass(frozen=True)
-class LikelyTensor:
-    """`source` is the name with its port, as in a manifest. None stands for what the file does not say."""
-
-    name: str
-    source: str
-    shape: Shape | None
-    dtype: str | None
-    reason: str
-
-
-@dataclass(frozen=True)
-class TrainingSwitch:
-    """`value` is what an export pins it to."""
-
-    name: str
-    value: Any
-    reason: str
-
-
-@dataclass(frozen=True)
-class Likely:
-    """`flags` name the endpoints for `export`."""
-
-    inputs: tuple[LikelyTensor, ...] = ()
-    outputs: tuple[LikelyTensor, ...] = ()
-    switches: tuple[TrainingSwitch, ...] = ()
-    flags: tuple[str, ...] = ()
-    notes: tuple[str, ...] = ()
 
 
 def find_likely(model: Model, config: ExportConfig) -> Likely:

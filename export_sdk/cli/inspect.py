@@ -1,6 +1,9 @@
 """The `inspect` command."""
 
+import gc
+import os
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -31,12 +34,13 @@ def command(model: str, variables: bool, as_json: bool, **given: Any) -> None:
     MODEL is a checkpoint, a frozen graph, a SavedModel, a Keras file or a bundle. In a pipe, each row of a list is one
     line of tab-separated fields, with no header.
     """
-    from export_sdk.api.inspection import inspect
-
     written = [given[name] for name in ("dump", "tensorboard", "structure") if given[name] is not None]
     variables = variables or (given["match"] is not None and not given["nodes"] and not written)
     wants_summary = not (variables or given["nodes"] or given["values"] or written)
-    result = inspect(model, endpoints=as_json or wants_summary, **given)
+    with _quick_start():
+        from export_sdk.api.inspection import inspect
+
+        result = inspect(model, endpoints=as_json or wants_summary, **given)
     for path in written:
         output.progress(f"Wrote {output.safe(path)}")
     if as_json:
@@ -54,6 +58,20 @@ def command(model: str, variables: bool, as_json: bool, **given: Any) -> None:
         from export_sdk.cli.values import headline, with_values
 
         output.echo("\n".join(map(with_values if len(result.values) <= _SHOWN_TENSORS else headline, result.values)))
+
+
+@contextmanager
+def _quick_start() -> Iterator[None]:
+    """Starting BLAS's threads, and collecting garbage among new modules and nodes, would be a fifth of the time."""
+    # The command line's frame restores the environment.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    was_collecting = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_collecting:
+            gc.enable()
 
 
 def _shape(shape: Sequence[int | None] | None) -> str:
@@ -94,7 +112,7 @@ def _summary_lines(result: "Inspection") -> Iterator[str]:
     if result.ops:
         common = [f"{count:,} {op}" for op, count in list(result.ops.items())[:_SHOWN_OPS]]
         rest = [f"{len(result.ops) - _SHOWN_OPS} more kinds"] * (len(result.ops) > _SHOWN_OPS)
-        yield output.safe(f"\n{sum(result.ops.values()):,} nodes: {', '.join(common + rest)}")
+        yield "\n" + output.safe(f"{sum(result.ops.values()):,} nodes: {', '.join(common + rest)}")
     yield from (output.safe(f"Note: {note}") for note in result.notes)
     yield f"\nTo export:\n  {output.command_line('export', *result.export_arguments)}"
 

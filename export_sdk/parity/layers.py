@@ -17,7 +17,7 @@ from export_sdk.runners.base import Runner
 SECONDS = 300.0
 # Layers are fetched a window at a time, so memory does not grow with the model's depth.
 _WINDOW_BYTES = 128 * 2**20
-_FIRST_WINDOW = 64
+_FIRST_WINDOW, _LARGEST_WINDOW = 64, 4096
 _MAX_TRIED_SUSPECTS = 64
 
 
@@ -113,7 +113,7 @@ def _windows(probe: Probe, before: Mapping[str, set[str]]) -> Iterator[tuple[Arr
             continue
         size = sum(value.nbytes for value in expected.values())
         start += len(window)
-        count = max(1, min(4 * count, len(window) * _WINDOW_BYTES // max(size, 1)))
+        count = max(1, min(4 * count, _LARGEST_WINDOW, len(window) * _WINDOW_BYTES // max(size, 1)))
         usable = [name for name, value in expected.items() if value.dtype.kind in "biufc" and not problem(value, value)]
         if usable:
             actual = probe.actual(

@@ -67,3 +67,13 @@ def test_a_loop_is_one_finding(inputs):
 def test_an_overflow_is_a_warning():
     result = check(model_path("trap-fp16-overflow"))
     assert result.status == "passed" and [(f.severity, f.node) for f in result.findings] == [("warning", "energy")]
+
+
+@needs_shared
+def test_the_shape_arithmetic_after_a_loop_is_no_further_blocker():
+    result = check(
+        model_path("indigo-lstm-ckpt"),
+        inputs=["global/Placeholder:1,5,9", "global/Placeholder_1", "global/Placeholder_2"],
+        outputs=["global/Reshape_1"],
+    )
+    assert len(blockers(result)) == 1 and not any("A cut" in f.message or "Shape" in f.message for f in result.findings)

@@ -8,7 +8,7 @@ from export_sdk.feeds.samples import Samples
 from export_sdk.graph.inference import InferenceGraph
 from export_sdk.graph.ir import Graph
 from export_sdk.qualcomm.findings import fp16
-from export_sdk.qualcomm.findings.control_flow import branch_findings, loop_findings
+from export_sdk.qualcomm.findings.control_flow import branch_findings, loop_findings, shape_arithmetic_after
 from export_sdk.qualcomm.findings.cuts import cut_findings
 from export_sdk.qualcomm.findings.host_ops import host_op_findings
 from export_sdk.qualcomm.findings.ops import form_findings, op_findings
@@ -35,12 +35,13 @@ def target_findings(
     branches = branch_findings(graph, in_loops)
     control_flow = in_loops | _nodes(branches)
     host = host_op_findings(model, [node for node in graph if node.name not in control_flow])
-    explained = control_flow | _nodes(host)
+    symptoms = shape_arithmetic_after(model, control_flow)
+    explained = control_flow | symptoms | _nodes(host)
     rest = [node for node in graph if node.name not in explained]
 
     findings = [*fp16.chip_findings(config), *host, *loops, *branches]
     findings += [*op_findings(rest, config), *form_findings(graph, rest), *tensor_findings(model, explained, config)]
-    blocked = _blocked(findings)
+    blocked = _blocked(findings) | symptoms
     findings += [finding for finding in refused if not (_nodes([finding]) and _nodes([finding]) <= blocked)]
     if config.runtime != "cpu" and config.precision in (None, "float"):
         findings += fp16.weight_findings(graph)

@@ -2,6 +2,8 @@
 
 from collections import defaultdict
 
+from export_sdk.graph import ops
+from export_sdk.graph.inference import InferenceGraph
 from export_sdk.graph.ir import Graph, Node, node_of
 from export_sdk.qualcomm.findings.grouping import REPORTS
 from export_sdk.records import Finding
@@ -81,3 +83,13 @@ def branch_findings(graph: Graph, in_loops: set[str]) -> list[Finding]:
         )
         for condition, names in members.items()
     ]
+
+
+def shape_arithmetic_after(model: InferenceGraph, control_flow: set[str]) -> set[str]:
+    """The nodes that would have been folded away if the control flow did not hide the sizes."""
+    if not control_flow:
+        return set()
+    inputs = (endpoint.name for endpoint in model.inputs)
+    return model.graph.downstream(control_flow) - model.graph.downstream(
+        inputs, ops.SHAPE_READERS | {"TensorArraySizeV3"}
+    )

@@ -39,7 +39,8 @@ def cut_findings(
             break
         removed |= nameless
     share = sum(kept.values()) / max(1, sum(sizes.values()))
-    if nameless or not outputs or share < _MIN_SHARE:
+    splits_a_loop = any(name in dropped for name in blocked if name not in unwanted)
+    if nameless or not outputs or splits_a_loop or share < _MIN_SHARE:
         return []
     new_inputs = [tensor for tensor in inputs if tensor not in {endpoint.name for endpoint in model.inputs}]
     new_outputs = [tensor for tensor in outputs if tensor not in {endpoint.name for endpoint in model.outputs}]

@@ -1,5 +1,6 @@
 """Whether the chip has fp16, and whether the model's values fit it."""
 
+from collections import defaultdict
 from collections.abc import Collection
 
 import numpy as np
@@ -77,8 +78,24 @@ def _peak(values: np.ndarray) -> float:
 def _activation_peaks(model: InferenceGraph, samples: Samples, unfetchable: Collection[str]) -> dict[str, float]:
     from export_sdk.runners.tensorflow import TensorFlowRunner
 
+    graph, stacks = _with_gauges(model, unfetchable)
+    peaks = {name: 0.0 for names in stacks.values() for name in names}
+    if stacks:
+        with TensorFlowRunner(graph) as runner:
+            for sample in samples:
+                for stack, rows in runner.run(sample, list(stacks)).items():
+                    for name, values in zip(stacks[stack], rows, strict=True):
+                        peaks[name] = max(peaks[name], _peak(values))
+    return peaks
+
+
+def _with_gauges(model: InferenceGraph, unfetchable: Collection[str]) -> tuple[Graph, dict[str, list[str]]]:
+    """The graph with nodes that stack small tensors and the extremes of large ones, and whose each row is.
+
+    TensorFlow's time grows with the square of the number of fetches, so it gets few.
+    """
     graph = model.graph.copy()
-    watched: dict[str, str] = {}
+    alike: dict[tuple[str, object], list[tuple[str, str]]] = defaultdict(list)
     for node in model.graph:
         kind = model.types.get(node.name)
         if not kind or kind.dtype not in ("float32", "float64") or node.op in _NEVER_GROW or node.name in unfetchable:
@@ -87,16 +104,15 @@ def _activation_peaks(model: InferenceGraph, samples: Samples, unfetchable: Coll
         if shape and tensors.byte_size(shape, kind.dtype) > _FETCHED_BYTES:
             axes = graph.add_constant(f"{node.name}/axes", np.arange(len(shape), dtype=np.int32))
             for op in ("Max", "Min"):
-                watched[graph.add(f"{node.name}/{op}", op, [node.name, axes], T=np.dtype(kind.dtype))] = node.name
+                extreme = graph.add(f"{node.name}/{op}", op, [node.name, axes], T=np.dtype(kind.dtype))
+                alike[kind.dtype, ()].append((extreme, node.name))
         else:
-            watched[node.name] = node.name
-    peaks = dict.fromkeys(watched.values(), 0.0)
-    if watched:
-        with TensorFlowRunner(graph) as runner:
-            for sample in samples:
-                for name, values in runner.run(sample, list(watched)).items():
-                    peaks[watched[name]] = max(peaks[watched[name]], _peak(values))
-    return peaks
+            alike[kind.dtype, node.name if shape is None else shape].append((node.name, node.name))
+    stacks = {}
+    for (dtype, _), members in alike.items():
+        rows, owners = zip(*members, strict=True)
+        stacks[graph.add(f"{owners[0]}/stack", "Pack", rows, T=np.dtype(dtype), N=len(rows))] = list(owners)
+    return graph, stacks
 
 
 def _origins(graph: Graph, faulty: set[str]) -> list[str]:
