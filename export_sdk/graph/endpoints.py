@@ -139,7 +139,7 @@ def find_outputs(graph: Graph, inputs: Collection[str] = ()) -> Discovery:
         for node in flow.order
         if node.name in flow.sources
         and flow.sources[node.name] <= flow.features | (set() if predictions else flow.sources[node.name])
-        and all(reader.name in flow.excluded for reader in readers[node.name])
+        and all("Summary" in reader.op for reader in readers[node.name])
         and not (node.op == "Identity" and graph[node.inputs[0]].op in ops.SWITCHES)
         and node.op not in ops.SWITCHES | {"Exit", "NextIteration"}
         and node.attr("T") != "string"

@@ -52,8 +52,8 @@ class SourceRunner(Runner):
             )
         else:
             binding = self._source.bindings[name]
-            texts = (weights.pattern, [binding.key], [binding.part])
-            operands = [graph.add_constant(f"{name}/stored", _as_bytes(text)) for text in texts]
+            texts = (weights.pattern.encode(), [binding.key.encode()], [binding.part.encode()])
+            operands = [graph.add_constant(f"{name}/stored", np.array(text, object)) for text in texts]
             dtypes = type(type_attr(dtype))(list={"type": [dtype_code(dtype)]})
             value = graph.add(f"{name}/restore", "RestoreV2", operands, dtypes=dtypes)
         if variable.op == "VarHandleOp":
@@ -99,10 +99,3 @@ class SourceRunner(Runner):
 
     def close(self) -> None:
         self._runner.close()
-
-
-def _as_bytes(text: str | list[str]) -> np.ndarray:
-    def encoded(item: str) -> bytes:
-        return item.encode(errors="surrogateescape")
-
-    return np.array(encoded(text) if isinstance(text, str) else list(map(encoded, text)), object)

@@ -11,6 +11,7 @@ from export_sdk.graph import protos
 from export_sdk.graph.inline import inline_functions
 from export_sdk.graph.ir import node_of
 from export_sdk.graph.signatures import registered_op
+from export_sdk.graph.soundness import refuse_incomplete
 from export_sdk.sources.bindings import bind_variables
 from export_sdk.sources.messages import not_a, read_message
 from export_sdk.sources.model import Model
@@ -22,6 +23,7 @@ def from_graph_def(graph_def: Any, kind: str, path: Path | None, op_list: Any = 
     graph = protos.from_proto(graph_def)
     carried = {definition.name: definition for definition in op_list}
     flat, moved = inline_functions(graph, lambda op: carried.get(op) or registered_op(op))
+    refuse_incomplete(flat)
     return Model(kind, path, flat, aliases=moved, original=graph if graph.functions else None)
 
 

@@ -4,7 +4,6 @@ import importlib
 import json
 import re
 import shutil
-import tempfile
 import zipfile
 import zlib
 from collections.abc import Iterator
@@ -18,6 +17,7 @@ import h5py
 from export_sdk import limits
 from export_sdk.config import ExportConfig
 from export_sdk.errors import InputError, listed, one_line
+from export_sdk.scratch import scratch_folder
 from export_sdk.sources.model import Model
 
 _COPY_AGAIN = "Copy it again, or save the whole model again with model.save()."
@@ -69,8 +69,8 @@ def _named_as_keras_needs(path: Path, suffix: str) -> Iterator[Path]:
     if path.suffix == suffix:
         yield path
         return
-    with tempfile.TemporaryDirectory() as folder:
-        yield Path(shutil.copyfile(path, Path(folder) / (path.stem + suffix)))
+    with scratch_folder() as folder:
+        yield Path(shutil.copyfile(path, folder / (path.stem + suffix)))
 
 
 def _read_zip(path: Path) -> tuple[Any, str]:

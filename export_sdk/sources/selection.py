@@ -131,7 +131,8 @@ def _check_output(names: Names, output: Chosen) -> None:
     is_bookkeeping = (
         node.op in ops.VARIABLES or ops.is_optimizer_step(node.op) or any(w in node.op for w in _SAVER_WORDS)
     )
-    if is_bookkeeping or port_dtypes(graph, output.tensor) == [] or (node.op == "Const" and output.dtype == "string"):
+    is_file_name = output.dtype == "string" and node.op in ("Const", "PlaceholderWithDefault")
+    if is_bookkeeping or port_dtypes(graph, output.tensor) == [] or is_file_name:
         cause = f"--output {output.label!r} ({node.op}) is a variable, or belongs to the saver or the optimiser."
     elif not is_numeric(output.dtype):
         cause = f"The output {output.label!r} is of type {output.dtype}, and only numbers can be exported."

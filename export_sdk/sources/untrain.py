@@ -1,6 +1,6 @@
 """Cuts a model at its endpoints and turns its training off, refusing what cannot be made an inference graph."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -14,6 +14,7 @@ from export_sdk.graph.ir import Graph, Node, placeholder
 from export_sdk.graph.passes import fixed_dropout, moving_statistics
 from export_sdk.graph.resolve import Resolved, resolve
 from export_sdk.graph.signatures import with_default_attrs
+from export_sdk.graph.soundness import refuse_misfits
 from export_sdk.graph.state import refuse_state
 from export_sdk.graph.statistics import moving_statistics as find_averages
 from export_sdk.graph.switches import controlling_nodes, default_value, find_switches
@@ -97,15 +98,15 @@ class _Untrainer:
         fed = {name: value for name, value in self._fed.items() if name in reference or name in live}
         return Untrained(live, reference, self._inputs, self._outputs, fed, self._pins, self._changes, self._findings)
 
-    def _cut(self, graph: Graph) -> Graph:
+    def _cut(self, graph: Graph, place: Callable[[str], str] = str) -> Graph:
+        """`place` gives the name in this graph of a tensor of the flat one."""
         fed: dict[str, Node] = {}
         for name, item in {**self._inputs, **self._consts}.items():
-            node = self._whole[item.tensor]
-            if node.op not in ops.VARIABLES or name in self._inputs:
+            if self._whole[item.tensor].op not in ops.VARIABLES or name in self._inputs:
                 shape = declared_shape(self._whole, item.tensor) if item.value is None else item.value.shape
-                fed[item.tensor] = placeholder(name, item.dtype, shape)
-        present = {tensor: node for tensor, node in fed.items() if tensor in graph}
-        part = cut(graph, present, {name: (item.tensor, item.dtype) for name, item in self._outputs.items()})
+                fed[place(item.tensor)] = placeholder(name, item.dtype, shape)
+        part = cut(graph, fed, {name: (place(item.tensor), item.dtype) for name, item in self._outputs.items()})
+        refuse_misfits(part)
         return part.with_nodes(map(with_default_attrs, part))
 
     def _stored(self, variable: str) -> np.ndarray | None:
@@ -195,8 +196,10 @@ class _Untrainer:
         # Only outside a function can the runner help an NCHW op, for which TensorFlow has no CPU kernel.
         if original and altered is None and self._can_run(graph) and not any(map(ops.is_channels_first, graph)):
             same = [*tensors, *(name for name in self._fed if name not in self._consts)]
-            if all(tensor in original for tensor in same):
-                return self._feedable(without_side_effects(self._cut(original), self._ends))
+            ports = {flat: port for port, flat in self._model.aliases.items() if ":" in port and port in original}
+            if all(ports.get(tensor, tensor) in original for tensor in same):
+                part = self._cut(original, lambda tensor: ports.get(tensor, tensor))
+                return self._feedable(without_side_effects(part, self._ends))
         reference = without_side_effects(altered or graph, self._ends)
         return self._feedable(reference if self._can_run(reference) else live)
 

@@ -1,8 +1,11 @@
 """Where a model's weights are stored: a checkpoint, or memory."""
 
 import math
+import re
+import weakref
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
+from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -15,6 +18,7 @@ from tensorboard.compat.proto.trackable_object_graph_pb2 import TrackableObjectG
 
 from export_sdk.errors import InputError, one_line
 from export_sdk.graph import tensors
+from export_sdk.scratch import scratch_folder
 from export_sdk.sources import table, wire
 
 OBJECT_GRAPH_KEY = "_CHECKPOINTABLE_OBJECT_GRAPH"
@@ -75,13 +79,17 @@ class Checkpoint(Weights):
             cause = f"{self.files[0]} is damaged, cut off or no checkpoint: {one_line(error)}."
             raise InputError(cause, _COPY_AGAIN) from error
 
-    @property
+    @cached_property
     def pattern(self) -> str:
-        """What TensorFlow's restore op takes. It reads the names of V1 files as a glob."""
-        if not self.is_v1:
-            return str(self.prefix)
-        escaped = "".join("?" if letter in "[]*\\" else letter for letter in str(self.prefix))
-        return escaped if self.files == [self.prefix] else escaped + "-?????-of-?????"
+        """What TensorFlow's readers take. They read a path as a glob, so an unusual one is given through links."""
+        prefix = self.prefix.absolute()
+        if not re.fullmatch(r"[\w ./+=,@~()-]+", str(prefix), re.ASCII):
+            folder = ExitStack()
+            weakref.finalize(self, folder.close)
+            prefix = folder.enter_context(scratch_folder()) / "model"
+            for file in self.files:
+                prefix.with_name(prefix.name + file.name.removeprefix(self.prefix.name)).symlink_to(file.absolute())
+        return f"{prefix}-?????-of-?????" if self.is_v1 and self.files != [self.prefix] else str(prefix)
 
     def _list_v1(self) -> dict[str, Stored]:
         # Damage is found here first, so that TensorFlow's native reader never meets it.

@@ -85,7 +85,7 @@ def test_the_saver_says_which_key_a_variable_has(tmp_path):
 
 @pytest.mark.parametrize("name", ["ExponentialMovingAverage", "Polyak"])
 def test_ema_weights(tmp_path, name):
-    with trained_session() as finish:
+    with trained_session(resource=True) as finish:
         y = dense(tf.placeholder(tf.float32, [None, 4], "x"))
         ema = tf.train.ExponentialMovingAverage(0.9, name=name)
         ema.apply(tf.trainable_variables())

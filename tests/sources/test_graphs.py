@@ -122,11 +122,11 @@ def test_open_sizes_get_a_command_to_paste(tmp_path):
 )
 def test_the_saver_and_the_optimiser_are_no_outputs(tmp_path, output):
     def build(x):
-        y = x * weight("w", 4)
+        y = x @ weight("w", 4, 4)
         tf.train.AdamOptimizer().minimize(tf.reduce_sum(tf.square(y - tf.placeholder(tf.float32))))
         return y
 
-    with pytest.raises(InputError, match=r"saver or the optimiser.*Likely outputs: 'mul:0'"):
+    with pytest.raises(InputError, match=r"saver or the optimiser.*Likely outputs: 'matmul:0'"):
         prepared(checkpoint(tmp_path, build), outputs=output)
 
 

@@ -79,7 +79,7 @@ def _has_batch_in_channels(graph: Graph, node: Node) -> bool:
 
 def _is_batch_variance(graph: Graph, mean: Node, context: Context, batch: int) -> bool:
     axes, squares, shape = graph.value(mean.inputs[1]), graph[mean.inputs[0]], context.shape(mean.inputs[0])
-    if axes is None or not shape or shape[0] != batch or 0 not in axes % len(shape) or axes.size == len(shape):
+    if axes is None or not shape or shape[0] != batch or (axes % len(shape)).all() or axes.size == len(shape):
         return False
     if squares.op not in ("SquaredDifference", "Square"):
         return False
