@@ -29,7 +29,7 @@ from export_sdk.qualcomm.validator import (
 from export_sdk.records import Change, Finding, Hop, Progress
 from export_sdk.runners.hexagon import HexagonRunner, start_worker
 from export_sdk.runners.onnx import OnnxRunError, OnnxRunner
-from export_sdk.runners.worker_client import WorkerError, WorkerRefusal, WorkerTimeout
+from export_sdk.runners.worker_client import WorkerCrash, WorkerError, WorkerRefusal, WorkerTimeout
 
 _EMULATOR = "a run of Qualcomm's libraries on this host"
 _SEARCH_SECONDS = 300.0
@@ -62,7 +62,7 @@ class Build:
         obstacle, left_out = obstacles.obstacle(self._config), obstacles.left_out(self._config)
         is_float = self._config.precision in (None, "float")
         if not obstacle and (is_float or (self._config.precision == "auto" and self._chip.fp16)):
-            self._guarded = guards.prone_convolutions(self._model)
+            self._guarded = guards.prone_layers(self._model)
         try:
             self._lower()
             if is_float and not obstacle:
@@ -78,7 +78,7 @@ class Build:
             for path in self._folder.glob("model*.onnx"):
                 path.unlink()
         if self._onnx.exists():
-            self.changes += guards.guard_changes(self._guarded)
+            self.changes += guards.guard_changes(self._model, self._guarded)
         if self._dlc.exists():
             self._describe_dlc()
         return left_out or obstacle
@@ -126,25 +126,27 @@ class Build:
             self._progress("Looking for the layer that the emulator computes differently")
             with self._emulator() as runner:
                 hop = self.hops["hexagon"] = self._examiner.explained(hop, runner, self._onnx, self._mark)
-            suspect = hop.first_divergence and guards.convolution_behind(self._model, hop.first_divergence)
+            suspect = hop.first_divergence and guards.guardable_behind(self._model, hop.first_divergence)
             if not suspect or suspect in self._guarded or not self._guard_helps(suspect):
                 break
 
     def _judge_float(self) -> Hop:
         """The emulator takes longest, so the onnx hop and the DLC are made meanwhile."""
-        with ThreadPoolExecutor(1) as pool, self._emulator() as runner:
-            emulated = pool.submit(self._examiner.hop, "hexagon", runner, self._mark)
-            self._judge_onnx()
-            self._write_dlc(self._onnx)
-            try:
-                return emulated.result()
-            except WorkerRefusal as refusal:
-                raise self._unprepared(refusal) from refusal
+        while True:
+            with ThreadPoolExecutor(1) as pool, self._emulator() as runner:
+                emulated = pool.submit(self._examiner.hop, "hexagon", runner, self._mark)
+                self._judge_onnx()
+                self._write_dlc(self._onnx)
+                try:
+                    return emulated.result()
+                except (WorkerRefusal, WorkerCrash) as error:
+                    failure = error
+            self._guard_unrunnable(failure)
 
-    def _guard_helps(self, convolution: str) -> bool:
-        """Try the model with this convolution guarded too. If that is better, both hops and the DLC are made again."""
-        self._progress(f"Trying an equivalent form of {convolution!r}")
-        write_onnx(self._model, self._onnx, [*self._guarded, convolution])
+    def _guard_helps(self, layer: str) -> bool:
+        """Try the model with this layer guarded too. If that is better, both hops and the DLC are made again."""
+        self._progress(f"Trying an equivalent form of {layer!r}")
+        write_onnx(self._model, self._onnx, [*self._guarded, layer])
         try:
             with self._emulator() as runner:
                 trial = self._examiner.hop("hexagon", runner, self._mark)
@@ -153,19 +155,28 @@ class Build:
         if trial.status == "failed" and _worst_db(trial) < _worst_db(self.hops["hexagon"]) + _IMPROVEMENT_DB:
             write_onnx(self._model, self._onnx, self._guarded)
             return False
-        self._guarded.append(convolution)
+        self._guarded.append(layer)
         self._dlc.unlink()
         self._judge_onnx()
         self._write_dlc(self._onnx)
         self.hops["hexagon"] = trial
         return True
 
-    def _unprepared(self, refusal: WorkerRefusal) -> BlockedError:
-        """The validator took every node, and the emulator then refused the graph without saying where."""
-        self._progress("Looking for the layer that the emulator cannot prepare")
+    def _guard_unrunnable(self, failure: WorkerError) -> None:
+        """The validator took every node, and the emulator then refused the graph or crashed, without saying where."""
+        self._dlc.unlink()
+        self._progress("Looking for the layer that the emulator cannot run")
         deadline = time.monotonic() + min(_SEARCH_SECONDS, self._config.emulator_timeout)
         node = self._examiner.first_unrunnable(lambda: self._emulator(deadline - time.monotonic()), self._onnx)
-        return NodesRefused({node: "the emulator cannot prepare it"}, _EMULATOR) if node else refusal
+        if node is None:
+            raise failure
+        suspect = guards.guardable_behind(self._model, node)
+        if suspect is None or suspect in self._guarded:
+            verb = "has crashed on it" if isinstance(failure, WorkerCrash) else "cannot prepare it"
+            raise NodesRefused({node: f"Qualcomm's emulator {verb}"}, _EMULATOR) from failure
+        self._progress(f"Trying an equivalent form of {suspect!r}")
+        self._guarded.append(suspect)
+        write_onnx(self._model, self._onnx, self._guarded)
 
     def _quantised(self, emulate: bool) -> None:
         from export_sdk.qualcomm.quantize.stage import quantize

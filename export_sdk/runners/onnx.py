@@ -46,6 +46,11 @@ def tensor_names(path: Path) -> list[str]:
     return [without_port_zero(name) for name in computed_tensors(read_onnx(path).graph) if with_port(name) == name]
 
 
+def _onnx_name(tensor: str) -> str:
+    """TensorFlow's "add" is "add:0" there; a step that only the ONNX graph has goes by its own name, "add:Mul3_0"."""
+    return tensor if ":" in tensor else with_port(tensor)
+
+
 def loadable(path: Path) -> str | bytes:
     """The file for ONNX Runtime, which takes only UTF-8 names. A name is better: a session keeps bytes alive."""
     try:
@@ -77,8 +82,8 @@ class OnnxRunner(Runner):
         self._cut: object = None
 
     def run(self, feed: Arrays, fetch: Sequence[str]) -> Arrays:
-        values = {with_port(name): np.asarray(value, order="C") for name, value in feed.items()}
-        wanted = [name for name in dict.fromkeys(map(with_port, fetch)) if name not in values]
+        values = {_onnx_name(name): np.asarray(value, order="C") for name, value in feed.items()}
+        wanted = [name for name in dict.fromkeys(map(_onnx_name, fetch)) if name not in values]
         try:
             if wanted:
                 session = self._session_for(values, wanted)
@@ -88,7 +93,7 @@ class OnnxRunner(Runner):
             raise
         except Exception as error:  # ONNX Runtime's errors share no narrower base.
             raise OnnxRunError(f"ONNX Runtime cannot run the graph: {one_line(error, 500)}") from error
-        return {name: values[with_port(name)] for name in fetch}
+        return {name: values[_onnx_name(name)] for name in fetch}
 
     def _session_for(self, feed: Arrays, fetch: list[str]) -> Any:
         wanted = ({name: (value.shape, value.dtype) for name, value in feed.items()}, fetch)

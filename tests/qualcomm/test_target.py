@@ -112,11 +112,16 @@ def test_an_overflow_fails_only_on_the_emulator_and_is_named(tmp_path):
 
 
 @needs_emulator
-@pytest.mark.parametrize("foreseen", [True, False])
-def test_the_convolution_that_the_emulator_gets_wrong_is_guarded(tmp_path, monkeypatch, foreseen):
-    model = tiny(lambda x: tf.nn.relu(tf.nn.conv2d(x, weights(10, 4, 1, 8), 2, "SAME", name="wide")), (1, 49, 10, 1))
+@pytest.mark.parametrize(("fault", "foreseen"), [("noise", True), ("noise", False), ("refusal", False)])
+def test_a_convolution_that_the_emulator_mishandles_is_guarded(tmp_path, monkeypatch, fault, foreseen):
+    kernel, stride, rate = {"noise": ((10, 4), 2, 1), "refusal": ((3, 3), 1, 2)}[fault]
+
+    def layer(x):
+        return tf.nn.relu(tf.nn.conv2d(x, weights(*kernel, 1, 8), stride, "SAME", dilations=rate, name="wide"))
+
+    model = tiny(layer, (1, 49, 10, 1))
     if not foreseen:
-        monkeypatch.setattr(guards, "prone_convolutions", lambda model: [])
+        monkeypatch.setattr(guards, "prone_layers", lambda model: [])
     result = model.build(tmp_path, dlc=True)
     assert statuses(result) == {"onnx": "passed", "hexagon": "passed"}
     assert [(change.nodes, change.alters_meaning) for change in result.changes] == [(("wide",), False)]

@@ -1,6 +1,6 @@
 """Tiny TensorFlow models, taken through the real passes, with samples and TensorFlow's own answers."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 import tensorflow as tf
@@ -47,6 +47,6 @@ def tiny(function, *specs):
         feed = {name: _values(random, tensor) for name, tensor in inputs.items()}
         answers = session.run(outputs, {inputs[name]: value for name, value in feed.items()})
         typed = tuple(f"{name}:0:{','.join(map(str, x.shape))}".rstrip(":") for name, x in inputs.items())
-        config = replace(ExportConfig(), inputs=typed, outputs=tuple(outputs), batch_norm="batch")
+        config = ExportConfig(inputs=typed, outputs=tuple(outputs))
         model = prepare(config, live=session).clean
     return Tiny(model, Samples.of([feed]), Samples.of([{name: np.asarray(y) for name, y in answers.items()}]))

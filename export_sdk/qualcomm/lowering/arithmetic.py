@@ -1,14 +1,17 @@
-"""Element-wise ops, activations and reductions."""
+"""Element-wise ops and activations."""
 
 import functools
 import math
 
+import numpy as np
+
 from export_sdk.graph.ir import Node
 from export_sdk.qualcomm.lowering.builder import Builder, Rule
+from export_sdk.qualcomm.lowering.ranks import with_few_axes
 
 _SAME_NAME = (
-    *("Abs", "Add", "Ceil", "Cos", "Elu", "Equal", "Exp", "Floor", "Greater", "Less", "Log", "Mul", "Neg", "Pow"),
-    *("Relu", "Round", "Sigmoid", "Sign", "Sin", "Softplus", "Sqrt", "Sub", "Tanh"),
+    *("Abs", "Add", "Ceil", "Cos", "Elu", "Equal", "Exp", "Floor", "Greater", "Less", "Log", "Mul", "Pow"),
+    *("Relu", "Round", "Selu", "Sigmoid", "Sign", "Sin", "Softplus", "Sqrt", "Sub", "Tanh"),
 )
 _DIRECT = {
     **{op: op for op in _SAME_NAME},
@@ -24,7 +27,6 @@ _DIRECT = {
     "RealDiv": "Div",
     "SelectV2": "Where",
 }
-_REDUCTIONS = {"Max": "ReduceMax", "Mean": "ReduceMean", "Min": "ReduceMin", "Sum": "ReduceSum"}
 
 
 def _number(b: Builder, node: Node, value: float) -> str:
@@ -34,32 +36,6 @@ def _number(b: Builder, node: Node, value: float) -> str:
 
 def _square(b: Builder, source: str) -> str:
     return b.emit("Mul", source, source)
-
-
-def _reduce(b: Builder, node: Node) -> str:
-    source = b.tensor(node.inputs[0])
-    axes = sorted(set(b.axes(node.inputs[1], len(b.shape(node.inputs[0])))))
-    keep = int(node.attr("keep_dims", False))
-    if not axes:
-        return source
-    if node.op == "Sum":
-        return b.emit("ReduceSum", source, b.integers(axes), keepdims=keep)
-    return b.emit(_REDUCTIONS[node.op], source, axes=axes, keepdims=keep)
-
-
-def _product(b: Builder, node: Node) -> str:
-    """The backend cannot reduce by multiplying, so halves are multiplied until one value is left."""
-    shape = b.shape(node.inputs[0])
-    axes = sorted(set(b.axes(node.inputs[1], len(shape))))
-    count = math.prod(shape[axis] for axis in axes)
-    order = axes + [axis for axis in range(len(shape)) if axis not in axes]
-    rows, odd_rows = b.reshape(b.transpose(b.tensor(node.inputs[0]), order), [count, -1]), []
-    while count > 1:
-        count, odd = divmod(count, 2)
-        first, second, *rest = b.emit_many("Split", [rows, b.integers([count, count] + [1] * odd)], 2 + odd, axis=0)
-        rows = b.emit("Mul", first, second)
-        odd_rows += rest
-    return b.reshape(functools.reduce(functools.partial(b.emit, "Mul"), odd_rows, rows), b.shape(node.name))
 
 
 def _erfc(b: Builder, node: Node) -> str:
@@ -73,11 +49,24 @@ def _erfc(b: Builder, node: Node) -> str:
     return b.emit("Sub", one, b.emit("Erf", *b.inputs(node)))
 
 
-def _cast(b: Builder, node: Node) -> str:
-    source = b.tensor(node.inputs[0])
-    if b.dtype(node.inputs[0]) == "uint8":
-        source = b.cast(source, "int32")
-    return b.cast(source, b.dtype(node.name))
+def _is_finite(b: Builder, node: Node) -> str:
+    largest = _number(b, node, float(np.finfo(b.dtype(node.inputs[0])).max))
+    return b.emit("LessOrEqual" if node.op == "IsFinite" else "Greater", b.emit("Abs", *b.inputs(node)), largest)
+
+
+def _negative(b: Builder, node: Node) -> str:
+    if b.dtype(node.name).startswith("float"):
+        return b.emit("Neg", *b.inputs(node))
+    return b.emit("Sub", _number(b, node, 0), *b.inputs(node))
+
+
+def _one_hot(b: Builder, node: Node) -> str:
+    positions, _, on, off = node.inputs
+    shape = b.shape(node.name)
+    axis = node.attr("axis", -1) % len(shape)
+    spread = b.reshape(b.converted(positions, "int32"), [math.prod(shape[:axis]), 1, -1])
+    chosen = b.emit("Equal", spread, b.constant(np.arange(shape[axis])[:, None], "int32"))
+    return b.reshape(b.emit("Where", chosen, b.tensor(on), b.tensor(off)), shape)
 
 
 def _floor_division(b: Builder, node: Node) -> str | None:
@@ -93,21 +82,24 @@ def _softsign(b: Builder, node: Node) -> str:
     return b.emit("Div", *b.inputs(node), b.emit("Add", b.emit("Abs", *b.inputs(node)), _number(b, node, 1)))
 
 
-RULES: dict[str, Rule] = {
+_ELEMENTWISE: dict[str, Rule] = {
     **dict.fromkeys(_DIRECT, lambda b, node: b.emit(_DIRECT[node.op], *b.inputs(node))),
-    **dict.fromkeys(_REDUCTIONS, _reduce),
-    **dict.fromkeys(("Softmax", "LogSoftmax"), lambda b, node: b.emit(node.op, *b.inputs(node), axis=-1)),
-    "AddN": lambda b, node: functools.reduce(functools.partial(b.emit, "Add"), b.inputs(node)),
-    "Cast": _cast,
-    "Erfc": _erfc,
-    "Expm1": lambda b, node: b.emit("Sub", b.emit("Exp", *b.inputs(node)), _number(b, node, 1)),
-    "Log1p": lambda b, node: b.emit("Log", b.emit("Add", *b.inputs(node), _number(b, node, 1))),
-    "Prod": _product,
-    "Softsign": _softsign,
     **dict.fromkeys(("FloorDiv", "FloorMod"), _floor_division),
+    "AddN": lambda b, node: functools.reduce(functools.partial(b.emit, "Add"), b.inputs(node)),
+    "Cast": lambda b, node: b.converted(node.inputs[0], b.dtype(node.name)),
+    **dict.fromkeys(("IsFinite", "IsInf"), _is_finite),
+    "Neg": _negative,
+    "Expm1": lambda b, node: b.emit("Sub", b.emit("Exp", *b.inputs(node)), _number(b, node, 1)),
     "LeakyRelu": lambda b, node: b.emit("LeakyRelu", *b.inputs(node), alpha=node.attr("alpha", 0.2)),
+    "Log1p": lambda b, node: b.emit("Log", b.emit("Add", *b.inputs(node), _number(b, node, 1))),
     "Relu6": lambda b, node: b.emit("Clip", *b.inputs(node), _number(b, node, 0), _number(b, node, 6)),
     "Rsqrt": lambda b, node: b.emit("Div", _number(b, node, 1), b.emit("Sqrt", *b.inputs(node))),
+    "Softsign": _softsign,
     "Square": lambda b, node: _square(b, *b.inputs(node)),
     "SquaredDifference": lambda b, node: _square(b, b.emit("Sub", *b.inputs(node))),
+}
+RULES: dict[str, Rule] = {
+    **{op: with_few_axes(rule) for op, rule in _ELEMENTWISE.items()},
+    "Erfc": _erfc,
+    "OneHot": _one_hot,
 }

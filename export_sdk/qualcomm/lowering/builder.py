@@ -83,6 +83,8 @@ class Builder:
         """Start on the TensorFlow node of this name."""
         self._name = self._result_name = name
         self._count = 0
+        # What this node's rule reads in place of a tensor.
+        self.stand_ins: dict[str, str] = {}
         self._first = len(self._nodes)
 
     def absorb(self, node: Node) -> None:
@@ -112,6 +114,8 @@ class Builder:
 
     def tensor(self, tensor: str) -> str:
         """The ONNX name of a TensorFlow tensor. A constant enters the graph when it is first asked for."""
+        if tensor in self.stand_ins:
+            return self.stand_ins[tensor]
         if (value := self.graph[tensor].value) is not None:
             self._weights[with_port(tensor)] = value
         return with_port(tensor)
@@ -152,6 +156,13 @@ class Builder:
 
     def cast(self, source: str, dtype: str) -> str:
         return self.emit("Cast", source, to=element_type(dtype))
+
+    def converted(self, tensor: str, dtype: str) -> str:
+        """A TensorFlow tensor in this type. The emulator misreads uint8 when it casts that straight to a float."""
+        source = self.tensor(tensor)
+        if self.dtype(tensor) == dtype:
+            return source
+        return self.cast(self.cast(source, "int32") if self.dtype(tensor) == "uint8" else source, dtype)
 
     def _value_info(self, tensor: str) -> onnx.ValueInfoProto:
         return helper.make_tensor_value_info(with_port(tensor), element_type(self.dtype(tensor)), self.shape(tensor))

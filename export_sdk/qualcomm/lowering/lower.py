@@ -9,11 +9,15 @@ from export_sdk.errors import BlockedError, listed
 from export_sdk.graph.inference import InferenceGraph
 from export_sdk.graph.ir import Node, node_of
 from export_sdk.graph.tensors import is_numeric
-from export_sdk.qualcomm.lowering import arithmetic, fake_quant, layers, movement, products, resizing
+from export_sdk.qualcomm.lowering import arithmetic, fake_quant, layers, movement, pools, products, reductions, resizing
 from export_sdk.qualcomm.lowering.builder import Builder, NotLowerable
 from export_sdk.qualcomm.lowering.general import lower_with_tf2onnx
 
-_RULES = arithmetic.RULES | fake_quant.RULES | layers.RULES | movement.RULES | products.RULES | resizing.RULES
+_RULES = {
+    op: rule
+    for kind in (arithmetic, fake_quant, layers, movement, pools, products, reductions, resizing)
+    for op, rule in kind.RULES.items()
+}
 
 
 class NodesRefused(BlockedError):
@@ -64,7 +68,7 @@ def _lower_nodes(b: Builder, left_out: set[str]) -> dict[str, str]:
 
 
 def lower(model: InferenceGraph, guarded: Collection[str] = ()) -> onnx.ModelProto:
-    """The model as ONNX. The convolutions named in `guarded` read their input through a Clip that changes nothing."""
+    """The model as ONNX. The nodes named in `guarded` take the forms that qualcomm/guards.py describes."""
     b = Builder(model, guarded)
     if reasons := _lower_nodes(b, set()):
         raise NodesRefused(reasons)

@@ -62,17 +62,22 @@ def _reverse(b: Builder, node: Node) -> str:
     return _take(b, b.tensor(node.inputs[0]), shape, ranges)
 
 
+def _joined(b: Builder, node: Node, parts: Sequence[str], axis: int) -> str:
+    """The parts side by side as rows, which suits any rank."""
+    shape = b.shape(node.name)
+    rows = [b.reshape(b.tensor(part), [math.prod(shape[:axis]), -1]) for part in parts]
+    return b.reshape(b.emit("Concat", *rows, axis=1), shape)
+
+
 def _concat(b: Builder, node: Node) -> str:
-    axis, *parts = node.inputs if node.op == "Concat" else (node.inputs[-1], *node.inputs[:-1])
-    filled = [b.tensor(part) for part in parts if 0 not in b.shape(part)]
-    return b.emit("Concat", *filled, axis=b.axes(axis, len(b.shape(node.name)))[0])
+    axis_tensor, *parts = node.inputs if node.op == "Concat" else (node.inputs[-1], *node.inputs[:-1])
+    rank, filled = len(b.shape(node.name)), [part for part in parts if 0 not in b.shape(part)]
+    axis = b.axes(axis_tensor, rank)[0]
+    return _joined(b, node, filled, axis) if rank > MAX_RANK else b.emit("Concat", *map(b.tensor, filled), axis=axis)
 
 
 def _pack(b: Builder, node: Node) -> str:
-    shape = list(b.shape(node.name))
-    axis = node.attr("axis", 0) % len(shape)
-    shape[axis] = 1
-    return b.emit("Concat", *(b.reshape(part, shape) for part in b.inputs(node)), axis=axis)
+    return _joined(b, node, node.inputs, node.attr("axis", 0) % len(b.shape(node.name)))
 
 
 def _split_into(b: Builder, tensor: str, axis: int, sizes: Sequence[int]) -> list[str]:
@@ -147,11 +152,12 @@ def _pad(b: Builder, node: Node) -> str:
 
 def _mirror_pad(b: Builder, node: Node) -> str:
     source, paddings = b.tensor(node.inputs[0]), b.value(node.inputs[1])
-    if node.attr("mode") == "REFLECT":
+    mode = node.attr("mode").lower()
+    if mode == "reflect" and len(paddings) < MAX_RANK:
         return b.emit("Pad", source, b.integers(paddings.T.reshape(-1)), mode="reflect")
     for axis, size in enumerate(b.shape(node.inputs[0])):
         if paddings[axis].any():
-            source = b.gather(source, np.pad(np.arange(size), paddings[axis], "symmetric"), axis)
+            source = b.gather(source, np.pad(np.arange(size), paddings[axis], mode), axis)
     return source
 
 

@@ -7,8 +7,9 @@ import onnx
 import pytest
 import tensorflow as tf
 
-from export_sdk.parity.verdict import FP16_MARK, Mark, judge
+from export_sdk.parity.verdict import Mark, judge
 from export_sdk.qualcomm.dlc import write_dlc
+from export_sdk.qualcomm.guards import prone_layers
 from export_sdk.qualcomm.lowering import lower as lowering
 from export_sdk.qualcomm.lowering.lower import NodesRefused, lower, write_onnx
 from export_sdk.runners.hexagon import start_worker
@@ -18,6 +19,8 @@ from tests.qualcomm.lowering.cases import CASES, IMAGE, ROWS
 from tests.qualcomm.tiny import tiny
 from tests.runners.emulator import needs_emulator
 
+# One layer that is wrong only at its border can still reach the hop's 30 dB.
+FAULTLESS = Mark(min_sqnr_db=40)
 EXACT = Mark(max_relative_error=1e-5)
 
 
@@ -35,7 +38,7 @@ def worker():
 @pytest.mark.parametrize("name", CASES)
 def test_each_tensor_keeps_its_name_and_values(name, tmp_path):
     model, feed, path = case(name).model, case(name).samples[0], tmp_path / "model.onnx"
-    write_onnx(model, path)
+    write_onnx(model, path, prone_layers(model))
     onnx.checker.check_model(path, full_check=True)
     inner = [tensor for tensor in tensor_names(path) if tensor not in feed]
     with TensorFlowRunner(model.graph) as reference, OnnxRunner(path) as runner:
@@ -49,10 +52,10 @@ def test_each_tensor_keeps_its_name_and_values(name, tmp_path):
 @pytest.mark.parametrize("name", [name for name in CASES if name != "doubles"])
 def test_the_backend_takes_the_form_and_computes_it_rightly(name, worker, tmp_path):
     path, expected = tmp_path / "model.onnx", case(name).expected
-    write_onnx(case(name).model, path)
+    write_onnx(case(name).model, path, prone_layers(case(name).model))
     write_dlc(worker, path, tmp_path / "model.dlc", 57)
     _, actual = worker.ask("emulate", case(name).samples[0], path=str(path), soc_model=57, fetch=list(expected[0]))
-    assert judge("hexagon", expected, [actual], FP16_MARK).reason == ""
+    assert judge("hexagon", expected, [actual], FAULTLESS).reason == ""
 
 
 def test_a_form_that_is_only_similar_is_refused(monkeypatch):
