@@ -53,4 +53,4 @@ def _figure(output: OutputParity) -> float:
 
 def _blamed(hop: Hop, layer: str, why: str) -> Hop:
     name = source_node(layer)
-    return replace(hop, first_divergence=name, reason=f"{hop.reason}; the first layer at fault is {name!r}: {why}")
+    return replace(hop, first_divergence=name, reason=f"{hop.reason}; the first layer that diverges is {name!r}: {why}")

@@ -18,7 +18,9 @@ from export_sdk.qualcomm.quantize.network import Layer, Network
 from export_sdk.records import Arrays
 
 # Each name's power and headroom: gain = (the tensor's peak / the channel's peak / headroom) ** power.
-STRENGTHS = {"half": (0.5, 1.0), "full": (1.0, 1.5), "outliers": (1.0, 4.0)}
+STRENGTHS = {"full": (1.0, 1.0), "half": (0.5, 1.0), "outliers": (1.0, 3.0)}
+_SURPRISE_QUANTILE = 0.95
+_MAX_SURPRISE = 8.0
 _MAX_GAIN = 2.0**20
 # f(g x) = g f(x) for g > 0, with x as the first input.
 _ELEMENTWISE = frozenset({"Relu", "LeakyRelu", "PRelu", "Abs", "Neg", "Identity", "Mul", "Div", "Clip"})
@@ -65,22 +67,32 @@ class Equalizer:
         return [name for name in dict.fromkeys(names) if self._roots[self._channels[name].ids].any()]
 
     def peaks(self, runs: Iterable[Arrays]) -> Arrays:
-        """The largest magnitude of each channel of each layer's output."""
+        """For each channel of each layer's output, a magnitude that other samples are unlikely to exceed."""
         lows: Arrays = {}
         highs: Arrays = {}
+        top_two: Arrays = {}
         for run in runs:
             for name, values in run.items():
                 others = tuple(axis for axis in range(values.ndim) if axis != self._channels[name].axis)
-                lows[name] = np.minimum(lows.get(name, np.inf), values.min(others))
-                highs[name] = np.maximum(highs.get(name, -np.inf), values.max(others))
+                low, high = values.min(others), values.max(others)
+                lows[name], highs[name] = np.minimum(lows.get(name, low), low), np.maximum(highs.get(name, high), high)
+                earlier = top_two.get(name, np.zeros((2, len(low))))
+                top_two[name] = np.sort([*earlier, np.maximum(high, -low)], 0)[1:]
         peaks = {}
-        for name in filter(self._network.maker.__contains__, highs):
-            layer = self._network.maker[name]
-            peaks[name] = np.maximum(highs[name], -lows[name])
+        for name in filter(self._network.maker.__contains__, top_two):
+            layer, (second, peak) = self._network.maker[name], top_two[name]
+            largest, live = peak.max(), peak > 0
+            if not live.any() or not np.isfinite(largest):
+                peaks[name] = np.ones(len(peak))
+                continue
+            # Where single samples lift many channels' peaks, the next sample will too.
+            surprise = np.quantile(
+                peak[live] / np.maximum(second[live], peak[live] / _MAX_SURPRISE), _SURPRISE_QUANTILE
+            )
             if layer.fused and layer.node:
                 # A channel that a Relu silenced in these samples may speak in others.
-                before = layer.node.output[0]
-                peaks[name] = np.maximum(peaks[name], np.minimum((highs[before] - lows[before]) / 4, peaks[name].max()))
+                peak = np.maximum(peak, (highs[layer.node.output[0]] - lows[layer.node.output[0]]) / 4)
+            peaks[name] = np.fmin(peak * surprise, largest)
         return peaks
 
     def apply(self, peaks: Arrays, strength: str) -> tuple[Arrays, Arrays]:
@@ -88,7 +100,7 @@ class Equalizer:
         power, headroom = STRENGTHS[strength]
         room = np.full(len(self._roots), np.inf)
         for name, peak in peaks.items():
-            live = (peak > 0) & np.isfinite(peak).all()
+            live = peak > 0
             np.minimum.at(
                 room, self._roots[self._channels[name].ids[live]], float(peak.max()) / peak[live].astype(float)
             )

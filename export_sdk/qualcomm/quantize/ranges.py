@@ -7,6 +7,7 @@ headroom, and a large one with a few outliers is clipped.
 
 import math
 from collections.abc import Mapping
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -14,13 +15,26 @@ from export_sdk.qualcomm.quantize.encodings import Range
 from export_sdk.qualcomm.quantize.network import Network
 
 FOLDS = 8
-# Each method's least and greatest factor. All of them also leave out what `useful_range` does.
-METHODS = {"widened": (1.0, 2.0), "clipped": (0.3, 2.0), "extremes": (1.0, 1.0)}
+
+
+@dataclass(frozen=True)
+class _Method:
+    """`fear` is how much further out new samples are taken to lie, in standard deviations of the folds' extremes.
+
+    Clipping errs in one direction and strikes single samples, so it weighs more than rounding noise of equal power.
+    """
+
+    least_factor: float
+    greatest_factor: float
+    fear: float = 0.0
+    clipping_weight: float = 4.0
+
+
+# All of them also leave out what lies beyond `useful_range`.
+METHODS = {"widened": _Method(1, 2, 1, 16), "clipped": _Method(0.3, 2), "extremes": _Method(1, 1)}
 # Beyond these inputs, the result is within a quarter of an 8-bit step of its limit.
 _SATURATION = {"Sigmoid": 7.0, "Tanh": 3.5}
 _BINS = 512
-# Clipping always errs in one direction, so it harms more than rounding noise of the same power.
-_CLIPPING_WEIGHT = 4.0
 
 
 def useful_range(network: Network, tensor: str, ranges: Mapping[str, Range]) -> Range:
@@ -72,19 +86,22 @@ class Spread:
         low, high = self.extremes
         if method not in METHODS or len(self._ends) < 2 or low == high:
             return low, high
-        least, greatest = np.rint(16 * np.log2(METHODS[method]))
+        how = METHODS[method]
+        least, greatest = np.rint(16 * np.log2([how.least_factor, how.greatest_factor]))
         steps = np.arange(least, greatest + 1)
         # Nearest to 1 first, so that a tie leaves an end alone.
         factors = 2.0 ** (steps[np.argsort(np.abs(steps), kind="stable")] / 16)
         edges = np.linspace(low, high, _BINS + 2)
         centres = (edges[1:] + edges[:-1]) / 2
+        variation = self._ends.std(0) / np.maximum(np.abs([low, high]), np.finfo(float).tiny)
+        feared = centres * (1 + how.fear * np.where(centres < 0, *variation))
         losses = np.zeros((len(factors), len(factors)))
         for fold, counts in enumerate(self._counts):
             others = np.delete(self._ends, fold, 0)
             lows, highs = others[:, 0].min() * factors, others[:, 1].max() * factors
-            below = np.square(np.maximum(lows[:, None] - centres, 0)) @ counts
-            above = np.square(np.maximum(centres - highs[:, None], 0)) @ counts
+            below = np.square(np.maximum(lows[:, None] - feared, 0)) @ counts
+            above = np.square(np.maximum(feared - highs[:, None], 0)) @ counts
             rounding = counts.sum() * np.square((highs - lows[:, None]) / 255) / 12
-            losses += rounding + _CLIPPING_WEIGHT * (below[:, None] + above)
+            losses += rounding + how.clipping_weight * (below[:, None] + above)
         best_low, best_high = np.unravel_index(losses.argmin(), losses.shape)
         return float(low * factors[best_low]), float(high * factors[best_high])

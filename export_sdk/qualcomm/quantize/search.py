@@ -11,13 +11,16 @@ from export_sdk.qualcomm.quantize.network import Layer, Network
 from export_sdk.qualcomm.quantize.scoring import REFUSED, Score
 from export_sdk.records import Progress
 
-# The judged samples are never seen here, and the worst of them may be worse than the worst that is.
-MARGIN_DB = 1.5
 # Plans this close are equally good, so the cheaper wins.
 _TIE_DB = 0.25
 # An emulator this far below the simulation computes some layer badly; more bits elsewhere would not help.
 FAULT_DB = 6.0
 _MOST_CONFIRMATIONS = 8
+
+
+def safety_margin(held_out: int) -> float:
+    """In dB. The worst of the judged samples may be worse than the worst held-out one, the more so the fewer those."""
+    return 1 + 6 / max(held_out, 3)
 
 
 class Trials(Protocol):
@@ -48,6 +51,7 @@ class Search:
     network: Network
     levels: Sequence[Level]
     trials: Trials
+    margin_db: float
     out_of_time: Callable[[], bool]
     progress: Progress
     steps: list[Step] = field(default_factory=list)
@@ -61,7 +65,7 @@ class Search:
     def run(self) -> tuple[Plan, Score]:
         """The cheapest plan that meets the budget, or else the best that was found."""
         confirmed: list[tuple[Plan, Score]] = []
-        target = MARGIN_DB
+        target = self.margin_db
         for _ in range(_MOST_CONFIRMATIONS):
             plan = self._cheapest(target)
             if any(plan == earlier for earlier, _ in confirmed):
@@ -75,12 +79,12 @@ class Search:
                 break
             self._note(plan, "emulator", score)
             confirmed.append((plan, score))
-            if score.slack >= MARGIN_DB / 2:
+            if score.slack >= self.margin_db / 2:
                 return plan, score
             if simulated.sqnr_db - score.sqnr_db < FAULT_DB or not self._avoid_fault(plan, score):
                 if score == REFUSED or simulated.slack < target:
                     break
-                target = min(simulated.slack, target + FAULT_DB) + MARGIN_DB - score.slack
+                target = min(simulated.slack, target + FAULT_DB) + self.margin_db - score.slack
         return self._best(confirmed)
 
     def _best(self, found: list[tuple[Plan, Score]]) -> tuple[Plan, Score]:

@@ -17,7 +17,7 @@ from export_sdk.qualcomm.quantize.fitting import NONE, Fitter, Methods
 from export_sdk.qualcomm.quantize.harm import Harm, measure_harms
 from export_sdk.qualcomm.quantize.network import Layer
 from export_sdk.qualcomm.quantize.scoring import REFUSED, Budget, NoiseMeter, Score
-from export_sdk.qualcomm.quantize.search import Search
+from export_sdk.qualcomm.quantize.search import Search, safety_margin
 from export_sdk.qualcomm.quantize.selection import Selection, overall_db, select_methods, telling_tensors
 from export_sdk.qualcomm.quantize.simulation import Simulation
 from export_sdk.qualcomm.quantize.split import hold_out
@@ -113,7 +113,9 @@ class Tuner:
         selection, trial_recipes = self._select(tuned_at, for_search=True)
         recipe = self._final(selection)
         trials = _Trials(self, trial_recipes or [recipe], recipe)
-        search = Search(self.network, levels, trials, self.out_of_time, self.progress)
+        search = Search(
+            self.network, levels, trials, safety_margin(len(self.held_out)), self.out_of_time, self.progress
+        )
         plan, score = search.run()
         return Tuned(selection, recipe, plan, score, search, trials.measured or ())
 
