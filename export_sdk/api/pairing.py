@@ -33,6 +33,8 @@ def open_both(sides: Sequence[Side], soc: str | None) -> list[Form]:
             forms[index] = _with_outputs(bundle_form(*part, soc, side.config.emulator_timeout), side.config.outputs)
     leader = next(iter(forms.values()), None)
     models = {index: _load(side, leader) for index, side in enumerate(sides) if index not in forms}
+    if not models and sides[0].config.inputs:
+        raise InputError("A bundle's inputs are fixed.", "Leave out --input, or compare copies of the .pb files.")
     for text in sides[0].config.consts:
         if not any(_knows(Names(model), *parse_const(text)[:2]) for model in models.values()):
             raise InputError(f"--const {text!r} names a tensor of neither source model.", "See `inspect --nodes`.")
@@ -108,6 +110,8 @@ def _following(model: Model, config: ExportConfig, leader: Form) -> Form:
     outputs = tuple(filter(None, map(known, leader.outputs)))
     if len(inputs) < len(leader.inputs):
         inputs = ()
+    if exported and config.inputs:
+        inputs = config.inputs
     form = source_form(model, _fitted(model, replace(config, inputs=inputs, outputs=outputs)))
     if config.outputs or model.kind != "frozen_graph":
         return form

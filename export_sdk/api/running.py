@@ -18,7 +18,7 @@ from export_sdk.config import ExportConfig
 from export_sdk.errors import InputError
 from export_sdk.graph import ops
 from export_sdk.graph.endpoints import find_inputs, find_outputs
-from export_sdk.graph.ir import without_port_zero
+from export_sdk.graph.ir import Graph, without_port_zero
 from export_sdk.records import Arrays, Progress, silent
 from export_sdk.sources.load import load_model
 from export_sdk.sources.model import Model
@@ -74,6 +74,7 @@ def run(
             form, tensors, stored = _source_tensors(load_model(config, live), config, wanted)
         if not wanted:
             tensors = {without_port_zero(output.source): output.name for output in form.outputs}
+        _refuse_inside_loops(form.graph, tensors)
         samples = form.samples(config)
         if config.samples is None and options.get("sample_count") is None:
             samples = samples.subset([0])
@@ -119,6 +120,13 @@ def _source_tensors(model: Model, config: ExportConfig, wanted: Sequence[str]) -
     if pinned := [text for text, (_, label) in found.items() if label not in by_label]:
         raise InputError(f"--fetch {pinned[0]!r} is a switch or an unused input.", "Fetch a tensor that is computed.")
     return form, {text: by_label[label] for text, (_, label) in found.items()}, stored
+
+
+def _refuse_inside_loops(graph: Graph, tensors: Mapping[str, str]) -> None:
+    bodies = graph.downstream((node.name for node in graph if node.op == "Enter"), not_through=("Exit",))
+    if inside := [text for text, tensor in tensors.items() if graph[tensor].name in bodies]:
+        cause = f"--fetch {inside[0]!r} lies inside a while loop, where it has a value for each step."
+        raise InputError(cause, "Fetch one of the loop's Exit nodes, or a later tensor.")
 
 
 def _stacked(samples: Sequence[SampleValues]) -> Iterator[tuple[str, np.ndarray]]:

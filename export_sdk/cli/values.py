@@ -15,5 +15,5 @@ def headline(tensor: TensorValues) -> str:
 
 
 def with_values(tensor: TensorValues) -> str:
-    """A large tensor shows only its corners."""
-    return f"{headline(tensor)}\n{np.array2string(tensor.values, max_line_width=120, threshold=1100)}"
+    """Axes of size 1 are left out, and a large tensor shows only its corners."""
+    return f"{headline(tensor)}\n{np.array2string(tensor.values.squeeze(), max_line_width=120, threshold=1100)}"

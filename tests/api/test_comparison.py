@@ -112,3 +112,9 @@ def test_one_changed_weight_in_the_middle_of_mobilenet(capsys, tmp_path):
     changed = with_changed_weight(original, tmp_path / "changed.pb", "conv_pw_6/kernel")
     status, out = command(capsys, "compare", original, changed, "--layers", "--json")
     assert (status, json.loads(out)["first_divergence"]) == (1, "conv_pw_6/convolution")
+
+
+def test_an_input_that_contradicts_a_bundle_is_not_ignored():
+    for first in (reference_checkpoint(), reference_bundle()):
+        with pytest.raises(InputError, match="inputs"):
+            compare(first, reference_bundle(), inputs=["fc0:1,108"])

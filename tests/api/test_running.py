@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
+from export_sdk.api.inspection import inspect
 from export_sdk.api.running import run
 from export_sdk.errors import InputError
 from export_sdk.reference import reference_sample
@@ -73,9 +74,15 @@ def test_a_wrong_name_gets_the_nearest(model):
 
 @needs_shared
 def test_a_layer_inside_a_function_of_a_saved_model():
-    from export_sdk.api.inspection import inspect
-
     path = model_path("mlperf-kws-sm2")
     nodes = inspect(path, nodes=True, endpoints=False).nodes
     name = next(node.name for node in nodes if node.op == "Conv2D")
     assert run(path, fetch=name).samples[0].tensors[name].shape == (1, 25, 5, 64)
+
+
+@needs_shared
+def test_a_tensor_inside_a_loop_is_refused_and_its_exit_is_not():
+    path, loop = model_path("kws-lstm-pb"), "LSTM-Layer/lstm/rnn/while"
+    with pytest.raises(InputError, match="inside a while loop"):
+        run(path, inputs=["Mfcc:25,10"], fetch=f"{loop}/rnn/lstm_cell/add")
+    assert run(path, inputs=["Mfcc:25,10"], fetch=f"{loop}/Exit_3").samples[0].tensors[f"{loop}/Exit_3"].std > 0

@@ -13,6 +13,7 @@ from export_sdk.graph.ir import Graph, node_of
 from export_sdk.qualcomm.chips import find_chip
 from export_sdk.qualcomm.findings.grouping import grouped
 from export_sdk.records import Finding
+from export_sdk.runners.base import Runner
 
 _LARGEST = float(np.finfo(np.float16).max)
 _SMALLEST = float(np.finfo(np.float16).smallest_normal)
@@ -49,8 +50,16 @@ def weight_findings(graph: Graph) -> list[Finding]:
 
 def activation_findings(model: InferenceGraph, samples: Samples, unfetchable: Collection[str]) -> list[Finding]:
     """Where values first leave fp16's range on the samples; the nodes after those only inherit the fault."""
-    peaks = _activation_peaks(model, samples, unfetchable)
+    from export_sdk.runners.tensorflow import GraphRunError, TensorFlowRunner
+
     evidence = f"TensorFlow's values on {len(samples)} {'random ' if samples.random else ''}samples"
+    graph, stacks = _with_gauges(model, unfetchable)
+    try:
+        with TensorFlowRunner(graph) as runner:
+            peaks = _activation_peaks(runner, stacks, samples)
+    except GraphRunError as error:
+        message = f"The range of the activations was not measured. {error.cause}"
+        return [Finding("warning", None, message, "Give --samples that the model accepts.", evidence)]
     beyond = _origins(model.graph, {name for name, peak in peaks.items() if peak > _LARGEST})
     tiny = _origins(model.graph, {name for name, peak in peaks.items() if 0 < peak < _SMALLEST})
     return [
@@ -75,17 +84,12 @@ def _peak(values: np.ndarray) -> float:
     return max(float(values.max(initial=0)), -float(values.min(initial=0)))
 
 
-def _activation_peaks(model: InferenceGraph, samples: Samples, unfetchable: Collection[str]) -> dict[str, float]:
-    from export_sdk.runners.tensorflow import TensorFlowRunner
-
-    graph, stacks = _with_gauges(model, unfetchable)
-    peaks = {name: 0.0 for names in stacks.values() for name in names}
-    if stacks:
-        with TensorFlowRunner(graph) as runner:
-            for sample in samples:
-                for stack, rows in runner.run(sample, list(stacks)).items():
-                    for name, values in zip(stacks[stack], rows, strict=True):
-                        peaks[name] = max(peaks[name], _peak(values))
+def _activation_peaks(runner: Runner, stacks: dict[str, list[str]], samples: Samples) -> dict[str, float]:
+    peaks: dict[str, float] = defaultdict(float)
+    for sample in samples:
+        for stack, rows in runner.run(sample, list(stacks)).items():
+            for name, values in zip(stacks[stack], rows, strict=True):
+                peaks[name] = max(peaks[name], _peak(values))
     return peaks
 
 

@@ -190,3 +190,9 @@ def test_activations_too_small_for_fp16_are_a_warning():
 
 def test_a_weight_beyond_fp16_is_a_warning():
     assert verdicts(found(lambda x: x + tf.constant(-1e9, name="mask"))) == [("warning", "mask")]
+
+
+def test_samples_that_the_model_refuses_hide_no_other_finding():
+    build = lambda x: tf.math.erf(tf.gather(np.ones((2, 4), "float32"), x), "odd")  # noqa: E731
+    findings = found(build, (1,), tf.int32, Samples.of([{"x": np.array([7], "int32")}]))
+    assert findings[0].node == "odd" and "was not measured" in findings[1].message
