@@ -112,14 +112,14 @@ def test_an_overflow_fails_only_on_the_emulator_and_is_named(tmp_path):
 
 
 @needs_emulator
-@pytest.mark.parametrize(("fault", "foreseen"), [("noise", True), ("noise", False), ("refusal", False)])
-def test_a_convolution_that_the_emulator_mishandles_is_guarded(tmp_path, monkeypatch, fault, foreseen):
-    kernel, stride, rate = {"noise": ((10, 4), 2, 1), "refusal": ((3, 3), 1, 2)}[fault]
-
+@pytest.mark.parametrize(
+    ("kernel", "stride", "rate", "foreseen"), [((10, 4), 2, 1, True), ((5, 5), 2, 1, False), ((3, 3), 1, 2, False)]
+)
+def test_a_convolution_that_the_emulator_mishandles_is_guarded(tmp_path, monkeypatch, kernel, stride, rate, foreseen):
     def layer(x):
-        return tf.nn.relu(tf.nn.conv2d(x, weights(*kernel, 1, 8), stride, "SAME", dilations=rate, name="wide"))
+        return tf.nn.relu(tf.nn.conv2d(x, weights(*kernel, 3, 16), stride, "VALID", dilations=rate, name="wide"))
 
-    model = tiny(layer, (1, 49, 10, 1))
+    model = tiny(layer, (1, 16, 22, 3))
     if not foreseen:
         monkeypatch.setattr(guards, "prone_layers", lambda model: [])
     result = model.build(tmp_path, dlc=True)

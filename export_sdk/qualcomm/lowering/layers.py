@@ -79,9 +79,10 @@ def _acts_on_channels(b: Builder, node: Node) -> bool:
 
 def _dilated_convolution(b: Builder, node: Node) -> str | None:
     """SpaceToBatchND -> convolution -> (bias, batch norm) -> BatchToSpaceND, as one convolution with dilations."""
-    layer, after = b.only_reader(node), []
+    layer = b.only_reader(node)
     if layer is None or layer.op not in _CONVOLUTIONS or layer.inputs[0] != node.name or is_channels_first(layer):
         return None
+    after: list[Node] = []
     while (last := b.only_reader((layer, *after)[-1])) and _acts_on_channels(b, last):
         after.append(last)
     if last is None or last.op != "BatchToSpaceND" or layer.attr("padding") != "VALID":
