@@ -52,8 +52,10 @@ class Emulator:
                 except WorkerRefusal:
                     return True
                 wanted, simulated = (simulation.run(settings, feed, tensors) for settings in (exact, rounded))
+                # These turn a small difference in their input into a large one.
+                slack = FAULT_DB * (4 if layer.op == "Softmax" or not layer.outputs else 1)
                 return any(
-                    sqnr(wanted[name], values) < min(sqnr(wanted[name], simulated[name]), _EXACT_DB) - FAULT_DB
+                    sqnr(wanted[name], values) < min(sqnr(wanted[name], simulated[name]), _EXACT_DB) - slack
                     for name, values in zip(tensors, emulated, strict=True)
                 )
 

@@ -1,17 +1,24 @@
 """Fits a recipe to samples, by any choice of methods."""
 
+import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from itertools import islice
+
+import numpy as np
 
 from export_sdk.feeds.samples import Samples
-from export_sdk.qualcomm.quantize.encodings import Encoding, Recipe
+from export_sdk.qualcomm.quantize.encodings import Encoding, Range, Recipe
 from export_sdk.qualcomm.quantize.equalization import Equalizer
-from export_sdk.qualcomm.quantize.ranges import FOLDS, Spread, choose_ranges
+from export_sdk.qualcomm.quantize.ranges import FOLDS, Spread, choose_ranges, hidden_by_noise
 from export_sdk.qualcomm.quantize.rounding import InputMoments
 from export_sdk.qualcomm.quantize.simulation import Simulation
 from export_sdk.records import Arrays
 
 NONE = "none"
+_FEW_VALUES = 256
+_FEW_SAMPLES = 12
+_UNLIKE = 4
 
 
 @dataclass(frozen=True)
@@ -72,7 +79,23 @@ class Fitter:
                 rounded[layer.bias] = rounded[layer.bias] - moments.mean_shift(rounded[layer.kernel] - kernel)
         ranges = choose_ranges(self._network, seen.spreads, methods.ranges)
         extremes = {name: spread.extremes for name, spread in seen.spreads.items()}
-        return Recipe(seen.floats, rounded, grids, ranges, extremes, seen.gains)
+        recipe = Recipe(seen.floats, rounded, grids, ranges, extremes, seen.gains)
+        return recipe if methods.ranges == NONE else replace(recipe, ranges=ranges | self._roomy_outputs(recipe))
+
+    def _roomy_outputs(self, recipe: Recipe) -> dict[str, Range]:
+        """One clipped value ruins an output of a few, so it gets all the room that the noise before it can hide."""
+        network, simulation = self._network, self._simulation
+        owners = {network.owner[name] for name in network.outputs if name in network.owner}
+        small = sorted(name for name in owners if 0 < math.prod(network.graph.shapes.get(name, [0])) <= _FEW_VALUES)
+        if not small:
+            return {}
+        others = {*network.maker, *recipe.floats}.difference(small)
+        sides = simulation.exact(recipe.floats), simulation.quantized(recipe, network.uniform("w8a8"), others)
+        runs = [[simulation.run(side, feed, small) for side in sides] for feed in islice(self._samples, _FEW_SAMPLES)]
+        noises = {name: np.mean([np.square(ours[name] - exact[name]) for exact, ours in runs], 0) for name in small}
+        # Noise in one part of an output hides nothing in a much quieter part.
+        powers = {name: float(min(noise.mean(), _UNLIKE * noise.min())) for name, noise in noises.items()}
+        return {name: hidden_by_noise(recipe.ranges[name], power) for name, power in powers.items()}
 
     def _observe(self, equalization: str) -> _Statistics:
         network = self._network

@@ -46,6 +46,7 @@ def tensorflow_names(simulation: Simulation, float_onnx: Path, graph: Graph, fee
         tensor: next((name for name in names if _same_values(ours[tensor], theirs[name])), None)
         for tensor, names in candidates.items()
     }
+    matches |= {layer.name: source_node(layer.name) for layer in network.layers if layer.node is None}
     return {tensor: name for tensor, name in matches.items() if name}
 
 

@@ -35,6 +35,8 @@ METHODS = {"widened": _Method(1, 2, 1, 16), "clipped": _Method(0.3, 2), "extreme
 # Beyond these inputs, the result is within a quarter of an 8-bit step of its limit.
 _SATURATION = {"Sigmoid": 7.0, "Tanh": 3.5}
 _BINS = 512
+_HIDDEN_SHARE = 0.1
+_MOST_WIDENING = 3.0
 
 
 def useful_range(network: Network, tensor: str, ranges: Mapping[str, Range]) -> Range:
@@ -48,6 +50,18 @@ def useful_range(network: Network, tensor: str, ranges: Mapping[str, Range]) -> 
         if rectified_sum and len(others) == 1 and others[0] in ranges:
             return -ranges[others[0]][1], math.inf
     return -math.inf, math.inf
+
+
+def hidden_by_noise(ends: Range, noise: float) -> Range:
+    """The range, widened until its rounding adds a tenth to a noise of this power."""
+    low, high = ends
+    affordable = 255 * math.sqrt(12 * _HIDDEN_SHARE * noise)
+    if not affordable > high - low > 0:
+        return ends
+    width = min(affordable, _MOST_WIDENING * (high - low))
+    # The shorter side of 0 gets the room first. An end at 0 stays.
+    start = float(np.clip(-width / 2, high - width, low)) if low and high else -width * (low < 0)
+    return start, start + width
 
 
 def choose_ranges(network: Network, spreads: Mapping[str, "Spread"], method: str) -> dict[str, Range]:

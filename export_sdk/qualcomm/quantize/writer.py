@@ -1,5 +1,6 @@
 """Hands a recipe and a plan to ONNX Runtime's quantiser, which writes the graph that the HTP takes."""
 
+from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
@@ -7,7 +8,7 @@ import numpy as np
 import onnx
 from onnx import NodeProto
 
-from export_sdk.qualcomm.quantize.encodings import LEVELS, Encoding, Level, Plan, Recipe
+from export_sdk.qualcomm.quantize.encodings import Encoding, Level, Plan, Recipe
 from export_sdk.qualcomm.quantize.network import Layer, Network
 from export_sdk.runners.onnx import import_onnxruntime
 from export_sdk.runners.onnx_cut import computed_tensors, read_onnx
@@ -19,6 +20,7 @@ from onnxruntime.quantization.qdq_quantizer import QDQQuantizer  # noqa: E402
 from onnxruntime.quantization.quant_utils import add_dequant_output_suffix, add_infer_metadata  # noqa: E402
 
 Overrides = dict[str, list[dict[str, Any]]]
+_SHIELD_BOUNDS = {"#lowest": np.array(np.finfo(np.float32).min), "#highest": np.array(np.finfo(np.float32).max)}
 
 
 def write_quantized(network: Network, recipe: Recipe, plan: Plan, path: Path) -> None:
@@ -33,7 +35,9 @@ def write_quantized(network: Network, recipe: Recipe, plan: Plan, path: Path) ->
             overrides[layer.kernel] = _entries(recipe.grids[layer.kernel])
         for name in layer.operands:
             overrides[name] = _entries(layer.operand_encoding(name, constants[name], plan[layer.name]))
-    nodes = _without_fused(network, integer)
+    in_fp16 = {layer.name for layer in network.layers if layer.node and plan[layer.name] == "fp16"}
+    nodes = _shielded(_without_fused(network, integer), in_fp16, ranges)
+    constants |= _SHIELD_BOUNDS
     read = {name for node in nodes for name in node.input} | set(network.outputs)
     chosen = {node.name for layer in integer for node in (layer.node, *layer.movers) if node is not None}
     model = network.graph.model(nodes, {name: value for name, value in constants.items() if name in read})
@@ -53,7 +57,7 @@ def write_quantized(network: Network, recipe: Recipe, plan: Plan, path: Path) ->
             "TensorQuantOverrides": overrides,
             "QDQKeepRemovableActivations": True,
             "ForceQuantizeNoInputCheck": True,
-            "UseQDQContribOps": "w8a16" in plan.values(),
+            "UseQDQContribOps": set(plan.values()) != {"w8a8"},
         },
     )
     # A Relu or Clip is passed over unless its input is marked already.
@@ -105,6 +109,21 @@ def _without_fused(network: Network, integer: list[Layer]) -> list[NodeProto]:
     return nodes
 
 
+def _shielded(nodes: list[NodeProto], in_fp16: Collection[str], quantised: Collection[str]) -> list[NodeProto]:
+    """Has fp16 nodes read integer tensors through a Clip that changes nothing.
+
+    ONNX Runtime would otherwise quantise a float node that stands between two quantised tensors, unasked.
+    """
+    result = []
+    for node in nodes:
+        for position, name in enumerate(node.input if node.name in in_fp16 else ()):
+            if name in quantised:
+                shield = node.input[position] = f"{node.name}/shield{position}"
+                result.append(onnx.helper.make_node("Clip", [name, *_SHIELD_BOUNDS], [shield], shield))
+        result.append(node)
+    return result
+
+
 def _activation_overrides(network: Network, recipe: Recipe, plan: Plan) -> Overrides:
     """Each tensor's grid, and its conversion for the readers of the other width."""
     readers: dict[str, dict[str, Level]] = {name: {} for name in network.owner}
@@ -119,7 +138,8 @@ def _activation_overrides(network: Network, recipe: Recipe, plan: Plan) -> Overr
         if written == "fp16":
             if not readers[name]:
                 continue
-            written = max(readers[name].values(), key=LEVELS.index)
+            # The emulator rounds down on its way from fp16 to integers, which 16 bits can afford and 8 cannot.
+            written = "w8a16"
         overrides[name] = _entries(network.encoding(owner, recipe, written))
         if others := {node: level for node, level in readers[name].items() if level != written}:
             converted = _entries(network.encoding(owner, recipe, next(iter(others.values()))))[0]
