@@ -93,7 +93,12 @@ def _input_shapes(cut: Untrained, declared: Mapping[str, Shape | None], config: 
         command = command_to_paste(config, specs, [item.label for item in cut.outputs.values()])
         cause = f"The graph does not give every size of the input {listed(unknown)}."
         raise InputError(cause, f"Put the sizes in place of the capitals: {command}")
-    return {name: shape or () for name, shape in shapes.items()}
+    # A vector as long as another input's batch, such as sequence lengths, has one number for each sample.
+    batches = {known[:1]: (shapes[name] or ())[:1] for name, known in declared.items() if known and len(known) > 1}
+    return {
+        name: batches.get(shape or (), shape or ()) if cut.inputs[name].dims is None else shape or ()
+        for name, shape in shapes.items()
+    }
 
 
 def _with_inputs(graph: Graph, cut: Untrained, shapes: Mapping[str, Shape]) -> Graph:

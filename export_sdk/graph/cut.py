@@ -38,6 +38,7 @@ def renamed(graph: Graph, names: Mapping[str, str]) -> Graph:
 def cut(graph: Graph, fed: Mapping[str, Node], outputs: Mapping[str, tuple[str, str]]) -> Graph:
     """Put a placeholder in place of each tensor in `fed`, and give each output, a tensor and dtype, its own name."""
     graph = graph.copy()
+    pivots = {node.name: _branch_of(graph, graph[tensor]) for tensor, node in fed.items()}
     replacements = {tensor: node.name for tensor, node in fed.items() if tensor != node.name}
     for tensor in fed.keys() - replacements.keys():
         # The placeholder takes the node's name, so the node's other ports need a new one.
@@ -50,8 +51,20 @@ def cut(graph: Graph, fed: Mapping[str, Node], outputs: Mapping[str, tuple[str, 
             graph.put(make_node(name, "Identity", [tensor], T=type_attr(dtype)))
     graph.rewire(replacements)
     for node in fed.values():
-        graph.put(node)
+        graph.put(node.but(controls=pivots[node.name]))
     return graph.pruned(outputs)
+
+
+def _branch_of(graph: Graph, node: Node) -> tuple[str, ...]:
+    """The control edges that keep a source of data in the branch of a condition where it was made."""
+    if node.op not in ops.PLACEHOLDERS and not ops.is_reader(node.op):
+        return ()
+    switched = [tensor for tensor in node.inputs if graph[tensor].op in ops.SWITCHES]
+    if not switched:
+        return tuple(name for name in node.controls if graph[graph.origin(name)].op in ops.SWITCHES)
+    condition, boolean = graph[switched[0]].inputs[1], type_attr("bool")
+    gate = graph.add(f"{node.name}/gate", "Switch", [condition, condition], T=boolean)
+    return (graph.add(f"{node.name}/pivot", "Identity", [tensor_name(gate, split_port(switched[0])[1])], T=boolean),)
 
 
 def plain(node: Node) -> Node:
@@ -118,3 +131,11 @@ def _nearest_switch(graph: Graph, merge: Node) -> Node | None:
             break
         node = graph[(node.inputs or node.controls)[0]]
     return None
+
+
+def bypass(graph: Graph, shortcuts: Mapping[str, str]) -> Graph:
+    """The graph in which each of these nodes only copies the given tensor."""
+    result = graph.copy()
+    for name, tensor in shortcuts.items():
+        result.put(Node(name, "Identity", (tensor,), {"T": graph[name].attrs["T"]}, graph[name].controls))
+    return result

@@ -25,7 +25,9 @@ class ShapeError(InputError):
 
     def __init__(self, node: Node, detail: str) -> None:
         cause = f"The shapes do not fit at {node.name!r} ({node.op}): {detail}."
-        super().__init__(cause, "Give --input the shapes that the model was built for.")
+        super().__init__(
+            cause, "Give --input the shapes that the model was built for, or cut the graph after this node."
+        )
 
 
 def _shape(tensor: Any) -> Shape | None:

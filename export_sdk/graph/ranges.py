@@ -13,7 +13,7 @@ from export_sdk.graph.ir import Node
 _MAX_ELEMENTS = 64
 _LARGEST_UNIFORM = 1 - 2.0**-23
 UNIFORMS = frozenset({"RandomUniform", "StatelessRandomUniform", "StatelessRandomUniformV2"})
-_NORMALS = ("RandomStandardNormal", "TruncatedNormal", "StatelessRandomNormal", "StatelessRandomNormalV2")
+NORMALS = ("RandomStandardNormal", "TruncatedNormal", "StatelessRandomNormal", "StatelessRandomNormalV2")
 # Ops whose result holds only values of their first input.
 MOVERS = (
     ops.READS | ops.RESHAPES | {"StridedSlice", "Slice", "Tile", "BroadcastTo", "Transpose", "All", "Any", "Unpack"}
@@ -92,7 +92,7 @@ def range_of(node: Node, operands: Sequence[Range | None]) -> Range | None:
         return range_of_value(node.value)
     if op in UNIFORMS:
         return Range(0.0, _LARGEST_UNIFORM, random=True)
-    if op in _NORMALS:
+    if op in NORMALS:
         return Range(-math.inf, math.inf, random=True)
     if op in ("OnesLike", "ZerosLike"):
         return Range(float(op == "OnesLike"), float(op == "OnesLike"))

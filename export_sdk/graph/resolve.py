@@ -102,10 +102,20 @@ class _Resolver:
             self._forward(node, node.inputs[0])
         elif node.op in ops.SELECTS and len(operands) == 3:
             self._select(node, operands)
+        elif node.op == "All" and (false := self._false_member(node)):
+            self._note(node, false)
         elif (kept := self._unchanged_operand(node, operands)) is not None:
             self._forward(node, kept)
         else:
             self._note(node, range_of(node, operands))
+
+    def _false_member(self, node: Node) -> Range | None:
+        """`reduce_all([training, ...])` is false with `training`, whatever the rest."""
+        members, axes = self._source[node.inputs[0]], self._source.value(node.inputs[-1])
+        whole = self._source[node.inputs[-1]].op == "Range" if axes is None else members.attr("axis", 0) in axes
+        if members.op != "Pack" or not whole:
+            return None
+        return next((bounds for bounds in map(self._range, members.inputs) if bounds and bounds.point == 0), None)
 
     def _select(self, node: Node, operands: list[Range | None]) -> None:
         condition = operands[0]

@@ -72,6 +72,6 @@ def _past_decoding(graph: Graph, tensor: str) -> str:
 def refuse_random(graph: Graph) -> None:
     if random := [node.name for node in graph if ops.is_random(node.op)]:
         raise InputError(
-            f"Random numbers remain on the way to the outputs, from {listed(random, 4)}, and they are no known dropout.",
+            f"Random numbers remain on the way to the outputs, from {listed(random, 4)}, and are no known dropout.",
             f"Feed them with --input {with_port(random[0])!r}, fix them with --const, or choose an earlier --output.",
         )

@@ -14,6 +14,7 @@ from export_sdk.records import Arrays
 
 StoredValue = Callable[[str], np.ndarray | None]
 _SCALAR_OPS = ranges.ARITHMETIC | ranges.MOVERS | ops.MERGES | ops.SELECTS | {"Fill", "PlaceholderWithDefault"}
+_LOGIC = ("LogicalAnd", "LogicalOr", "LogicalNot", "All", "Pack", "Identity", "Squeeze")
 
 
 @dataclass(frozen=True)
@@ -43,6 +44,14 @@ def controlling_nodes(graph: Graph) -> tuple[set[str], set[str]]:
     if not steered and not any(ops.is_random(node.op) for node in graph):
         return set(), set()
     free_of_data, chance = _free_of_data(graph)
+
+    # A flag may be one of several conditions, of which others look at the data.
+    seen = set(steered)
+    for name in steered:
+        if name not in free_of_data and graph[name].op in _LOGIC:
+            parts = set(map(node_of, graph[name].inputs)) - seen
+            steered += parts
+            seen |= parts
 
     def behind(roots: Collection[str]) -> set[str]:
         found, pending = set(), [name for name in roots if name in free_of_data]

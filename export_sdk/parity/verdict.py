@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from export_sdk.config import ExportConfig
 from export_sdk.parity.metrics import Error, measure, problem
 from export_sdk.records import Accuracy, Arrays, Hop, OutputParity, Slice, Status
 
@@ -36,6 +37,13 @@ class Mark:
 FLOAT_MARK = Mark(max_relative_error=1e-4)
 FP16_MARK = Mark(min_sqnr_db=30.0)
 QUANTISED_MARK = Mark(min_sqnr_db=20.0)
+
+
+def target_mark(config: ExportConfig, quantised: bool) -> Mark:
+    """The mark of the `hexagon` and `device` hops: the user's budget, or else the default for the arithmetic."""
+    default = QUANTISED_MARK if quantised else FP16_MARK
+    min_sqnr = default.min_sqnr_db if config.min_sqnr is None else config.min_sqnr
+    return Mark(min_sqnr_db=min_sqnr, max_accuracy_drop=config.max_accuracy_drop)
 
 
 def skipped(name: str, reason: str) -> Hop:

@@ -87,7 +87,7 @@ class SourceRunner(Runner):
     def _joined(self, batch: BakedBatch, name: str, parts: list[tuple[int, np.ndarray]]) -> np.ndarray:
         first = parts[0][1]
         # After a loop, shapes are known only once it has run.
-        axis = batch.axes.get(name, 0 if first.shape[:1] == (batch.size,) and self._has_loop else None)
+        axis = batch.axes.get(name, 0 if first.ndim and len(first) % batch.size == 0 and self._has_loop else None)
         if axis is None or first.ndim <= axis:
             return first
         kept = [value.take(range(value.shape[axis] * rows // batch.size), axis) for rows, value in parts]

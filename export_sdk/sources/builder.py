@@ -13,12 +13,14 @@ from typing import Any
 import tensorflow as tf
 
 from export_sdk.errors import InputError, listed, nearest, one_line
+from export_sdk.graph import ops
 from export_sdk.graph.ir import node_of, without_port_zero
 from export_sdk.sources.bindings import bind_variables
 from export_sdk.sources.model import Model, Signature
+from export_sdk.sources.objects import bind_objects, new_trackables, restore_keras_classes
 from export_sdk.sources.traced import flatten_named, from_tf_graph
 from export_sdk.sources.weights import Checkpoint
-from export_sdk.specs import parse_input
+from export_sdk.specs import InputSpec, parse_input
 
 
 def build_model(builder: str, inputs: Sequence[str], prefix: Path) -> Model:
@@ -28,28 +30,42 @@ def build_model(builder: str, inputs: Sequence[str], prefix: Path) -> Model:
     if not specs or any(spec.dims is None for spec in specs):
         cause = "--builder makes its placeholders from --input, so each input needs a name and a whole shape."
         raise InputError(cause, "Give, for example, --input image:1,224,224,3.")
-    with tf.Graph().as_default() as graph, _function(builder) as function:
-        try:
-            placeholders = [
-                tf.compat.v1.placeholder(spec.dtype or "float32", [size or 1 for size in spec.dims or ()], spec.name)
-                for spec in specs
-            ]
-            result = function(*placeholders)
-        except Exception as error:
-            raise _failure(builder, error) from error
-        named = flatten_named(result, f"--builder {builder}")
-        outputs = {key or tensor.name: without_port_zero(tensor.name) for key, tensor in named}
-    model = from_tf_graph(graph, "builder")
-    outputs = {key: model.aliases.get(tensor, tensor) for key, tensor in outputs.items()}
-    given = {tensor.name: node_of(tensor.name) for tensor in placeholders}
+    made: list[Any] = []
+    try:
+        with tf.Graph().as_default() as graph, _function(builder) as function:
+            with new_trackables() as made:
+                given, outputs = _call(function, builder, specs)
+            model = from_tf_graph(graph, "builder")
+            flat, outputs = model.require_graph(), {key: model.aliases.get(t, t) for key, t in outputs.items()}
+            used = [node for node in flat.pruned(outputs.values()) if node.op in ops.VARIABLES]
+            by_object = bind_objects(made, weights, {node.name: node.attr("shape") for node in used})
+    finally:
+        restore_keras_classes(made)
     return replace(
         model,
         path=prefix,
         files=tuple(weights.files),
         weights=weights,
-        bindings=bind_variables(model.require_graph(), weights),
+        bindings={**bind_variables(flat, weights), **by_object},
         signature=Signature("what the builder takes and returns", given, outputs, keyed=True),
     )
+
+
+def _call(
+    function: Callable[..., Any], builder: str, specs: Sequence[InputSpec]
+) -> tuple[dict[str, str], dict[str, str]]:
+    """The tensors that the function takes and returns, by their names for the user."""
+    try:
+        placeholders = [
+            tf.compat.v1.placeholder(spec.dtype or "float32", [size or 1 for size in spec.dims or ()], spec.name)
+            for spec in specs
+        ]
+        result = function(*placeholders)
+    except Exception as error:
+        raise _failure(builder, error) from error
+    named = flatten_named(result, f"--builder {builder}")
+    outputs = {key or tensor.name: without_port_zero(tensor.name) for key, tensor in named}
+    return {tensor.name: node_of(tensor.name) for tensor in placeholders}, outputs
 
 
 def _failure(builder: str, error: Exception) -> InputError:

@@ -72,6 +72,7 @@ class Names:
             known = [*self._keys, *self.model.aliases, *(self._original.get(n, n) for n in self.graph.nodes)]
             close = nearest(name, known)
             fix = f"Did you mean {listed(close)}?" if close else "`inspect MODEL --nodes` lists the names."
+            fix += f" The model's own endpoints are {listed(list(self._keys))}." if self._keys else ""
             raise InputError(f"{option} {name!r} is not in the model.", fix)
         if typed in self.model.aliases:
             return self.model.aliases[typed], with_port(typed)

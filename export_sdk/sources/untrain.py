@@ -8,10 +8,12 @@ import numpy as np
 from export_sdk.config import ExportConfig
 from export_sdk.errors import InputError, listed
 from export_sdk.graph import ops, safety
-from export_sdk.graph.cut import cut, valid_name, without_side_effects
+from export_sdk.graph.cut import bypass, cut, valid_name, without_side_effects
 from export_sdk.graph.declared import declared_shape
 from export_sdk.graph.ir import Graph, Node, placeholder
-from export_sdk.graph.passes import fixed_dropout, moving_statistics
+from export_sdk.graph.passes import moving_statistics
+from export_sdk.graph.passes.fixed_dropout import fixed_dropouts
+from export_sdk.graph.passes.stored_ranges import range_updates, range_variables
 from export_sdk.graph.resolve import Resolved, resolve
 from export_sdk.graph.signatures import with_default_attrs
 from export_sdk.graph.soundness import refuse_misfits
@@ -77,17 +79,9 @@ class _Untrainer:
         if dead := [self._outputs[name].label for name in resolved.dead_outputs]:
             raise InputError(f"{listed(dead)} exists only in training.", "Choose an output after the branches join.")
         self._settle_inputs(resolved.graph)
-        activations = resolved.graph.downstream(self._inputs, not_through=ops.SHAPE_READERS)
-        activations &= resolved.graph.upstream(self._ends, controls=False)
-        averages = find_averages(self._whole, activations)
-        exempt = {*self._fed, *(name for variables in averages.values() for name in variables)}
-        dropouts = fixed_dropout.fixed_dropouts(resolved.graph, resolved.ranges)
-        # The seed of a dropout that goes is no state of the model.
-        refuse_state(self._whole, fixed_dropout.bypass(resolved.graph, dropouts), self._ends, activations, exempt)
         if resolved.decided:
             self._changes.append(Change("switches", "Resolved the training switches.", tuple(resolved.decided)))
-
-        live, altered = self._alter_meaning(resolved, graph, averages, dropouts)
+        live, altered = self._alter_meaning(resolved, graph)
         before = len(live)
         live = without_side_effects(live, self._ends)
         if len(live) < before:
@@ -162,25 +156,34 @@ class _Untrainer:
                 f"Feed it with --input {spec}, or fix it with --const {missing[0].label}=VALUE.",
             )
 
-    def _alter_meaning(
-        self, resolved: Resolved, graph: Graph, averages: Mapping[str, list[str]], dropouts: Mapping[str, str]
-    ) -> tuple[Graph, Graph | None]:
+    def _alter_meaning(self, resolved: Resolved, graph: Graph) -> tuple[Graph, Graph | None]:
         """The live graph, and the unresolved one with the same changes; None where there were none."""
-        live, altered = resolved.graph, None
+        live, count = resolved.graph, len(self._changes)
+        for name, text, shortcuts in (
+            ("dropout", "Removed dropout with a fixed rate.", fixed_dropouts(live, resolved.ranges)),
+            ("stored_ranges", "FakeQuant nodes use their stored ranges, not each batch's.", range_updates(live)),
+        ):
+            if shortcuts:
+                unresolved = {node: resolved.ports.get(tensor, tensor) for node, tensor in shortcuts.items()}
+                live, graph = bypass(live, shortcuts), bypass(graph, unresolved)
+                self._changes.append(Change(name, text, tuple(shortcuts), alters_meaning=True))
+
+        # State is looked for only now, since the seed of a dropout that went is none.
         used = live.upstream(self._ends, controls=False)
+        activations = live.downstream(self._inputs, not_through=ops.SHAPE_READERS) & used
+        averages = find_averages(self._whole, activations)
+        exempt = {*self._fed, *range_variables(live), *(name for names in averages.values() for name in names)}
+        refuse_state(self._whole, live, self._ends, activations, exempt)
+
         moving = self._config.batch_norm == "moving"
         if baked := moving and moving_statistics.baked_batch_norms(self._whole, used, averages):
             moving_statistics.refuse_untrained(baked, self._stored)
-            live, altered = (moving_statistics.use_moving_statistics(g, self._whole, baked) for g in (live, graph))
+            live, graph = (moving_statistics.use_moving_statistics(one, self._whole, baked) for one in (live, graph))
             text = "Batch norm had training baked in, and now uses its moving statistics."
             self._changes.append(Change("batch_norm", text, tuple(baked), alters_meaning=True))
         elif moving:
             self._warn_of_untrained_statistics(live, averages)
-        if dropouts:
-            unresolved = {name: resolved.ports.get(tensor, tensor) for name, tensor in dropouts.items()}
-            live, altered = fixed_dropout.bypass(live, dropouts), fixed_dropout.bypass(altered or graph, unresolved)
-            self._changes.append(Change("dropout", "Removed dropout with a fixed rate.", tuple(dropouts), True))
-        return live, altered
+        return live, graph if len(self._changes) > count else None
 
     def _warn_of_untrained_statistics(self, live: Graph, averages: Mapping[str, list[str]]) -> None:
         used = {name: [name] for variables in averages.values() for name in variables if name in live}
@@ -213,5 +216,5 @@ class _Untrainer:
         graph = graph.copy()
         for name, value in self._fed.items():
             if name in graph and graph[name].op in ops.PLACEHOLDERS:
-                graph.put(placeholder(name, graph[name].attr("dtype"), value.shape))
+                graph.put(placeholder(name, graph[name].attr("dtype"), value.shape).but(controls=graph[name].controls))
         return graph.pruned(self._ends)

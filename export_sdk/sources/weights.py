@@ -4,7 +4,7 @@ import math
 import re
 import weakref
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import cached_property
@@ -159,19 +159,21 @@ class Checkpoint(Weights):
         return np.asarray(value, object if stored.dtype == "string" else None)
 
     @cached_property
-    def variable_names(self) -> Mapping[str, str]:
+    def objects(self) -> Sequence[Any]:
+        """The nodes of an object-based checkpoint's graph of objects, the root first."""
         place = self._places.get(OBJECT_GRAPH_KEY)
         if place is None or math.prod(self.entries[OBJECT_GRAPH_KEY].shape) != 1:
-            return {}
+            return ()
         # A string is stored as its length, a checksum of that, and its bytes.
         data = self._bytes(place)
         try:
-            objects = TrackableObjectGraph.FromString(data[wire.varint(data, 0)[1] + 4 :])
+            return TrackableObjectGraph.FromString(data[wire.varint(data, 0)[1] + 4 :]).nodes
         except (ValueError, DecodeError) as error:
             raise InputError(f"{place.file} is damaged: its object graph cannot be read.", _COPY_AGAIN) from error
-        return {
-            attribute.checkpoint_key: attribute.full_name for node in objects.nodes for attribute in node.attributes
-        }
+
+    @cached_property
+    def variable_names(self) -> Mapping[str, str]:
+        return {value.checkpoint_key: value.full_name for node in self.objects for value in node.attributes}
 
 
 def v1_files(prefix: Path) -> list[Path]:

@@ -7,6 +7,9 @@ from export_sdk.graph.endpoints import find_inputs, find_outputs
 from tests.building import checkpoint, prepared, weight
 
 LOSSES = {
+    "focal": lambda y, labels: -tf.reduce_mean(labels * (1 - y) ** 2 * tf.log(y + 1e-8)),
+    "dice": lambda y, labels: tf.reduce_sum(y * labels) / (tf.reduce_sum(y) + tf.reduce_sum(labels)),
+    "slices": lambda y, labels: tf.reduce_sum(tf.sigmoid(y[:, :2]) * labels[:, :2] + tf.exp(y[:, 2:]) * labels[:, 2:]),
     "softmax": lambda y, labels: tf.losses.softmax_cross_entropy(labels, y),
     "sigmoid": lambda y, labels: tf.losses.sigmoid_cross_entropy(labels, y),
     "squares": lambda y, labels: tf.reduce_mean(tf.square(labels - y)),
@@ -18,7 +21,7 @@ def found(build):
     with tf.Graph().as_default() as graph:
         tf.train.AdamOptimizer().minimize(build())
         tf.train.Saver()
-    graph = protos.from_bytes(graph.as_graph_def().SerializeToString())
+    graph = protos.from_bytes(graph.as_graph_def(add_shapes=True).SerializeToString())
     discovery = find_outputs(graph)
     outputs = [candidate.tensor for candidate in discovery.chosen]
     return [candidate.tensor for candidate in find_inputs(graph, outputs)], outputs, discovery
@@ -79,3 +82,19 @@ def test_two_networks_are_the_users_choice(tmp_path):
 
     with pytest.raises(InputError, match=r"(?s)1\. 'p:0'.*2\. 'q:0'.*export .* --input x:0:1,4 --output p:0"):
         prepared(checkpoint(tmp_path, build))
+
+
+def test_a_mask_that_shapes_the_logits_is_an_input():
+    def build():
+        return LOSSES["softmax"](tf.multiply(layer(data("a"), "b"), data("mask"), name="c"), data("label"))
+
+    assert found(build)[:2] == (["a", "mask"], ["c"])
+
+
+def test_a_generator_is_offered_first_and_the_loss_never():
+    def build():
+        critic = weight("critic", 4, 1)
+        return tf.reduce_mean(layer(data("noise"), "fake") @ critic) - tf.reduce_mean(data("real") @ critic)
+
+    _, chosen, discovery = found(build)
+    assert not chosen and [candidate.tensor for candidate in discovery.ranked] == ["fake", "matmul_1", "matmul_2"]

@@ -87,3 +87,24 @@ def test_a_switch_is_no_input(tmp_path):
     path = checkpoint(tmp_path, lambda x: old_dropout(x * weight("w", 4), number()))
     with pytest.raises(InputError, match="keep probability, not data"):
         prepared(path, inputs=["x", "s:0:1"], outputs="y")
+
+
+@pytest.mark.parametrize("queued", [True, False])
+def test_a_source_inside_the_training_branch_is_no_input(tmp_path, queued):
+    def build(x):
+        flag, queue = tf.placeholder(tf.bool, []), tf.FIFOQueue(1, [tf.float32], [(4,)])
+        train = (lambda: queue.dequeue_many(2)) if queued else (lambda: tf.placeholder(tf.float32, [None, 4]))
+        return tf.cond(flag, lambda: old_dropout(train(), 0.5), lambda: x) @ weight("w", 4, 3)
+
+    with control_flow(1):
+        result = prepared(checkpoint(tmp_path, build), outputs="y")
+    assert [endpoint.name for endpoint in result.clean.inputs] == ["x"]
+    assert_close(exported_result(result, noise(1, 4)), inference_result(lambda x: x @ weight("w", 4, 3), noise(1, 4)))
+
+
+def test_a_flag_among_conditions_that_must_all_hold(tmp_path):
+    def build(x):
+        crop = tf.reduce_all([tf.placeholder(tf.bool, [], "s"), tf.shape(x)[0] > 0])
+        return tf.cond(crop, lambda: tf.random_shuffle(x), lambda: x) * weight("w", 4)
+
+    assert prepared(checkpoint(tmp_path, build), outputs="y").pins == {"s:0": False}

@@ -1,5 +1,7 @@
+import runpy
 from pathlib import Path
 
+import numpy as np
 import pytest
 import tensorflow.compat.v1 as tf
 
@@ -65,3 +67,34 @@ def test_two_stored_variables_of_one_name_are_not_guessed_between(tmp_path, code
 def test_faults_are_all_listed(tmp_path, code, function, words):
     with pytest.raises(InputError, match=words):
         prepared(checkpoint(tmp_path, lambda x: x @ weight("w", 4, 3)), builder=f"{code}:{function}", inputs="x:1,4")
+
+
+KERAS_CODE = """
+import tensorflow as tf
+import LIBRARY as keras
+
+def network():
+    return keras.Sequential([keras.Input((4,)), keras.layers.Dense(4, activation="tanh"), keras.layers.Dense(4)])
+
+def plain(x):
+    return network()(x)
+
+def second(x):
+    global saved_as
+    saved_as = tf.train.Checkpoint(second=network())
+    return saved_as.second(x)
+"""
+
+
+@pytest.mark.parametrize("library", ["tf_keras", "keras"])
+def test_a_keras_model_is_matched_by_its_structure(tmp_path, code, library):
+    code.write_text(KERAS_CODE.replace("LIBRARY", library))
+    first, second = (runpy.run_path(str(code))["network"]() for _ in range(2))
+    expected = np.asarray(second(X))
+    alone = tf.train.Checkpoint(net=second).save(str(tmp_path / "alone"))
+    both = tf.train.Checkpoint(first=first, second=second).save(str(tmp_path / "both"))
+    assert_close(exported_result(prepared(alone, builder=f"{code}:plain", inputs="x:1,4"), X), expected)
+    with pytest.raises(InputError, match=r"several networks.*'first', 'second'"):
+        prepared(both, builder=f"{code}:plain", inputs="x:1,4")
+    assert_close(exported_result(prepared(both, builder=f"{code}:second", inputs="x:1,4"), X), expected)
+    assert_close(np.asarray(second(X)), expected)

@@ -2,6 +2,7 @@
 
     x / keep * floor(keep + uniform)          becomes   x
     select(uniform >= rate, x / (1 - rate), 0)  becomes   x
+    x * (1 + normal * spread)                   becomes   x
 
 A random mask that no scale makes up for is no dropout: it stays, and the export refuses it.
 """
@@ -11,21 +12,14 @@ from collections.abc import Mapping
 
 from export_sdk.graph import ops
 from export_sdk.graph.ir import Graph, Node, node_of
-from export_sdk.graph.ranges import MOVERS, UNIFORMS, Range
+from export_sdk.graph.ranges import MOVERS, NORMALS, UNIFORMS, Range
 
 _TOLERANCE = 1e-4
 
 
 def fixed_dropouts(graph: Graph, ranges: Mapping[str, Range]) -> dict[str, str]:
     """For the last node of each dropout, the tensor that went into it."""
-    return _Finder(graph, ranges).run() if any(node.op in UNIFORMS for node in graph) else {}
-
-
-def bypass(graph: Graph, dropouts: Mapping[str, str]) -> Graph:
-    result = graph.copy()
-    for name, tensor in dropouts.items():
-        result.put(Node(name, "Identity", (tensor,), {"T": graph[name].attrs["T"]}, graph[name].controls))
-    return result
+    return _Finder(graph, ranges).run() if any(ops.is_random(node.op) for node in graph) else {}
 
 
 class _Finder:
@@ -75,6 +69,10 @@ class _Finder:
         varying = [node_of(tensor) for tensor in node.inputs if self._point(tensor) is None]
         if node.op in UNIFORMS:
             self._uniform.add(node.name)
+        elif node.op in NORMALS:
+            self._masks[node.name] = 0.0
+        elif node.op in ops.ADDS and len(varying) == 1 and varying[0] in self._masks:
+            self._masks[node.name] = self._masks[varying[0]] + sum(self._point(tensor) or 0 for tensor in node.inputs)
         elif node.op in MOVERS or node.op == "Cast":
             self._uniform.update([node.name] if first in self._uniform and node.op != "Cast" else [])
             self._masks.update({node.name: self._masks[first]} if first in self._masks else {})

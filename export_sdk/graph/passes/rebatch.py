@@ -76,7 +76,7 @@ class Rebatcher:
         return node.but(inputs=tuple(inputs)) if values else node
 
     def _around_loop(self, node: Node, graph: Graph, types: Mapping[str, TensorType]) -> dict[int, np.ndarray]:
-        """In and after a loop no shape is known, so a first size that equals the old batch is taken for it."""
+        """In and after a loop no shape is known, so a first size that the old batch divides is taken to hold it."""
         if node.op == "Enter":
             shape = self._old_shape(node.inputs[0]) or ()
             return self._rows(node, graph, -len(shape), self._baked) if len(shape) > 1 else {}
@@ -85,14 +85,13 @@ class Rebatcher:
         ):
             return {}
         sizes = {position: graph[tensor].value for position, tensor in enumerate(node.inputs) if tensor in graph}
+        vectors = {
+            at: v for at, v in sizes.items() if v is not None and v.dtype.kind == "i" and v.ndim == 1 and v.size > 1
+        }
         return {
-            position: np.array([self._wanted, *value[1:]], value.dtype)
-            for position, value in sizes.items()
-            if value is not None
-            and value.dtype.kind == "i"
-            and value.ndim == 1
-            and value.size > 1
-            and value[0] == self._baked
+            position: np.array([self._scaled(value[0]), *value[1:]], value.dtype)
+            for position, value in vectors.items()
+            if value[0] > 0 and value[0] % self._baked == 0
         }
 
     def _sizes(

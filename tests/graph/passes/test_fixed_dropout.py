@@ -24,6 +24,7 @@ def uniform(x):
     [
         lambda x: old_dropout(x, 0.7),
         lambda x: tf.nn.dropout(x, rate=0.3),
+        lambda x: x * tf.random_normal(tf.shape(x), 1.0, 0.2),
         lambda x: x * tf.cast(uniform(x) >= 0.2, tf.float32) * 1.25,
         lambda x: x * (tf.cast(uniform(x) < 0.8, tf.float32) / 0.8),
         lambda x: x * old_dropout(tf.ones_like(x), 0.5),
@@ -43,8 +44,9 @@ def test_dropout_with_a_fixed_rate_goes(tmp_path, dropout):
         lambda x: x * tf.floor(0.7 + uniform(x)),
         lambda x: x + tf.random_normal(tf.shape(x)),
         lambda x: x * uniform(x) * 2,
+        lambda x: x * tf.random_normal(tf.shape(x)),
     ],
-    ids=["no scale", "noise", "no threshold"],
+    ids=["no scale", "noise", "no threshold", "sampling"],
 )
 def test_other_randomness_is_refused(tmp_path, sample):
     with pytest.raises(InputError, match="Random numbers remain"):

@@ -52,6 +52,7 @@ def test_statistics_that_were_never_updated_are_refused(tmp_path, fused):
     [
         lambda x: tf.nn.fused_batch_norm(x, weight("a", 3), weight("b", 3))[0],
         lambda x: tf.nn.batch_normalization(x, *tf.nn.moments(x, [0, 1, 2]), weight("b", 3), None, 1e-3),
+        lambda x: x * weight("a", 3) / tf.sqrt(tf.reduce_mean(x**2, [0, 1, 2]) - tf.reduce_mean(x, [0, 1, 2]) ** 2),
     ],
 )
 def test_batch_norm_without_moving_statistics_is_refused(tmp_path, build):

@@ -1,6 +1,7 @@
 import pytest
 import tensorflow.compat.v1 as tf
 
+import export_sdk
 from export_sdk.errors import InputError
 from tests.building import (
     assert_close,
@@ -67,3 +68,15 @@ def test_a_first_axis_that_is_no_batch_is_kept(tmp_path):
     assert prepared(path).clean.inputs[0].shape == (5, 5, 3)
     with pytest.raises(InputError, match="no batch"):
         prepared(path, inputs="x:1,5,3")
+
+
+def test_lengths_follow_the_batch_and_steps_merge_with_it_after_a_loop(tmp_path):
+    def build(x, batch, lengths):
+        steps = tf.scan(lambda total, row: total + row * lengths[:, None], tf.transpose(x, [1, 0, 2]))
+        return tf.reshape(tf.transpose(steps, [1, 0, 2]), [batch * 3, 2]) * weight("w", 2)
+
+    with control_flow(1):
+        path = checkpoint(tmp_path, lambda x: build(x, 4, tf.placeholder(tf.float32, [4], "n")), (4, 3, 2))
+    result = export_sdk.export(path, outputs="y", out_dir=tmp_path / "out", dlc=False)
+    assert result.passed
+    assert [e.shape for e in (*result.manifest.inputs, *result.manifest.outputs)] == [(1, 3, 2), (1,), (3, 2)]
