@@ -14,7 +14,7 @@ from export_sdk.graph.safety import refuse_unsafe
 from export_sdk.parity.diagnosis import Diagnosis
 from export_sdk.parity.layers import compare_layers
 from export_sdk.parity.matching import activations
-from export_sdk.parity.verdict import FP16_MARK, QUANTISED_MARK, Mark, judge
+from export_sdk.parity.verdict import judge, target_mark
 from export_sdk.records import Check, Hop, Progress
 from export_sdk.runners.base import Runner
 from export_sdk.runners.device import DeviceResults, DumpRunner
@@ -63,10 +63,7 @@ class DeviceHop:
         batch = next((endpoint.shape[0] for endpoint in manifest.inputs if endpoint.shape), None) or 1
         self._results = DeviceResults(folder, len(samples), batch, {name: graph.origin(name) for name in names})
         self._actual = replace(expected, load=lambda index: self._results.outputs(index, expected[index]))
-        config = manifest.config
-        default = FP16_MARK if config.precision in (None, "float") else QUANTISED_MARK
-        min_sqnr = default.min_sqnr_db if config.min_sqnr is None else config.min_sqnr
-        self._mark = Mark(min_sqnr_db=min_sqnr, max_accuracy_drop=config.max_accuracy_drop)
+        self._mark = target_mark(manifest.config, quantised=manifest.config.precision not in (None, "float"))
         self.notes: list[str] = []
         self.cause: str | None = None
 

@@ -14,7 +14,7 @@ from export_sdk.errors import InputError, listed, nearest
 from export_sdk.feeds.load import load_samples
 from export_sdk.feeds.samples import Samples
 from export_sdk.graph.ir import Graph, tensor_name, without_port_zero
-from export_sdk.parity.verdict import FLOAT_MARK, FP16_MARK, QUANTISED_MARK, Mark
+from export_sdk.parity.verdict import FLOAT_MARK, Mark, target_mark
 from export_sdk.qualcomm.chips import find_chip
 from export_sdk.records import Endpoint, Slice
 from export_sdk.runners.base import Runner
@@ -125,8 +125,8 @@ def bundle_form(bundle: Path, part: str, soc: str | None, timeout: float) -> For
         return form
     form = replace(form, engine="ONNX Runtime's CPU", open=partial(OnnxRunner, path), tensors=set(tensor_names(path)))
     if quantised or part in _DLCS:
-        budget = manifest.config.min_sqnr
-        mark = Mark(min_sqnr_db=budget) if budget is not None else QUANTISED_MARK if quantised else FP16_MARK
+        # `compare` has no labels to measure accuracy with.
+        mark = replace(target_mark(manifest.config, quantised), max_accuracy_drop=None)
         form = replace(form, mark=mark, rescaled=set((manifest.quantization or {}).get("rescaled", ())))
     if part not in _DLCS:
         return form

@@ -12,7 +12,7 @@ from export_sdk.config import ExportConfig
 from export_sdk.errors import BlockedError
 from export_sdk.feeds.samples import Samples
 from export_sdk.parity.metrics import MAX_DB
-from export_sdk.parity.verdict import FLOAT_MARK, FP16_MARK, Mark
+from export_sdk.parity.verdict import FLOAT_MARK, target_mark
 from export_sdk.qualcomm import guards, obstacles
 from export_sdk.qualcomm.chips import find_chip
 from export_sdk.qualcomm.dlc import write_dlc, writer_versions
@@ -53,8 +53,7 @@ class Build:
         self._examiner, self._model, self._config, self._progress = examiner, examiner.model, config, progress
         self._folder, self._onnx, self._dlc = folder, folder / "model.onnx", folder / "model.dlc"
         self._chip = find_chip(config.soc)
-        budget = FP16_MARK.min_sqnr_db if config.min_sqnr is None else config.min_sqnr
-        self._mark = Mark(min_sqnr_db=budget, max_accuracy_drop=config.max_accuracy_drop)
+        self._mark = target_mark(config, quantised=False)
         self._guarded: list[str] = []
 
     def run(self) -> BlockedError | None:
