@@ -108,6 +108,8 @@ def _verified(bundle: Path, results: Path | None, progress: Progress) -> VerifyR
     progress("Judging the device's results")
     device = DeviceHop(manifest, graph, samples, expected, results)
     hop = device.judge(progress)
+    if is_inside(results, bundle / "expected"):
+        device.notes.append("These are the bundle's own expected outputs, so they say nothing of a device.")
     checks.append(model_file_check(bundle, manifest, results))
     report = _write_report(bundle, manifest, results, hop, checks, device.notes)
     return replace(_result(bundle, checks, hop), cause=device.cause, notes=tuple(device.notes), report=report)

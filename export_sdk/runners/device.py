@@ -31,7 +31,9 @@ def _find_run(folder: Path) -> dict[int, Path]:
         return here
     if folder.absolute().name == "Result_0":
         return {0: folder}
-    runs = {path.name: run for path in sorted(folder.iterdir()) if path.is_dir() and (run := _result_folders(path))}
+    # A bundle's expected/ has the same layout and would always pass, though no device made it.
+    subfolders = (path for path in sorted(folder.iterdir()) if path.is_dir() and path.name != "expected")
+    runs = {path.name: run for path in subfolders if (run := _result_folders(path))}
     if len(runs) > 1:
         raise InputError(f"{str(folder)!r} holds several runs: {listed(list(runs))}.", "Give --results one of them.")
     return next(iter(runs.values()), {})

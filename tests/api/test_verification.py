@@ -185,6 +185,11 @@ def test_right_results_pass_in_each_layout(bundle, spell):
     assert contents(bundle) == before
 
 
+def test_the_expected_outputs_are_never_taken_for_a_devices(bundle):
+    assert "results are missing" in verify(bundle, results=bundle).parity[0].reason
+    assert "say nothing of a device" in verify(bundle, results=bundle / "expected").notes[0]
+
+
 def test_results_among_the_bundles_own_files_get_no_report(bundle):
     before = contents(bundle)
     assert verify(bundle, results=bundle / "expected").report is None and contents(bundle) == before
