@@ -115,11 +115,18 @@ def _source_tensors(model: Model, config: ExportConfig, wanted: Sequence[str]) -
         signature = names.model.signature
         ends = signature.outputs if signature else {c.tensor: c.tensor for c in find_outputs(graph, given).chosen}
         computed = {tensor: names.label(tensor, key) for key, tensor in ends.items()} | computed if wanted else {}
-    form = source_form(model, replace(config, outputs=tuple(computed.values())))
+    config = replace(config, outputs=tuple(computed.values()))
+    form = _form(model, config)
     by_label = {end.source: end.name for end in (*form.inputs, *form.outputs)}
     if pinned := [text for text, (_, label) in found.items() if label not in by_label]:
         raise InputError(f"--fetch {pinned[0]!r} is a switch or an unused input.", "Fetch a tensor that is computed.")
     return form, {text: by_label[label] for text, (_, label) in found.items()}, stored
+
+
+def _form(model: Model, config: ExportConfig) -> Form:
+    from export_sdk.api.training import training_form
+
+    return (training_form(model, config) if config.consts else None) or source_form(model, config)
 
 
 def _refuse_inside_loops(graph: Graph, tensors: Mapping[str, str]) -> None:

@@ -48,6 +48,33 @@ def test_samples_and_constants_are_fed_and_the_results_saved(tmp_path):
         assert np.array_equal(saved["y"], -2 * data[:, None]) and np.array_equal(saved["early"], -data[:, None])
 
 
+def switched(x):
+    flag = v1.placeholder(tf.bool, (), "is_training")
+
+    def normalised():
+        mean, variance = tf.nn.moments(x, 0)
+        return (x - mean) * tf.math.rsqrt(variance) + tf.random.uniform((), 0, 1e-6)
+
+    keep = v1.placeholder(tf.float32, (), "keep")
+    tf.identity(tf.nn.dropout(tf.cond(flag, normalised, lambda: x), 1 - keep), "y")
+
+
+def test_a_constant_that_turns_training_on_runs_the_training_branch(tmp_path):
+    path = frozen(tmp_path / "m.pb", switched)
+
+    def values(*consts):
+        result = run(path, inputs=["x:64,4"], fetch=["x", "y"], consts=consts)
+        assert any("Training mode" in note for note in result.notes) == (consts != ("is_training=false",))
+        return [tensor.values for tensor in result.samples[0].tensors.values()]
+
+    x, y = values("is_training=false")
+    assert np.array_equal(x, y)
+    x, y = values("is_training=true")
+    np.testing.assert_allclose(y, (x - x.mean(0)) / x.std(0), atol=1e-4)
+    x, y = values("keep=0.5")
+    assert 0.3 < (y == 0).mean() < 0.7 and np.allclose(y[y != 0], 2 * x[y != 0])
+
+
 def test_an_input_that_the_fetch_does_not_need_is_no_error(tmp_path):
     path = frozen(tmp_path / "m.pb", lambda x: tf.negative(x, "early") + v1.placeholder(tf.float32, (1, 4), "other"))
     assert run(path, fetch="early", inputs=["x:4", "other:1,4"]).samples[0].tensors["early"].shape == (1, 4)
