@@ -6,12 +6,18 @@ from typing import Any, Literal
 
 from export_sdk.api.opening import model_or_reference, settled
 from export_sdk.config import ExportConfig
+from export_sdk.errors import InputError
 from export_sdk.graph.tensors import is_numeric
 from export_sdk.qualcomm.chips import find_chip
 from export_sdk.qualcomm.commands import validate_target
 from export_sdk.qualcomm.findings.collect import gravest_first, target_findings
+from export_sdk.qualcomm.findings.cuts import Cut
 from export_sdk.qualcomm.quantize.options import default_precision
 from export_sdk.records import Endpoint, Finding, Progress, silent
+from export_sdk.sources.load import load_model
+from export_sdk.sources.model import Model
+
+_Examined = tuple[tuple[Endpoint, ...], tuple[Endpoint, ...], list[Finding]]
 
 
 @dataclass(frozen=True)
@@ -36,28 +42,66 @@ def check(
     validate_target(settings)
     settings = replace(settings, precision=settings.precision or default_precision(settings))
     with model_or_reference(settings, live) as settings:
-        from export_sdk.pipeline import samples_for
-        from export_sdk.prepare import prepare
-        from export_sdk.qualcomm.target import validator_findings
-
-        prepared = prepare(settings, live, progress)
-        clean = prepared.clean
-        findings, samples = list(prepared.findings), None
-        if all(is_numeric(endpoint.dtype) for endpoint in clean.inputs):
-            samples = samples_for(prepared, settings)
-        else:
-            message = "The range of the activations was not measured: there are no samples for an input of text."
-            findings.append(Finding("info", None, message, "Check again from a numeric --input.", "the input's type"))
-        progress("Checking the graph against the manuals and Qualcomm's validator")
-        refused = validator_findings(clean, settings)
-        findings += target_findings(clean, samples, settings, refused=refused, source=prepared.source.graph)
+        progress("Reading the model")
+        inputs, outputs, findings = _examined(load_model(settings, live), settings, progress)
     return CheckResult(
         "blocked" if any(finding.severity == "blocker" for finding in findings) else "passed",
         find_chip(settings.soc).part,
         settings.sdk,
         settings.runtime,
         str(settings.precision),
-        clean.inputs,
-        clean.outputs,
+        inputs,
+        outputs,
         tuple(gravest_first(findings)),
     )
+
+
+def _examined(model: Model, config: ExportConfig, progress: Progress) -> _Examined:
+    """Where the export would refuse ops, they are blockers, and the rest is judged past the cut that avoids them."""
+    from export_sdk.api.hazards import find_hazards
+
+    try:
+        return _exportable(model, config, progress)
+    except InputError:
+        if not (hazards := find_hazards(model, config)):
+            raise
+    return hazards.inputs, hazards.outputs, hazards.findings + _past_cut(model, config, hazards.cut, progress)
+
+
+def _past_cut(model: Model, config: ExportConfig, cut: Cut | None, progress: Progress) -> list[Finding]:
+    def unchecked(reason: str, fix: str) -> Finding:
+        return Finding("info", None, f"The other layers were not checked. {reason}", fix, "the graph's structure")
+
+    if cut is None:
+        return [unchecked("No cut leaves half of the model.", "Check again without these ops, or each side of them.")]
+    if not cut.has_sizes:
+        return [
+            cut.finding(False),
+            unchecked("The graph lacks sizes at the cut.", "Put them in place of the capitals."),
+        ]
+    # The user's samples are those of the old inputs.
+    kept = replace(config, inputs=cut.inputs, outputs=cut.outputs, samples=None, labels=None)
+    try:
+        findings = _exportable(model, kept, progress)[2]
+    except InputError as error:
+        return [cut.finding(False), unchecked(error.cause, error.fix)]
+    return [cut.finding(all(finding.severity != "blocker" for finding in findings)), *findings]
+
+
+def _exportable(model: Model, config: ExportConfig, progress: Progress) -> _Examined:
+    from export_sdk.pipeline import samples_for
+    from export_sdk.prepare import prepare_model
+    from export_sdk.qualcomm.target import validator_findings
+
+    prepared = prepare_model(model, config, progress)
+    clean = prepared.clean
+    findings, samples = list(prepared.findings), None
+    if all(is_numeric(endpoint.dtype) for endpoint in clean.inputs):
+        samples = samples_for(prepared, config)
+    else:
+        message = "The range of the activations was not measured: there are no samples for an input of text."
+        findings.append(Finding("info", None, message, "Check again from a numeric --input.", "the input's type"))
+    progress("Checking the graph against the manuals and Qualcomm's validator")
+    refused = validator_findings(clean, config)
+    findings += target_findings(clean, samples, config, refused=refused, source=prepared.source.graph)
+    return clean.inputs, clean.outputs, findings

@@ -6,7 +6,8 @@ import pytest
 import tensorflow as tf
 
 from export_sdk.api.checking import check
-from tests.api.small_models import command, dense_layers, frozen, reference_checkpoint
+from export_sdk.graph import protos
+from tests.api.small_models import command, dense_layers, frozen, reference_checkpoint, v1
 from tests.shared import model_path, needs_shared
 
 
@@ -44,6 +45,41 @@ def test_all_blockers_come_at_once_and_the_proposed_cut_converts(capsys, tmp_pat
     assert "odd" in blocked and any("NonMaxSuppression" in name for name in blocked)
     assert all(finding.fix and finding.evidence for finding in result.findings)
     assert command(capsys, "check", path, *proposed_flags(result))[0] == 0
+
+
+def in_python(x, name):
+    result = v1.py_func(lambda value: pytest.fail("it ran"), [x], tf.float32, name=name)
+    return tf.reshape(result, (1, 4))
+
+
+def test_ops_that_export_refuses_are_blockers_with_a_cut_that_converts(capsys, tmp_path):
+    def wrapped(x):
+        gain = tf.strings.to_number(tf.io.read_file("gain.txt", "gain"))
+        in_python(dense_layers(in_python(x * gain, "before")), "after")
+
+    path = frozen(tmp_path / "m.pb", wrapped, (1, 4))
+    result = check(path, inputs=["x"], outputs=["after"])
+    assert {"before", "after", "gain"} <= {name for finding in blockers(result) for name in finding.nodes}
+    assert command(capsys, "check", path, "--input", "x", "--output", "after")[0] == 3
+    flags = [flag.replace("DIMS", "1,4") for flag in proposed_flags(result)]
+    assert command(capsys, "check", path, *flags)[0] == 0
+
+
+def test_the_layers_before_an_unknown_op_are_checked_too(tmp_path):
+    path = frozen(tmp_path / "m.pb", lambda x: tf.negative(dense_layers(tf.math.lgamma(x, "odd")), "custom"))
+    graph = protos.read(path)
+    graph.put(graph["custom"].but(op="HomeMade"))
+    protos.write(graph, path)
+    result = check(path)
+    assert [finding.node for finding in blockers(result)] == ["custom", "odd"]
+
+
+def test_with_python_in_the_middle_it_says_what_was_not_checked(tmp_path):
+    def split(x):
+        dense_layers(in_python(dense_layers(in_python(dense_layers(x), "one")), "two"))
+
+    result = check(frozen(tmp_path / "m.pb", split, (1, 4)), inputs=["x"])
+    assert result.status == "blocked" and "not checked" in result.findings[-1].message
 
 
 @needs_shared

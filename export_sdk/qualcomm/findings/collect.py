@@ -9,7 +9,7 @@ from export_sdk.graph.inference import InferenceGraph
 from export_sdk.graph.ir import Graph
 from export_sdk.qualcomm.findings import fp16
 from export_sdk.qualcomm.findings.control_flow import branch_findings, loop_findings, shape_arithmetic_after
-from export_sdk.qualcomm.findings.cuts import cut_findings
+from export_sdk.qualcomm.findings.cuts import largest_cut
 from export_sdk.qualcomm.findings.host_ops import host_op_findings
 from export_sdk.qualcomm.findings.ops import form_findings, op_findings
 from export_sdk.qualcomm.findings.tensors import tensor_findings
@@ -52,8 +52,9 @@ def target_findings(
     # Where a blocker lies in the middle, the head and the tail are still worth cutting off.
     unwanted = {name for name in _blocked(findings) | _nodes(host) if name in graph.nodes}
     attempts = (unwanted, unwanted - control_flow, _nodes(host))
-    cuts = (cut_findings(model, nodes, unwanted, source) for nodes in attempts)
-    findings += next(filter(None, cuts), [])
+    cuts = (largest_cut(model, nodes, unwanted, source, lambda tensor: model.types[tensor].shape) for nodes in attempts)
+    if cut := next(filter(None, cuts), None):
+        findings.append(cut.finding(cut.kept.isdisjoint(unwanted)))
     return gravest_first(findings)
 
 

@@ -2,27 +2,56 @@
 
 import itertools
 import shlex
-from collections.abc import Collection
+from collections.abc import Callable, Collection
+from dataclasses import dataclass
 
 from export_sdk.graph.inference import InferenceGraph
 from export_sdk.graph.ir import Graph, node_of, with_port
-from export_sdk.records import Finding
+from export_sdk.graph.tensors import static
+from export_sdk.records import Finding, Shape
 
 # A smaller part is not "the model without its head and tail", and is not proposed.
 _MIN_SHARE = 0.5
 _MAX_RETREATS = 8
 
 
-def cut_findings(
-    model: InferenceGraph, unwanted: Collection[str], blocked: Collection[str], source: Graph | None
-) -> list[Finding]:
+@dataclass(frozen=True)
+class Cut:
+    """`inputs` and `outputs` are as a user types them. `places` label the tensors that become endpoints."""
+
+    inputs: tuple[str, ...]
+    outputs: tuple[str, ...]
+    has_sizes: bool
+    places: dict[str, str]
+    kept: set[str]
+    layers: int
+
+    def finding(self, converts: bool) -> Finding:
+        """`converts` says that the kept part is known to have no blocker."""
+        flags = [word for spec in self.inputs for word in ("--input", spec)]
+        flags += [word for spec in self.outputs for word in ("--output", spec)]
+        where = ", ".join(map(repr, self.places.values()))
+        outcome = "leaves the largest part that converts" if converts else "is only a first step"
+        message = f"A cut at {where} {outcome}: it keeps {len(self.kept)} of {self.layers} layers."
+        fix = f"Use {shlex.join(flags)}, and do the rest in the app."
+        nodes = tuple(map(node_of, self.places))
+        return Finding("info", nodes[0], message, fix, "the graph's structure", nodes)
+
+
+def largest_cut(
+    model: InferenceGraph,
+    unwanted: Collection[str],
+    blocked: Collection[str],
+    source: Graph | None,
+    shape_of: Callable[[str], Shape | None],
+) -> Cut | None:
     """The cut that removes the unwanted nodes, if they lie at the head or the tail. Other `blocked` nodes may stay.
 
     `source` tells which names users have.
     """
     graph = model.graph
     if not unwanted:
-        return []
+        return None
     names = _source_names(model, source)
     sizes = _sizes(model, unwanted)
     removed = set(unwanted)
@@ -41,19 +70,15 @@ def cut_findings(
     share = sum(kept.values()) / max(1, sum(sizes.values()))
     splits_a_loop = any(name in dropped for name in blocked if name not in unwanted)
     if nameless or not outputs or splits_a_loop or share < _MIN_SHARE:
-        return []
+        return None
     new_inputs = [tensor for tensor in inputs if tensor not in {endpoint.name for endpoint in model.inputs}]
     new_outputs = [tensor for tensor in outputs if tensor not in {endpoint.name for endpoint in model.outputs}]
     places = [*new_inputs, *new_outputs] or list(outputs)
-    flags = [word for tensor in inputs for word in ("--input", names[tensor] + _dimensions(model, tensor))]
-    flags += [word for tensor in outputs for word in ("--output", names[tensor].removesuffix(":0"))]
-    where = ", ".join(repr(names[tensor].removesuffix(":0")) for tensor in places)
-    converts = kept.keys().isdisjoint(blocked)
-    outcome = "leaves the largest part that converts" if converts else "clears only some of the blockers"
-    message = f"A cut at {where} {outcome}: it keeps {len(kept)} of {len(sizes)} layers."
-    fix = f"Use {shlex.join(flags)}, and do the rest in the app."
-    nodes = tuple(map(node_of, places))
-    return [Finding("info", nodes[0], message, fix, "the graph's structure", nodes)]
+    input_specs = tuple(names[tensor] + _dimensions(shape_of(tensor)) for tensor in inputs)
+    output_specs = tuple(names[tensor].removesuffix(":0") for tensor in outputs)
+    has_sizes = all(static(shape_of(tensor)) is not None for tensor in inputs)
+    labels = {tensor: names[tensor].removesuffix(":0") for tensor in places}
+    return Cut(input_specs, output_specs, has_sizes, labels, set(kept), len(sizes))
 
 
 def _source_names(model: InferenceGraph, source: Graph | None) -> dict[str, str]:
@@ -62,8 +87,7 @@ def _source_names(model: InferenceGraph, source: Graph | None) -> dict[str, str]
     return names | {endpoint.name: endpoint.source for endpoint in (*model.inputs, *model.outputs)}
 
 
-def _dimensions(model: InferenceGraph, tensor: str) -> str:
-    shape = model.types[tensor].shape
+def _dimensions(shape: Shape | None) -> str:
     if shape is None:
         return ":DIMS"
     return ":" + ",".join("SIZE" if size is None else str(size) for size in shape) if shape else ""

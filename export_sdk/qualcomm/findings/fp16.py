@@ -67,7 +67,7 @@ def activation_findings(model: InferenceGraph, samples: Samples, unfetchable: Co
             "warning",
             beyond,
             f"Activations reach {max(peaks.values(), default=0):.3g}, beyond fp16's range of {_LARGEST:.0f}, first at",
-            "The HTP then gives a finite, wrong result. Scale the values down before this node, or quantise.",
+            "Scale the values down before this node, or quantise: an overflow on the HTP is finite, and wrong.",
             evidence,
         ),
         *grouped(
