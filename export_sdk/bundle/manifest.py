@@ -71,13 +71,22 @@ class Manifest:
 def write_manifest(folder: Path, manifest: Manifest) -> Manifest:
     """Write it last but for the log: it hashes every other file. Returns what read_manifest would."""
     names = [name for name in entries(folder) if name not in (MANIFEST, LOG) and (folder / name).is_file()]
-    document = to_json(replace(_portable(manifest, folder), files={name: sha256(folder / name) for name in names}))
+    manifest = _portable(_with_color(manifest), folder)
+    document = to_json(replace(manifest, files={name: sha256(folder / name) for name in names}))
     if fault := _fault(document):
         raise InternalError(f"The new manifest breaks its schema: {fault}.")
     # A path's undecodable bytes are lone surrogates, which backslashreplace writes as JSON's own escapes.
     text = json.dumps(document, indent=2, ensure_ascii=False, allow_nan=False)
     (folder / MANIFEST).write_text(text + "\n", "utf-8", "backslashreplace")
     return from_json(Manifest, document)
+
+
+def _with_color(manifest: Manifest) -> Manifest:
+    """The default colour is known only once images were read. An input of one channel gets grey whatever it is."""
+    used = {contract.get("color") for contract in manifest.preprocessing.values()}
+    if manifest.config.color or not used & {"rgb", "gray"}:
+        return manifest
+    return replace(manifest, config=replace(manifest.config, color="rgb" if "rgb" in used else "gray"))
 
 
 def _portable(manifest: Manifest, folder: Path) -> Manifest:

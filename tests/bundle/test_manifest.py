@@ -31,6 +31,14 @@ def test_every_record_comes_back_as_it_was(tmp_path):
     assert replace(written, files={}, config=record.config) == record
 
 
+@pytest.mark.parametrize(
+    ("used", "color"), [([], None), (["as stored"], None), (["gray"], "gray"), (["gray", "rgb"], "rgb")]
+)
+def test_the_default_colour_is_recorded_once_images_were_read(tmp_path, used, color):
+    contracts = {f"input{index}": {"color": name} for index, name in enumerate(used)}
+    assert write_manifest(tmp_path, manifest(preprocessing=contracts)).config.color == color
+
+
 def test_the_schemas_are_valid_and_name_every_field(tmp_path):
     for name, kind in (("manifest", Manifest), ("config", ExportConfig)):
         jsonschema.Draft202012Validator.check_schema(schema(name))
