@@ -16,6 +16,18 @@ _FLAGS = {"inputs": "--input", "outputs": "--output", "consts": "--const", "mode
 _TRUTH = {"true": True, "yes": True, "on": True, "1": True, "false": False, "no": False, "off": False, "0": False}
 
 
+def given_path(value: Any, option: str) -> Path:
+    """A path that is an argument of its own, and no field of the config."""
+    try:
+        return _path(value)
+    except (TypeError, ValueError):
+        raise InputError(f"{option} {value!r:.80} is not a path.", "Is a variable in the command empty?") from None
+
+
+def optional_path(value: Any, option: str) -> Path | None:
+    return None if value is None else given_path(value, option)
+
+
 def _path(value: Any) -> Path:
     text = os.fsdecode(value)
     if not text or "\0" in text:

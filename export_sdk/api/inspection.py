@@ -10,12 +10,13 @@ from export_sdk import chatter
 from export_sdk.api.inspected import GraphNode, Likely, LikelyTensor, Parameters, TrainingSwitch
 from export_sdk.api.opening import settled
 from export_sdk.api.patterns import name_filter
-from export_sdk.api.saving import PathLike, destination, write_npz
+from export_sdk.api.saving import PathLike, write_npz
 from export_sdk.api.structure import write_structure, write_tensorboard_log
 from export_sdk.api.values import TensorValues, describe_values
 from export_sdk.api.weights import Variable, WeightIndex
 from export_sdk.bundle.files import MANIFEST
 from export_sdk.config import ExportConfig
+from export_sdk.config_values import optional_path
 from export_sdk.graph import ops
 from export_sdk.graph.ir import Graph
 from export_sdk.sources.load import load_model
@@ -66,8 +67,8 @@ def inspect(
     """
     config, live = settled(model, None, options)
     fits = name_filter(match)
-    dump_file, log_folder = destination(dump, "--dump"), destination(tensorboard, "--tensorboard")
-    structure_file = destination(structure, "--structure")
+    dump_file, log_folder = optional_path(dump, "--dump"), optional_path(tensorboard, "--tensorboard")
+    structure_file = optional_path(structure, "--structure")
     with chatter.captured():
         bundle, manifest = _bundle(config.model)
         source = load_model(replace(config, model=bundle / "model.pb") if bundle else config, live)

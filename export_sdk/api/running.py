@@ -11,10 +11,11 @@ import numpy as np
 
 from export_sdk.api.forms import Form, bundle_form, bundle_part, source_form
 from export_sdk.api.opening import model_or_reference, settled
-from export_sdk.api.saving import PathLike, destination, write_npz
+from export_sdk.api.saving import PathLike, write_npz
 from export_sdk.api.values import TensorValues, describe_values
 from export_sdk.api.weights import WeightIndex
 from export_sdk.config import ExportConfig
+from export_sdk.config_values import optional_path
 from export_sdk.errors import InputError
 from export_sdk.graph import ops
 from export_sdk.graph.endpoints import find_inputs, find_outputs
@@ -61,7 +62,7 @@ def run(
     wanted = list(dict.fromkeys([fetch] if isinstance(fetch, str) else fetch)) or list(config.outputs)
     for text in wanted:
         parse_tensor(text, "--fetch")
-    saved = destination(save, "--save")
+    saved = optional_path(save, "--save")
     with model_or_reference(config, live) as config:
         progress("Reading the model")
         stored: Arrays = {}

@@ -15,12 +15,6 @@ from export_sdk.scratch import scratch_folder
 PathLike = str | os.PathLike[str]
 
 
-def destination(given: PathLike | None, option: str) -> Path | None:
-    if given is not None and (not os.fspath(given) or "\0" in os.fspath(given)):
-        raise InputError(f"{option} {os.fspath(given)!r} is not a path.", "Is a variable in the command empty?")
-    return None if given is None else Path(os.path.expanduser(given))  # noqa: PTH111 - pathlib's raises on "~draft"
-
-
 @contextmanager
 def replacing(path: Path, protected: Iterable[Path]) -> Iterator[IO[bytes]]:
     """A file that takes the place of `path` on a clean exit."""

@@ -13,6 +13,7 @@ from export_sdk.api.device_hop import DeviceHop, model_file_check, safe_runner
 from export_sdk.bundle.files import LOG, MANIFEST, is_inside
 from export_sdk.bundle.manifest import DamagedManifestError, Manifest, altered_files, listed_files, read_manifest
 from export_sdk.bundle.samples import read_samples
+from export_sdk.config_values import given_path, optional_path
 from export_sdk.errors import InputError, listed, one_line
 from export_sdk.feeds.samples import Samples
 from export_sdk.graph import protos
@@ -50,9 +51,9 @@ def verify(
     A failed or altered bundle, and wrong results, give the status `failed`. InputError means that there is no bundle
     or no folder of results.
     """
-    folder = _path(bundle)
+    folder = given_path(bundle, "BUNDLE")
     folder = folder.parent if folder.name == MANIFEST and folder.is_file() else folder
-    returned, junit_file = (None if given is None else _path(given) for given in (results, junit))
+    returned, junit_file = optional_path(results, "--results"), optional_path(junit, "--junit")
     if junit_file and _belongs_to(folder, junit_file):
         raise InputError(f"--junit {str(junit_file)!r} is a file of the bundle.", "Choose another file.")
     with chatter.captured():
@@ -62,12 +63,6 @@ def verify(
 
         write_junit(junit_file, result.parity, result.checks)
     return result
-
-
-def _path(given: Path | str) -> Path:
-    if not os.fspath(given) or "\0" in os.fspath(given):
-        raise InputError(f"{os.fspath(given)!r} is not a path.", "Is a variable in the command empty?")
-    return Path(os.path.expanduser(given))  # noqa: PTH111 - pathlib's raises on an unknown user
 
 
 def _belongs_to(bundle: Path, path: Path) -> bool:

@@ -9,6 +9,7 @@ from typing import Any
 
 from export_sdk.config import ExportConfig
 from export_sdk.graph.ir import Graph, Node
+from export_sdk.graph.ops import is_channels_first
 from export_sdk.qualcomm.chips import find_chip
 from export_sdk.qualcomm.findings.grouping import MANUAL, REPORTS, grouped
 from export_sdk.qualcomm.releases import parse_release
@@ -86,7 +87,7 @@ def form_findings(graph: Graph, nodes: Sequence[Node]) -> list[Finding]:
         ),
         *grouped(
             "warning",
-            [node.name for node in nodes if node.attr("data_format", "").startswith("NC")],
+            [node.name for node in nodes if is_channels_first(node)],
             "The converter expects channels last, and these ops have them first",
             "Build the model with data_format='channels_last'.",
             MANUAL,

@@ -5,17 +5,9 @@ from collections.abc import Sequence
 import numpy as np
 
 from export_sdk.graph.ir import Node
+from export_sdk.graph.ops import is_channels_first
 from export_sdk.qualcomm.lowering.builder import Builder, NotLowerable, Rule
-from export_sdk.qualcomm.lowering.windows import (
-    Window,
-    channels,
-    enter,
-    guarded_input,
-    is_channels_first,
-    leave,
-    sliding_window,
-    spatial,
-)
+from export_sdk.qualcomm.lowering.windows import Window, channels, enter, guarded_input, leave, sliding_window, spatial
 
 _CONVOLUTIONS = ("Conv2D", "Conv3D", "DepthwiseConv2dNative")
 

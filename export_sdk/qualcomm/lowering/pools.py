@@ -5,17 +5,9 @@ import math
 import numpy as np
 
 from export_sdk.graph.ir import Node
+from export_sdk.graph.ops import is_channels_first
 from export_sdk.qualcomm.lowering.builder import Builder, Rule
-from export_sdk.qualcomm.lowering.windows import (
-    Window,
-    channels,
-    enter,
-    guarded_input,
-    is_channels_first,
-    leave,
-    sliding_window,
-    spatial,
-)
+from export_sdk.qualcomm.lowering.windows import Window, channels, enter, guarded_input, leave, sliding_window, spatial
 
 
 def has_awkward_strides(node: Node) -> bool:

@@ -5,14 +5,11 @@ from collections.abc import Sequence
 import numpy as np
 
 from export_sdk.graph.ir import Node
+from export_sdk.graph.ops import is_channels_first
 from export_sdk.qualcomm.lowering.builder import Builder
 
 # ONNX's attributes kernel_shape, strides, dilations and pads.
 Window = dict[str, list[int]]
-
-
-def is_channels_first(node: Node) -> bool:
-    return node.attr("data_format", "NHWC").startswith("NC")
 
 
 def spatial(node: Node, per_axis: Sequence[int]) -> list[int]:
