@@ -13,7 +13,7 @@ from export_sdk.errors import InputError, listed
 from export_sdk.feeds.samples import Samples
 from export_sdk.graph.inference import InferenceGraph
 from export_sdk.graph.ir import with_port, without_port_zero
-from export_sdk.parity.verdict import QUANTISED_MARK, Mark, describe, judge, skipped
+from export_sdk.parity.verdict import describe, judge, skipped, target_mark
 from export_sdk.qualcomm.chips import find_chip
 from export_sdk.qualcomm.lowering.builder import source_node
 from export_sdk.qualcomm.quantize import blame, summary
@@ -66,12 +66,10 @@ def quantize(
     lost_grids = pin_trained_kernels(network, model.graph)
     chip, path = find_chip(config.soc), folder / GRAPH_FILE
     no_emulator = "no DLC is made" if config.dlc is False else unavailable_reason()
-    min_sqnr = QUANTISED_MARK.min_sqnr_db if config.min_sqnr is None else config.min_sqnr
-    mark = Mark(min_sqnr_db=min_sqnr, max_accuracy_drop=config.max_accuracy_drop)
     tuner = Tuner(
         Simulation(network),
         _with_ports(split.calibration),
-        Budget(mark, {with_port(name): parts for name, parts in model.slices.items()}),
+        Budget(target_mark(config, quantised=True), {with_port(name): parts for name, parts in model.slices.items()}),
         None if no_emulator else Emulator(path, chip.soc_model, config.emulator_timeout),
         config.seed,
         started + config.time_limit,
