@@ -39,4 +39,7 @@ def save_reference(folder: Path) -> Path:
         folder.mkdir(parents=True, exist_ok=True)
         prefix = tf.train.Saver(save_relative_paths=True).save(session, str(folder / "model.ckpt"), _STEP)
         tf.summary.FileWriter(str(folder), graph).close()
+    # TensorFlow ends the log's name with the host's, which a bundle should not carry around.
+    for log in folder.glob("events.out.tfevents.*"):
+        log.rename(folder / "events.out.tfevents.0.reference")
     return Path(prefix)

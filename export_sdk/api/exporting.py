@@ -1,19 +1,18 @@
 """`export`: from a model to a verified bundle."""
 
 import logging
-import os
 import shutil
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from export_sdk import chatter, reference
-from export_sdk.api.opening import check_specs
+from export_sdk.api.opening import settled
 from export_sdk.bundle.atomic import staged
 from export_sdk.bundle.files import LOG
 from export_sdk.bundle.manifest import Manifest
 from export_sdk.config import ExportConfig
-from export_sdk.config_file import make_config, recorded_source_hash, require_recorded_model
+from export_sdk.config_file import recorded_source_hash, require_recorded_model
 from export_sdk.qualcomm.chips import find_chip
 from export_sdk.qualcomm.commands import validate_target
 from export_sdk.qualcomm.quantize.options import resolve_precision
@@ -42,8 +41,8 @@ def export(
     `options` are the fields of ExportConfig, and win over `config`. Raises InputError for bad input or a model that
     cannot be exported safely, and BlockedError when `dlc=True` cannot be met.
     """
-    live = None if model is None or isinstance(model, str | os.PathLike) else model
-    settings = _settled(make_config(config, model=model if live is None else None, **options), live)
+    settings, live = settled(model, config, options)
+    settings = _for_target(settings)
     is_reference = live is None and not (settings.model or settings.graph or settings.builder)
     if is_reference:
         require_recorded_model(config)
@@ -63,10 +62,9 @@ def export(
     return ExportResult(settings.out_dir, manifest)
 
 
-def _settled(config: ExportConfig, live: Any) -> ExportConfig:
+def _for_target(config: ExportConfig) -> ExportConfig:
     """Refuse all that is wrong with the options alone, before anything slow is imported."""
-    check_specs(config)
-    config = replace(config, soc=find_chip(config.soc).part, model=config.model if live is None else None)
+    config = replace(config, soc=find_chip(config.soc).part)
     validate_target(config)
     config = resolve_precision(config)
     require_target(config)

@@ -61,7 +61,8 @@ class Flow:
         only_data = node.op in ops.SWITCHES | ops.RESHAPES or node.op.startswith("FakeQuant")
         inputs = node.inputs[:1] if only_data else node.inputs
         depth = max(map(self.layers_before, inputs), default=0)
-        if is_source(self.graph, node) and not depth:
+        follows_given = any(not self.of(tensor).isdisjoint(self._given) for tensor in inputs)
+        if is_source(self.graph, node) and not depth and not follows_given:
             self._origins.update({node.name} - self._switches)
         elif _is_training_only(node, self.trains) or any(
             node_of(t) in self.excluded and t not in self._given

@@ -47,7 +47,7 @@ def build_model(builder: str, inputs: Sequence[str], prefix: Path) -> Model:
         files=tuple(weights.files),
         weights=weights,
         bindings={**bind_variables(flat, weights), **by_object},
-        signature=Signature("what the builder takes and returns", given, outputs, keyed=True),
+        signature=Signature("the builder's interface", given, outputs, keyed=True),
     )
 
 

@@ -75,7 +75,7 @@ def from_concrete_function(
         raise InputError("The model's variables live in a TensorFlow 1 graph.", "Pass its Session instead.")
     entries = {key: Stored(tuple(variable.shape), variable.dtype.name) for key, variable in held.items()}
     signature = Signature(
-        "what the model takes and returns",
+        "the model's own interface",
         {key: tensor.op.name for key, tensor in zip(inputs, function.inputs, strict=False)},
         {key: without_port_zero(tensor.name) for key, tensor in zip(outputs, function.outputs, strict=True)},
         keyed=True,

@@ -101,6 +101,15 @@ def test_bad_endpoints_are_refused(frozen, options, words):
         prepared(frozen, **options)
 
 
+def test_outputs_are_found_past_a_python_op_that_the_named_input_feeds(tmp_path):
+    def build(x):
+        return tf.reshape(tf.py_func(abs, [x], tf.float32), [1, 4]) @ const(4, 2)
+
+    protos.write(graph_of(build, (1, 4)), tmp_path / "m.pb")
+    with pytest.raises(InputError, match=r"calls Python.*--input 'PyFunc:0'"):
+        prepared(tmp_path / "m.pb", inputs="x")
+
+
 def test_a_number_that_fits_as_port_and_as_shape_is_asked_about(tmp_path):
     protos.write(graph_of(lambda x: tf.add(*tf.split(x, 2, 1, name="pair")), (None, 2)), tmp_path / "m.pb")
     with pytest.raises(InputError, match="a port or a shape"):

@@ -15,11 +15,14 @@ def _fake_quant(b: Builder, node: Node) -> str:
     if not (low.any() or high.any()):
         return b.emit("Mul", b.tensor(node.inputs[0]), b.constant(0, "float32"))
     # TensorFlow shifts the range so that zero is one of its steps.
-    step = (high - low) / np.float32(last - first)
-    zero = np.floor(np.clip(first - low / step, first, last) + np.float32(0.5))
-    low, high = (first - zero) * step, (last - zero) * step
+    bottom, top = np.float32(first), np.float32(last)
+    step = (high - low) / (top - bottom)
+    zero = np.floor(np.clip(bottom - low / step, bottom, top) + np.float32(0.5))
+    low, high = (bottom - zero) * step, (top - zero) * step
     if (weights := b.graph.value(node.inputs[0])) is not None:
-        return b.constant(np.floor((np.clip(weights, low, high) - low) * (1 / step) + np.float32(0.5)) * step + low)
+        return b.constant(
+            np.floor((np.clip(weights, low, high) - low) * np.reciprocal(step) + np.float32(0.5)) * step + low
+        )
     source = b.tensor(node.inputs[0])
     if bits == 8 and step.ndim == 0:
         if first:
@@ -27,7 +30,9 @@ def _fake_quant(b: Builder, node: Node) -> str:
         encoding = b.constant(step), b.constant(zero, "uint8")
         return b.emit("DequantizeLinear", b.emit("QuantizeLinear", source, *encoding), *encoding)
     clipped = b.emit("Min", b.emit("Max", source, b.constant(low)), b.constant(high))
-    steps = b.emit("Floor", b.emit("Add", b.emit("Mul", clipped, b.constant(1 / step)), b.constant(0.5, "float32")))
+    steps = b.emit(
+        "Floor", b.emit("Add", b.emit("Mul", clipped, b.constant(np.reciprocal(step))), b.constant(0.5, "float32"))
+    )
     return b.emit("Mul", steps, b.constant(step))
 
 
