@@ -38,7 +38,7 @@ def find_inputs(graph: Graph, outputs: Sequence[str], given: Collection[str] = (
         node = graph[tensor]
         if tensor in given:
             continue
-        if is_source(graph, node) and not (ops.calls_python(node.op) and _follows_layer(graph, node)):
+        if is_source(graph, node) and not (ops.calls_python(node.op) and _lies_in_model(graph, node, given)):
             found.add(tensor)
         elif node.name not in seen:
             seen.add(node.name)
@@ -50,8 +50,8 @@ def find_inputs(graph: Graph, outputs: Sequence[str], given: Collection[str] = (
     ]
 
 
-def _follows_layer(graph: Graph, node: Node) -> bool:
-    return any(graph[name].op in LAYERS for name in graph.upstream(node.inputs, controls=False))
+def _lies_in_model(graph: Graph, node: Node, given: Collection[str]) -> bool:
+    return any(graph[name].op in LAYERS or name in given for name in graph.upstream(node.inputs, controls=False))
 
 
 def find_outputs(graph: Graph, inputs: Collection[str] = ()) -> Discovery:
