@@ -36,6 +36,7 @@ from export_sdk.runners.worker_client import WorkerRefusal, WorkerTimeout
 GRAPH_FILE = "model.quant.onnx"
 OVERRIDES_FILE = "quantization_overrides.json"
 _HOP = "hexagon"
+_MOST_JUDGINGS = 3
 
 
 @dataclass(frozen=True)
@@ -81,6 +82,15 @@ def quantize(
         tuned = tuner.uniform("w8a16" if config.precision == "w8a16" else "w8a8")
     write_quantized(network, tuned.recipe, tuned.plan, path)
     hop = skipped(_HOP, no_emulator) if no_emulator else _judge(tuner, tuned, model, samples, expected, split)
+    judgings = 1
+    while hop.status == "failed" and judgings < _MOST_JUDGINGS:
+        higher = tuner.aim_higher(tuned)
+        tuned = higher or tuned
+        # The search writes its candidates to the same file.
+        write_quantized(network, tuned.recipe, tuned.plan, path)
+        if higher is None:
+            break
+        hop, judgings = _judge(tuner, tuned, model, samples, expected, split), judgings + 1
 
     names = tensorflow_names(tuner.simulation, float_onnx, model.graph, tuner.calibration[0])
     vendor_sqnr, vendor_findings = _write_overrides(tuner, tuned, model, names, folder / OVERRIDES_FILE)
@@ -104,6 +114,11 @@ def quantize(
         "seconds": round(time.monotonic() - started, 1),
     }
     findings = [*summary.findings(split, tuner, tuned, lost_grids), *vendor_findings]
+    if judgings > 1:
+        message = (
+            f"The judged samples failed a plan that met the budget in calibration, so {judgings} plans were judged."
+        )
+        findings.append(Finding("warning", None, message, "Calibrate on more samples, and confirm on fresh ones."))
     return Quantized(path, hop, record, split.calibration, findings, summary.changes(tuned))
 
 

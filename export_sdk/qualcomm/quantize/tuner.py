@@ -4,7 +4,7 @@ import logging
 import math
 import time
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
@@ -33,6 +33,7 @@ _TRIAL_BYTES = 16 * 2**20
 _TRIAL_SAMPLES = (12, 256)
 _TURNS = 4
 _FEW = 48
+_HIGHER_DB = 5.0
 
 
 @dataclass(frozen=True)
@@ -94,6 +95,16 @@ class Tuner:
         # Equalising buys finer activations with coarser weights, a bad trade once activations have 16 bits.
         second = self._searched("w8a16", levels)
         return second if second.score and second.score > first.score else first
+
+    def aim_higher(self, tuned: Tuned) -> Tuned | None:
+        """The next plan up from one that met the budget here but not on the judged samples, if there is one."""
+        search, score = tuned.search, tuned.score
+        if search is None or score is None or score.slack < 0 or self.out_of_time():
+            return None
+        self.progress("The judged samples missed the budget, so the search aims higher")
+        search.margin_db = max(search.margin_db, score.slack) + _HIGHER_DB
+        plan, higher = search.run()
+        return replace(tuned, plan=plan, score=higher) if plan != tuned.plan and higher > score else None
 
     def score(self, recipes: Sequence[Recipe], plan: Plan) -> Score:
         return self.budget.score(self.expected, self.simulate(recipes, plan))

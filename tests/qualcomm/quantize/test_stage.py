@@ -94,6 +94,19 @@ def test_a_budget_out_of_reach_fails_with_the_layers_in_the_way(mixed):
 
 
 @needs_emulator
+def test_auto_aims_higher_when_the_judged_samples_fail_its_plan_and_says_so(tmp_path):
+    case = Case(lambda x: tf.nn.conv2d(x, noise(1, 1, 3, 8), 1, "VALID"), tmp_path)
+    judged = case.quantize(dlc=False).record["samples"]["judged_indices"]
+    case.samples = Samples.of({"x0": feed["x0"] / (8 if i in judged else 1)} for i, feed in enumerate(case.samples))
+    with TensorFlowRunner(case.model.graph) as runner:
+        case.expected = Samples.of(runner.run(feed, ["y0"]) for feed in case.samples)
+    assert case.quantize(min_sqnr=28).hop.status == "failed"
+    result = case.quantize(precision="auto", min_sqnr=28)
+    assert result.hop.status == "passed"
+    assert any("plans were judged" in finding.message for finding in result.findings)
+
+
+@needs_emulator
 def test_the_labels_follow_the_judged_samples(mixed):
     labels = tuple((int(sample["y0"].argmax()),) for sample in mixed.expected)
     assert len(set(labels)) > 1
