@@ -5,6 +5,8 @@ GRAPH_BYTES = 2**31 - 1
 TEXT_GRAPH_BYTES = 512 * 2**20
 NODES = 1_000_000
 TENSOR_BYTES = 2**31 - 1
+# A constant may list a few values and leave the rest to be filled in.
+PADDED_BYTES = 256 * 2**20
 RANK = 32
 # Functions calling functions, nested Keras configs, nested builder results.
 NESTING = 100

@@ -48,10 +48,16 @@ def from_proto(graph_def: Any) -> Graph:
         raise InputError(cause, "Save the inference part alone.")
     functions = {function.signature.name: _detached(function) for function in graph_def.library.function}
     graph = Graph((), functions, graph_def.versions.producer)
+    held = 0
     for proto in graph_def.node:
         if proto.name in graph.nodes:
             raise InputError(f"The graph has two nodes named {proto.name!r}.", _DAMAGED)
-        graph.put(node_from_proto(proto))
+        node = node_from_proto(proto)
+        graph.put(node)
+        # One value that stands for a whole tensor takes no memory; a few that are padded out do.
+        held += node.value.nbytes if node.value is not None and any(node.value.strides) else 0
+        if held > limits.GRAPH_BYTES:
+            raise InputError("The constants of the graph unpack to more than the limit of 2 GB.", _DAMAGED)
     for node in graph:
         for name in (*map(node_of, node.inputs), *node.controls):
             if name not in graph.nodes:

@@ -93,6 +93,8 @@ def decode(proto: Any, owner: str) -> np.ndarray | None:
         if values.size <= 1:
             return np.broadcast_to(values if values.size else np.array(b"" if dtype == "object" else 0, dtype), shape)
         # TensorFlow leaves out the repeats of the last value.
+        if (count - values.size) * values.itemsize > limits.PADDED_BYTES:
+            raise ValueError("too few values")
         return np.pad(values, (0, count - values.size), "edge").reshape(shape)
     except ValueError as error:
         cause = f"The values of the constant {owner!r} do not fit its shape {list(shape)}: the file is damaged."

@@ -72,7 +72,7 @@ def _failure(builder: str, error: Exception) -> InputError:
     frames = [frame for frame in traceback.extract_tb(error.__traceback__)[1:] if "site-packages" not in frame.filename]
     place = f" at {frames[-1].filename}:{frames[-1].lineno}" if frames else ""
     cause = f"--builder {builder} raised {type(error).__name__}{place}: {one_line(error)}"
-    return InputError(cause, "It gets one placeholder for each --input, in order, and must return tensors.")
+    return InputError(cause, "It gets one placeholder for each --input, in order and with that whole shape, batch too.")
 
 
 @contextmanager
