@@ -21,6 +21,8 @@ from tabulate import tabulate
 
 POLL_SECONDS = 0.02
 GROWTH = 10
+# A small difference of two times is noisy. Quadratic growth would give 100.
+LINEAR = 1.25 * GROWTH
 FLAT = 1.1
 
 
@@ -98,19 +100,25 @@ def write_model(kind: str, size: int, prefix: str) -> None:
 
 
 def growth(work: Path) -> list[list[object]]:
-    def export(kind: str, size: int, samples: int, dlc: str) -> Cost:
+    def export(kind: str, size: int, samples: int = 1, dlc: str = "--no-dlc", repeats: int = 1) -> Cost:
         prefix = work / kind / "model"
         subprocess.run([sys.executable, __file__, "write", kind, str(size), prefix], check=True, capture_output=True)
-        return measure(
-            "-m", "export_sdk", "export", prefix, dlc, "--sample-count", samples, "--out-dir", work / "bundle"
-        )
+        command = ["-m", "export_sdk", "export", prefix, dlc, "--sample-count", samples, "--out-dir", work / "bundle"]
+        return median([measure(*command) for _ in range(repeats)])
 
+    # Starting up costs more than a small model does, and would hide any growth.
+    start = export("deep", 2, repeats=3)
+    print(f"A model of two nodes takes {start}. The first two rows leave that out.\n")
+
+    def pair(kind: str, size: int) -> list[Cost]:
+        costs = export(kind, size * GROWTH), export(kind, size, repeats=3)
+        return [Cost(cost.seconds - start.seconds, cost.gigabytes - start.gigabytes) for cost in costs]
+
+    samples = [export("image", 1, count, "--dlc") for count in (50 * GROWTH, 50)]
     return [
-        row(
-            "1 GB of weights against 100 MB", *(export("wide", mb, 1, "--no-dlc") for mb in (1000, 100)), GROWTH, GROWTH
-        ),
-        row("50,000 nodes against 5,000", *(export("deep", n, 1, "--no-dlc") for n in (50_000, 5_000)), GROWTH, GROWTH),
-        row("500 samples against 50, with the DLC", *(export("image", 1, n, "--dlc") for n in (500, 50)), GROWTH, FLAT),
+        row("1 GB of weights against 100 MB", *pair("wide", 100), LINEAR, LINEAR),
+        row("50,000 nodes against 5,000", *pair("deep", 5_000), LINEAR, LINEAR),
+        row("500 samples against 50, with the DLC", *samples, LINEAR, FLAT),
     ]
 
 

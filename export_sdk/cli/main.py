@@ -1,6 +1,8 @@
 """The command line's frame: finds the command, and turns every outcome into a message and an exit status."""
 
+import atexit
 import errno
+import gc
 import importlib
 import os
 import shutil
@@ -19,6 +21,7 @@ from export_sdk import chatter
 from export_sdk.cli import output
 from export_sdk.errors import ExportSdkError, InputError, InternalError, listed, nearest, one_line
 
+_OBJECTS_BETWEEN_COLLECTIONS = 20_000
 # A command's module is imported only when it runs.
 _COMMANDS = {
     "export": "Write a verified bundle.",
@@ -63,6 +66,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
     """Run one command and return its exit status. A command returns its own, or None for 0."""
     if arguments is None:
         _restart_in_utf8()
+        # Graphs and imports make many objects and little garbage, and nothing needs collecting at the exit.
+        gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
+        atexit.register(gc.freeze)
     arguments = list(sys.argv[1:] if arguments is None else arguments)
     try:
         with chatter.captured() as log:

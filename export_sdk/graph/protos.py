@@ -12,6 +12,7 @@ from export_sdk.errors import InputError
 from export_sdk.graph import tensors
 from export_sdk.graph.ir import Graph, Node, node_of, without_port_zero
 
+_SMALL_FILE_BYTES = 2**20
 _DAMAGED = "The file is damaged or cut off: copy it again, or write the model again from its source."
 
 
@@ -23,22 +24,17 @@ def _detached(message: Any) -> Any:
 
 
 def node_from_proto(proto: Any) -> Node:
-    if not all(isinstance(text, str) for text in (proto.name, proto.op, *proto.input)):
+    name, op, edges, attrs = proto.name, proto.op, proto.input[:], dict(proto.attr.items())
+    if not all(isinstance(text, str) for text in (name, op, *edges)):
         raise InputError("A node's name is not text.", _DAMAGED)
     value = None
-    if proto.op == "Const":
-        if "value" not in proto.attr:
-            raise InputError(f"The constant {proto.name!r} has no value.", _DAMAGED)
-        value = tensors.decode(proto.attr["value"].tensor, proto.name)
-    return Node(
-        proto.name,
-        proto.op,
-        tuple(without_port_zero(name) for name in proto.input if not name.startswith("^")),
-        {key: _detached(proto.attr[key]) for key in proto.attr if key != "value" or value is None},
-        tuple(name[1:] for name in proto.input if name.startswith("^")),
-        value,
-        proto.device,
-    )
+    if op == "Const":
+        if "value" not in attrs:
+            raise InputError(f"The constant {name!r} has no value.", _DAMAGED)
+        if (value := tensors.decode(attrs["value"].tensor, name)) is not None:
+            del attrs["value"]
+    inputs = tuple(without_port_zero(edge) if ":" in edge else edge for edge in edges if edge[:1] != "^")
+    return Node(name, op, inputs, attrs, tuple(edge[1:] for edge in edges if edge[:1] == "^"), value, proto.device)
 
 
 def from_proto(graph_def: Any) -> Graph:
@@ -62,6 +58,10 @@ def from_proto(graph_def: Any) -> Graph:
         for name in (*map(node_of, node.inputs), *node.controls):
             if name not in graph.nodes:
                 raise InputError(f"The node {node.name!r} reads {name!r}, which is not in the graph.", _DAMAGED)
+    if held > _SMALL_FILE_BYTES:
+        return graph.with_nodes(
+            node.but(attrs={key: _detached(attr) for key, attr in node.attrs.items()}) for node in graph
+        )
     return graph
 
 
