@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -47,6 +48,14 @@ def parse_input(text: str) -> InputSpec:
         number = int(parts[0])
         return InputSpec(name, number, (number,) if number else None, dtype, ambiguous=number > 0)
     return InputSpec(name, int(parts[0]) if len(parts) == 2 else None, _dims(parts[-1], text), dtype)
+
+
+def parse_sized_inputs(texts: Sequence[str], cause: str) -> list[InputSpec]:
+    """For a model that has no graph yet to give sizes; `cause` says why."""
+    specs = [parse_input(text) for text in texts]
+    if not specs or any(spec.dims is None for spec in specs):
+        raise InputError(cause, "Give, for example, --input image:1,224,224,3.")
+    return specs
 
 
 def _dims(part: str, text: str) -> Shape:

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from export_sdk import chatter, reference
-from export_sdk.api.opening import settled
+from export_sdk.api.opening import names_no_model, settled
 from export_sdk.bundle.atomic import staged
 from export_sdk.bundle.files import LOG
 from export_sdk.bundle.manifest import Manifest
@@ -43,7 +43,7 @@ def export(
     """
     settings, live = settled(model, config, options)
     settings = _for_target(settings)
-    is_reference = live is None and not (settings.model or settings.graph or settings.builder)
+    is_reference = names_no_model(settings, live)
     if is_reference:
         require_recorded_model(config)
     recorded_hash = None if is_reference else recorded_source_hash(config)

@@ -33,11 +33,15 @@ def settled(
     return settings if live is None else replace(settings, model=None), live
 
 
+def names_no_model(config: ExportConfig, live: Any) -> bool:
+    return live is None and not (config.model or config.graph or config.builder)
+
+
 @contextmanager
 def model_or_reference(config: ExportConfig, live: Any) -> Iterator[ExportConfig]:
     """The config, which names the reference model's checkpoint if it named no model."""
     with chatter.captured():
-        if live is not None or config.model or config.graph or config.builder:
+        if not names_no_model(config, live):
             yield config
             return
         with scratch_folder() as folder:

@@ -30,6 +30,7 @@ class SourceRunner(Runner):
 
     def __init__(self, source: Source) -> None:
         self._source = source
+        self._has_loop = ops.has_loop(source.graph) or bool(source.graph.functions)
         graph = runnable_on_cpu(source.graph)
         self._switches = {
             name: value for name, value in source.fed.items() if name in graph and graph[name].op not in ops.VARIABLES
@@ -46,10 +47,10 @@ class SourceRunner(Runner):
         graph.put(variable.with_attrs(shared_name=f"variable_{len(graph)}", container=None))
         if name in self._source.fed or not isinstance(weights, Checkpoint):
             value = graph.put(placeholder(graph.free_name(f"{name}/value"), dtype, None))
-            is_stored = weights is not None and name not in self._source.fed
-            given[value] = (
-                read_bound(weights, self._source.bindings[name]) if weights and is_stored else self._source.fed[name]
-            )
+            if weights is None or name in self._source.fed:
+                given[value] = self._source.fed[name]
+            else:
+                given[value] = read_bound(weights, self._source.bindings[name])
         else:
             binding = self._source.bindings[name]
             texts = (weights.pattern.encode(), [binding.key.encode()], [binding.part.encode()])
@@ -71,13 +72,14 @@ class SourceRunner(Runner):
         parts = []
         for start in range(0, batch.wanted, batch.size):
             rows = min(batch.size, batch.wanted - start)
-            filled = {name: self._filled(name, value, start, rows, variant) for name, value in feed.items()}
+            filled = {name: self._filled(batch, name, value, start, rows, variant) for name, value in feed.items()}
             parts.append((rows, self._runner.run({**self._switches, **filled}, fetch)))
         return {name: self._joined(batch, name, [(rows, part[name]) for rows, part in parts]) for name in fetch}
 
-    def _filled(self, name: str, value: np.ndarray, start: int, rows: int, variant: int) -> np.ndarray:
-        batch = self._source.batch
-        if batch is None or name not in batch.axes:
+    def _filled(
+        self, batch: BakedBatch, name: str, value: np.ndarray, start: int, rows: int, variant: int
+    ) -> np.ndarray:
+        if name not in batch.axes:
             return value
         axis = batch.axes[name]
         own = np.split(value, batch.wanted, axis)[start : start + rows]
@@ -92,10 +94,6 @@ class SourceRunner(Runner):
             return first
         kept = [value.take(range(value.shape[axis] * rows // batch.size), axis) for rows, value in parts]
         return np.concatenate(kept, axis)
-
-    @property
-    def _has_loop(self) -> bool:
-        return ops.has_loop(self._source.graph) or bool(self._source.graph.functions)
 
     def close(self) -> None:
         self._runner.close()

@@ -20,16 +20,14 @@ from export_sdk.sources.model import Model, Signature
 from export_sdk.sources.objects import bind_objects, new_trackables, restore_keras_classes
 from export_sdk.sources.traced import flatten_named, from_tf_graph
 from export_sdk.sources.weights import Checkpoint
-from export_sdk.specs import InputSpec, parse_input
+from export_sdk.specs import InputSpec, parse_sized_inputs
 
 
 def build_model(builder: str, inputs: Sequence[str], prefix: Path) -> Model:
     """The function gets one placeholder for each --input, in order."""
     weights = Checkpoint(prefix)
-    specs = [parse_input(text) for text in inputs]
-    if not specs or any(spec.dims is None for spec in specs):
-        cause = "--builder makes its placeholders from --input, so each input needs a name and a whole shape."
-        raise InputError(cause, "Give, for example, --input image:1,224,224,3.")
+    cause = "--builder makes its placeholders from --input, so each input needs a name and a whole shape."
+    specs = parse_sized_inputs(inputs, cause)
     made: list[Any] = []
     try:
         with tf.Graph().as_default() as graph, _function(builder) as function:

@@ -12,15 +12,13 @@ from export_sdk.errors import InputError, one_line
 from export_sdk.graph.ir import without_port_zero
 from export_sdk.sources.model import Model
 from export_sdk.sources.traced import from_concrete_function, output_names
-from export_sdk.specs import parse_input
+from export_sdk.specs import parse_sized_inputs
 
 
 def typed_specs(inputs: Sequence[str]) -> list[Any]:
     """TensorSpecs from --input, for a model that declares no inputs."""
-    specs = [parse_input(text) for text in inputs]
-    if not specs or any(spec.dims is None for spec in specs):
-        cause = "The model does not declare its inputs, so each needs a name and a whole shape."
-        raise InputError(cause, "Give, for example, --input image:1,224,224,3.")
+    cause = "The model does not declare its inputs, so each needs a name and a whole shape."
+    specs = parse_sized_inputs(inputs, cause)
     return [tf.TensorSpec(spec.dims, spec.dtype or "float32", spec.name) for spec in specs]
 
 
