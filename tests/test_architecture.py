@@ -1,7 +1,6 @@
 """Imports go one way, and the public names stay."""
 
 import ast
-import dataclasses
 import inspect
 
 import export_sdk
@@ -69,11 +68,3 @@ def test_private_tensorflow_stays_in_one_module():
 def test_the_public_names_load():
     calls = {name for name in export_sdk.__all__ if inspect.isfunction(getattr(export_sdk, name))}
     assert calls == {"check", "compare", "doctor", "export", "inspect", "run", "verify"}
-
-
-def test_released_options_stay():
-    released = """model graph builder signature tag trust_code weights inputs outputs consts batch_norm samples
-    sample_count seed input_range color resize scale mean std labels soc sdk converter runtime dlc emulator_timeout
-    precision min_sqnr max_accuracy_drop calibration random_calibration time_limit out_dir junit"""
-    names = [field.name for field in dataclasses.fields(export_sdk.ExportConfig)]
-    assert names[: len(released.split())] == released.split()

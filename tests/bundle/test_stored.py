@@ -1,4 +1,4 @@
-"""Replay, and the bundle of schema version 1 that every release must open. Never make that bundle again."""
+"""Replay, and the bundles of schema version 1 that every release must open. Never make those bundles again."""
 
 import json
 import shutil
@@ -6,15 +6,19 @@ from pathlib import Path
 
 import pytest
 
+from export_sdk.api.comparison import compare
 from export_sdk.api.exporting import export
 from export_sdk.api.verification import verify
 from export_sdk.bundle.manifest import read_manifest
 from export_sdk.cli.main import main
 from export_sdk.errors import InputError
+from export_sdk.jsonable import to_json
 from export_sdk.report.html import write_report
 from tests.bundle.made_up import read_files
+from tests.runners.emulator import needs_emulator
 
 STORED = Path(__file__).parent / "version_1"
+QUANTISED = STORED.with_name("version_1_quantised")
 
 
 @pytest.fixture
@@ -22,7 +26,38 @@ def stored(tmp_path):
     return Path(shutil.copytree(STORED, tmp_path / "stored 模型"))
 
 
-def test_it_verifies_until_it_is_altered(stored):
+@pytest.mark.parametrize("bundle", [STORED, QUANTISED])
+def test_it_opens_whole(bundle):
+    def holds(opened, stored):
+        if isinstance(stored, dict):
+            return all(key in opened and holds(opened[key], value) for key, value in stored.items())
+        if isinstance(stored, list):
+            return len(opened) == len(stored) and all(map(holds, opened, stored))
+        return opened == stored
+
+    assert holds(to_json(read_manifest(bundle)), json.loads((bundle / "manifest.json").read_bytes()))
+
+
+def test_the_quantised_one_keeps_its_record_and_its_report(tmp_path):
+    manifest = read_manifest(QUANTISED)
+    assert manifest.quantization == json.loads((QUANTISED / "manifest.json").read_bytes())["quantization"]
+    assert [layer["precision"] for layer in manifest.quantization["layers"]] == ["w8a8", "w8a8", "w8a16"]
+    write_report(QUANTISED, manifest, tmp_path / "report.html")
+    assert "73% w8a8, 27% w8a16" in (tmp_path / "report.html").read_text("utf-8")
+
+
+@needs_emulator
+def test_the_quantised_one_runs_on_the_emulator_and_replays(tmp_path):
+    comparison = compare(QUANTISED, QUANTISED / "model.dlc")
+    assert (comparison.status, comparison.mark) == ("passed", "SQNR at least 50 dB")
+    again = export(config=QUANTISED, out_dir=tmp_path)
+    assert again.passed and again.manifest.quantization["samples"] == read_manifest(QUANTISED).quantization["samples"]
+    assert (tmp_path / "model.pb").read_bytes() == (QUANTISED / "model.pb").read_bytes()
+
+
+@pytest.mark.parametrize("bundle", [STORED, QUANTISED])
+def test_it_verifies_until_it_is_altered(bundle, tmp_path):
+    stored = Path(shutil.copytree(bundle, tmp_path / "stored 模型"))
     assert verify(stored).status == "passed"
     (stored / "input_list.txt").write_text("other")
     assert verify(stored).status == "failed"
