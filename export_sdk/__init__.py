@@ -6,29 +6,29 @@ The names below are the public API. Each loads on first use, so importing this p
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from export_sdk.config import ExportConfig
 from export_sdk.errors import BlockedError, ExportSdkError, InputError, InternalError
+from export_sdk.options.config import ExportConfig
 from export_sdk.version import __version__
 
 if TYPE_CHECKING:
-    from export_sdk.api.checking import CheckResult, check
-    from export_sdk.api.comparison import Comparison, compare
-    from export_sdk.api.diagnostics import DoctorResult, doctor
-    from export_sdk.api.exporting import ExportResult, export
-    from export_sdk.api.inspection import Inspection, inspect
-    from export_sdk.api.running import RunResult, run
-    from export_sdk.api.verification import VerifyResult, verify
+    from export_sdk.api.check import CheckResult, check
+    from export_sdk.api.compare import Comparison, compare
+    from export_sdk.api.doctor import DoctorResult, doctor
+    from export_sdk.api.export import ExportResult, export
+    from export_sdk.api.inspect import Inspection, inspect
+    from export_sdk.api.run import RunResult, run
+    from export_sdk.api.verify import VerifyResult, verify
     from export_sdk.bundle.manifest import Manifest
     from export_sdk.records import Change, Check, Endpoint, Finding, Hop
 
 _HOMES = {
-    "api.checking": ("CheckResult", "check"),
-    "api.comparison": ("Comparison", "compare"),
-    "api.diagnostics": ("DoctorResult", "doctor"),
-    "api.exporting": ("ExportResult", "export"),
-    "api.inspection": ("Inspection", "inspect"),
-    "api.running": ("RunResult", "run"),
-    "api.verification": ("VerifyResult", "verify"),
+    "api.check": ("CheckResult", "check"),
+    "api.compare": ("Comparison", "compare"),
+    "api.doctor": ("DoctorResult", "doctor"),
+    "api.export": ("ExportResult", "export"),
+    "api.inspect": ("Inspection", "inspect"),
+    "api.run": ("RunResult", "run"),
+    "api.verify": ("VerifyResult", "verify"),
     "bundle.manifest": ("Manifest",),
     "records": ("Change", "Check", "Endpoint", "Finding", "Hop"),
 }

@@ -25,16 +25,16 @@ import onnx
 from tabulate import tabulate
 
 import export_sdk
-from export_sdk.api.exporting import ExportResult
+from export_sdk.api.export import ExportResult
 from export_sdk.bundle.samples import read_samples
-from export_sdk.config_file import make_config
 from export_sdk.feeds.load import load_samples
 from export_sdk.graph.ir import with_port
+from export_sdk.options.files import make_config
 from export_sdk.parity.verdict import QUANTISED_MARK, judge
 from export_sdk.qualcomm.chips import find_chip
-from export_sdk.qualcomm.quantize.float_graph import open_session
+from export_sdk.qualcomm.native.hexagon import HexagonRunner
+from export_sdk.quantize.float_graph import open_session
 from export_sdk.records import Hop
-from export_sdk.runners.hexagon import HexagonRunner
 
 RESNET = "ResNet-18"
 PREPROCESSING: dict[str, dict[str, Any]] = {

@@ -5,10 +5,10 @@ from contextlib import contextmanager
 import numpy as np
 import tensorflow.compat.v1 as tf
 
-from export_sdk.config_file import make_config
 from export_sdk.graph import protos
 from export_sdk.graph.passes.order import Cleaner
-from export_sdk.prepare import prepare
+from export_sdk.options.files import make_config
+from export_sdk.pipeline.prepare import prepare
 from export_sdk.runners.source import SourceRunner
 from export_sdk.runners.tensorflow import TensorFlowRunner
 

@@ -1,68 +1,98 @@
 """Imports go one way, and the public names stay."""
 
 import ast
+import graphlib
 import inspect
+import re
+
+import pytest
 
 import export_sdk
+from export_sdk.bundle import layout
 from tests.shared import ROOT
 
 PACKAGE = ROOT / "export_sdk"
 LAYERS = [
-    {
-        "version",
-        "limits",
-        "errors",
-        "records",
-        "config",
-        "jsonable",
-        "scratch",
-        "chatter",
-        "config_values",
-        "config_file",
-    },
+    {"version", "limits", "errors", "records", "bundle.layout"},
+    {"system"},
     {"graph"},
-    {"specs"},
-    {"sources", "feeds"},
-    {"reference", "runners"},
+    {"options"},
+    {"sources"},
+    {"training"},
+    {"feeds"},
+    {"runners"},
     {"parity"},
+    {"lowering"},
+    {"quantize"},
     {"qualcomm"},
     {"bundle"},
     {"report"},
-    {"prepare"},
-    {"frozen"},
     {"pipeline"},
+    {"inspection"},
     {"api"},
     {"cli", "__init__", "__main__"},
 ]
 RANK = {name: rank for rank, names in enumerate(LAYERS) for name in names}
+MODULES = {
+    ".".join(path.relative_to(PACKAGE).with_suffix("").parts): path.read_text("utf-8") for path in PACKAGE.rglob("*.py")
+}
 
 
 def imports(source):
+    """Also the modules that are named in a string, as one that is started as a child process is."""
     for node in ast.walk(ast.parse(source)):
         if isinstance(node, ast.Import):
             yield from (alias.name for alias in node.names)
         elif isinstance(node, ast.ImportFrom):
-            yield from (f"{node.module}.{alias.name}" for alias in node.names)
+            yield from (name for alias in node.names for name in (node.module, f"{node.module}.{alias.name}"))
+        elif isinstance(node, ast.Constant) and re.fullmatch(r"export_sdk(\.\w+)+", str(node.value)):
+            yield node.value
 
 
-def upward(part, source):
-    ours = [name.split(".")[1] for name in imports(source) if name.startswith("export_sdk.")]
-    return [other for other in ours if RANK[other] > RANK[part]]
+def ours(source):
+    return {name.removeprefix("export_sdk.") for name in imports(source) if name.startswith("export_sdk.")} & set(
+        MODULES
+    )
 
 
-def modules():
-    return {path.relative_to(PACKAGE): path.read_text("utf-8") for path in PACKAGE.rglob("*.py")}
+def rank(module):
+    return RANK[module] if module in RANK else RANK[module.partition(".")[0]]
+
+
+def upward(module, source):
+    return [other for other in ours(source) if rank(other) > rank(module)]
+
+
+def import_order(modules):
+    return list(graphlib.TopologicalSorter({name: ours(source) for name, source in modules.items()}).static_order())
 
 
 def test_imports_go_one_way():
-    assert upward("graph", "def late():\n    from export_sdk.bundle import manifest") == ["bundle"]
-    found = {str(path): upward(path.parts[0].removesuffix(".py"), source) for path, source in modules().items()}
-    assert not {path: names for path, names in found.items() if names}
+    assert upward("graph.ir", "def late():\n    from export_sdk.bundle import manifest") == ["bundle.manifest"]
+    assert upward("runners.onnx", 'run(["-m", "export_sdk.qualcomm.native.worker"])') == ["qualcomm.native.worker"]
+    assert not {name: found for name, source in MODULES.items() if (found := upward(name, source))}
+
+
+def test_no_module_leads_back_to_itself():
+    assert set(import_order(MODULES)) == set(MODULES)
+    with pytest.raises(graphlib.CycleError):
+        import_order(MODULES | {"qualcomm.native.worker": "from export_sdk.qualcomm.native.client import Worker"})
+
+
+def test_only_the_layout_spells_the_name_of_a_bundles_file():
+    names = {value for key, value in vars(layout).items() if key.isupper() and "." in value}
+    spelling = {
+        module
+        for module, source in MODULES.items()
+        for node in ast.walk(ast.parse(source))
+        if isinstance(node, ast.Constant) and node.value in names
+    }
+    assert spelling == {"bundle.layout"}
 
 
 def test_private_tensorflow_stays_in_one_module():
-    private = [p.name for p, text in modules().items() if any(n.startswith("tensorflow.python") for n in imports(text))]
-    assert private == ["tf_private.py"]
+    private = [name for name, text in MODULES.items() if any(n.startswith("tensorflow.python") for n in imports(text))]
+    assert private == ["graph.tf_private"]
 
 
 def test_the_public_names_load():

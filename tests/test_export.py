@@ -12,7 +12,7 @@ from export_sdk.graph import protos
 from export_sdk.graph.passes import order
 from export_sdk.graph.passes.base import Rewrite
 from export_sdk.parity import proofs
-from export_sdk.reference import reference_sample
+from export_sdk.sources.reference import reference_sample
 from tests.building import (
     checkpoint,
     graph_of,

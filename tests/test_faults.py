@@ -7,7 +7,7 @@ import sys
 
 import pytest
 
-from export_sdk.api.exporting import export
+from export_sdk.api.export import export
 from export_sdk.bundle.manifest import altered_files, read_manifest
 from export_sdk.errors import InputError
 from tests.bundle.made_up import read_files

@@ -10,15 +10,14 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
-from export_sdk import scratch
-from export_sdk.bundle import journal
-from export_sdk.bundle.files import LOG, MANIFEST, entries, is_inside
+from export_sdk.bundle import journal, layout
+from export_sdk.bundle.files import entries, is_inside
 from export_sdk.bundle.manifest import listed_files
 from export_sdk.errors import ExportSdkError, InputError, listed, one_line
+from export_sdk.system import scratch
 
 _logger = logging.getLogger(__name__)
 _NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
-_CHECKPOINT = "checkpoint"
 
 
 @contextmanager
@@ -94,7 +93,7 @@ def _old_files(target: Path, out_dir: Path) -> set[str]:
         raise InputError(
             f"--out-dir {out_dir} is neither empty nor a bundle.", "Name a new or empty folder; this one is untouched."
         )
-    return {*names, MANIFEST, LOG}
+    return {*names, layout.MANIFEST, layout.LOG}
 
 
 @contextmanager
@@ -116,7 +115,7 @@ def _workplace(target: Path) -> Iterator[Path]:
 def _carry_checkpoint(target: Path, staging: Path, old: set[str]) -> None:
     """The checkpoint is the one part of a bundle that an export from that bundle cannot make again."""
     for name in old.intersection(entries(target)):
-        if name.startswith(f"{_CHECKPOINT}/"):
+        if name.startswith(f"{layout.CHECKPOINT}/"):
             (staging / name).parent.mkdir(parents=True, exist_ok=True)
             shutil.copy2(target / name, staging / name)
 
@@ -145,7 +144,7 @@ def _commit(staging: Path, target: Path, out_dir: Path, sources: Sequence[Path])
 
 
 def _make_log_portable(staging: Path, target: Path) -> None:
-    log = staging / LOG
+    log = staging / layout.LOG
     if log.exists():
         text = log.read_bytes().replace(os.fsencode(staging), b".")
         log.write_bytes(text.replace(os.fsencode(target) + b"/", b"./"))

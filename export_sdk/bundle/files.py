@@ -4,10 +4,7 @@ import hashlib
 import os
 from pathlib import Path
 
-from export_sdk import scratch
-
-MANIFEST = "manifest.json"
-LOG = "export.log"
+from export_sdk.system import scratch
 
 
 def entries(folder: Path) -> list[str]:

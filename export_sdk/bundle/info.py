@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from pathlib import Path
 
+from export_sdk.bundle import layout
 from export_sdk.records import Endpoint
 
 
@@ -13,4 +14,4 @@ def write_info(folder: Path, inputs: Sequence[Endpoint], outputs: Sequence[Endpo
             name = endpoint.name if endpoint.name.isprintable() else repr(endpoint.name)[1:-1]
             shape = tuple(None if size is None else int(size) for size in endpoint.shape)
             lines += [f"[{side} tensor]: {name}:0\n", f"[{side} shape]: {shape}\n"]
-    (folder / "model.pb.info").write_text("".join(lines), "utf-8")
+    (folder / layout.INFO).write_text("".join(lines), "utf-8")

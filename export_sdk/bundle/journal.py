@@ -10,9 +10,10 @@ from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
-from export_sdk.bundle.files import MANIFEST, entries, is_inside
+from export_sdk.bundle import layout
+from export_sdk.bundle.files import entries, is_inside
 from export_sdk.errors import InputError, one_line
-from export_sdk.scratch import locked
+from export_sdk.system.scratch import locked
 
 _JOURNAL = ".export_sdk-commit"
 
@@ -42,7 +43,7 @@ def finish(folder: Path) -> None:
     """The caller holds the folder's lock."""
     journal = folder / _JOURNAL
     try:
-        if (journal / "new" / MANIFEST).exists():
+        if (journal / "new" / layout.MANIFEST).exists():
             _move_in(folder, journal)
         if journal.exists():
             shutil.rmtree(journal)
@@ -56,17 +57,17 @@ def finish(folder: Path) -> None:
 def _move_in(folder: Path, journal: Path) -> None:
     new = journal / "new"
     stale = json.loads((journal / "stale.json").read_bytes())
-    fresh = [name for name in entries(new) if name != MANIFEST and (new / name).is_file()]
+    fresh = [name for name in entries(new) if name != layout.MANIFEST and (new / name).is_file()]
     if not all(is_inside(path, folder) for path in (new, *((folder / name).parent for name in (*stale, *fresh)))):
         raise ValueError(f"{_JOURNAL} leads out of the folder")
     # The manifest goes first and comes last, so that a half-replaced folder never looks like a bundle.
-    for name in (MANIFEST, *stale):
+    for name in (layout.MANIFEST, *stale):
         # A repeated run may find a new folder where a stale file was, or the reverse.
         with suppress(FileNotFoundError, NotADirectoryError, IsADirectoryError):
             (folder / name).unlink()
         with suppress(OSError):
             for parent in Path(name).parents[:-1]:
                 (folder / parent).rmdir()
-    for name in (*fresh, MANIFEST):
+    for name in (*fresh, layout.MANIFEST):
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         (new / name).replace(folder / name)

@@ -8,14 +8,15 @@ from pathlib import Path
 from typing import Any, Literal
 
 from export_sdk import limits
-from export_sdk.bundle.files import LOG, MANIFEST, entries, is_inside, sha256
+from export_sdk.bundle import layout
+from export_sdk.bundle.files import entries, is_inside, sha256
 from export_sdk.bundle.journal import recover
-from export_sdk.config import ExportConfig
-from export_sdk.config_file import builder_file
-from export_sdk.config_values import PATHS, typed
 from export_sdk.errors import InputError, InternalError, one_line
-from export_sdk.jsonable import from_json, to_json, violation
+from export_sdk.options.config import ExportConfig
+from export_sdk.options.files import builder_file
+from export_sdk.options.values import PATHS, typed
 from export_sdk.records import Change, Check, Endpoint, Finding, Hop, Slice
+from export_sdk.system.jsonable import from_json, to_json, violation
 
 SCHEMA_VERSION = 1
 
@@ -70,14 +71,16 @@ class Manifest:
 
 def write_manifest(folder: Path, manifest: Manifest) -> Manifest:
     """Write it last but for the log: it hashes every other file. Returns what read_manifest would."""
-    names = [name for name in entries(folder) if name not in (MANIFEST, LOG) and (folder / name).is_file()]
+    names = [
+        name for name in entries(folder) if name not in (layout.MANIFEST, layout.LOG) and (folder / name).is_file()
+    ]
     manifest = _portable(_with_color(manifest), folder)
     document = to_json(replace(manifest, files={name: sha256(folder / name) for name in names}))
     if fault := _fault(document):
         raise InternalError(f"The new manifest breaks its schema: {fault}.")
     # A path's undecodable bytes are lone surrogates, which backslashreplace writes as JSON's own escapes.
     text = json.dumps(document, indent=2, ensure_ascii=False, allow_nan=False)
-    (folder / MANIFEST).write_text(text + "\n", "utf-8", "backslashreplace")
+    (folder / layout.MANIFEST).write_text(text + "\n", "utf-8", "backslashreplace")
     return from_json(Manifest, document)
 
 
@@ -117,7 +120,7 @@ def _fault(document: Any) -> str:
 
 
 def _load(folder: Path) -> Any:
-    path = folder / MANIFEST
+    path = folder / layout.MANIFEST
     if not path.is_file():
         raise FileNotFoundError
     if path.stat().st_size > limits.CONFIG_BYTES:
@@ -131,12 +134,16 @@ class DamagedManifestError(InputError):
 
 def read_manifest(folder: Path) -> Manifest:
     """Also finishes a write into the folder that was cut off."""
-    path, fix = folder / MANIFEST, "Restore the bundle from a copy, or export again into a new folder."
+    path, fix = folder / layout.MANIFEST, "Restore the bundle from a copy, or export again into a new folder."
     try:
         recover(folder)
         document = _load(folder)
     except FileNotFoundError:
-        cause = f"{folder} is not a bundle: it has no {MANIFEST}." if folder.exists() else f"{folder} does not exist."
+        cause = (
+            f"{folder} is not a bundle: it has no {layout.MANIFEST}."
+            if folder.exists()
+            else f"{folder} does not exist."
+        )
         raise InputError(cause, "Name a folder that `export` wrote.") from None
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}.", "Check its name and permissions.") from error

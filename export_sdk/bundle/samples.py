@@ -15,6 +15,7 @@ from pathlib import Path
 
 import numpy as np
 
+from export_sdk.bundle import layout
 from export_sdk.bundle.manifest import Manifest
 from export_sdk.errors import InputError
 from export_sdk.feeds.fitting import plain
@@ -30,7 +31,7 @@ _STEM_LENGTH = 100
 _EXPORT_AGAIN = "Export the model again."
 
 
-class _Shelf:
+class _TensorFiles:
     """The files of one kind of tensor. `pattern` places one, given its sample's `index` and its `stem`."""
 
     def __init__(self, folder: Path, pattern: str, endpoints: Sequence[Endpoint], spell: Callable[[str], str]) -> None:
@@ -92,12 +93,12 @@ class _Shelf:
         )
 
 
-def _input_shelf(folder: Path, inputs: Sequence[Endpoint], name: str = "samples") -> _Shelf:
-    return _Shelf(folder, name + "/{index:04}_{stem}", inputs, str)
+def _input_files(folder: Path, inputs: Sequence[Endpoint], name: str = layout.SAMPLES) -> _TensorFiles:
+    return _TensorFiles(folder, name + "/{index:04}_{stem}", inputs, str)
 
 
-def _output_shelf(folder: Path, outputs: Sequence[Endpoint]) -> _Shelf:
-    return _Shelf(folder, "expected/Result_{index}/{stem}", outputs, with_port)
+def _output_files(folder: Path, outputs: Sequence[Endpoint]) -> _TensorFiles:
+    return _TensorFiles(folder, layout.EXPECTED + "/Result_{index}/{stem}", outputs, with_port)
 
 
 def _raw_is_exact(endpoint: Endpoint) -> bool:
@@ -123,7 +124,7 @@ def write_samples(
     run: Callable[[Arrays], Arrays],
 ) -> tuple[Samples, Samples]:
     """Write each sample and what `run` gives for it, one at a time. Returns both, read from those files."""
-    fed, results = _input_shelf(folder, inputs), _output_shelf(folder, outputs)
+    fed, results = _input_files(folder, inputs), _output_files(folder, outputs)
     rounded: set[str] = set()
     for index, feed in enumerate(samples):
         fed.write(index, feed)
@@ -132,7 +133,7 @@ def write_samples(
         rounded |= {name for name, values in feed.items() if _rounds(values)}
         if samples.labels is not None:
             _check_labels(samples.labels[index], [expected[output.name] for output in outputs], samples.origins[index])
-    _write_list(folder / "input_list.txt", fed, len(samples))
+    _write_list(folder / layout.INPUT_LIST, fed, len(samples))
     notes = [
         f"{name!r} has integers past 2^24, which the float32 .raw files round; the .npy files beside them are exact."
         for name in sorted(rounded)
@@ -140,15 +141,17 @@ def write_samples(
     return replace(samples, load=fed.read, notes=(*samples.notes, *notes)), replace(samples, load=results.read)
 
 
-def write_calibration(folder: Path, inputs: Sequence[Endpoint], calibration: Samples) -> None:
-    shelf = _input_shelf(folder, inputs, "calibration")
+def write_calibration(folder: Path, inputs: Sequence[Endpoint], calibration: Samples) -> str:
+    """Returns the name of their list."""
+    files = _input_files(folder, inputs, layout.CALIBRATION)
     for index, feed in enumerate(calibration):
-        shelf.write(index, feed)
-    _write_list(folder / "calibration_list.txt", shelf, len(calibration))
+        files.write(index, feed)
+    _write_list(folder / layout.CALIBRATION_LIST, files, len(calibration))
+    return layout.CALIBRATION_LIST
 
 
-def _write_list(path: Path, shelf: _Shelf, count: int) -> None:
-    path.write_text(shelf.input_list(count), encoding="utf-8", newline="\n")
+def _write_list(path: Path, files: _TensorFiles, count: int) -> None:
+    path.write_text(files.input_list(count), encoding="utf-8", newline="\n")
 
 
 def _rounds(values: np.ndarray) -> bool:
@@ -174,7 +177,7 @@ def read_samples(folder: Path, manifest: Manifest) -> tuple[Samples, Samples]:
     """The samples and expected outputs of a bundle. No path in its manifest is followed: the names are made anew."""
     record = manifest.samples
     count = len(record.origins)
-    fed, results = _input_shelf(folder, manifest.inputs), _output_shelf(folder, manifest.outputs)
+    fed, results = _input_files(folder, manifest.inputs), _output_files(folder, manifest.outputs)
     # A manifest that is still being made has no files yet.
     hashed = not manifest.files or (fed.is_listed(count, manifest.files) and results.is_listed(count, manifest.files))
     if not hashed or count != record.count or (record.labels is not None and len(record.labels) != count):

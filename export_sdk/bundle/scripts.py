@@ -2,15 +2,14 @@
 
 import json
 import shlex
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from pathlib import Path
 
 import jinja2
 
-from export_sdk.config import ExportConfig
-from export_sdk.qualcomm import releases
-from export_sdk.qualcomm.chips import find_chip
+from export_sdk.bundle import layout
 from export_sdk.qualcomm.commands import output_heading, vendor_chain
+from export_sdk.qualcomm.target import Target
 from export_sdk.records import Endpoint
 
 
@@ -20,17 +19,16 @@ def _command(argv: Sequence[str]) -> str:
 
 
 def write_scripts(
-    folder: Path, config: ExportConfig, inputs: Sequence[Endpoint], outputs: Sequence[Endpoint], passed: bool
+    folder: Path,
+    target: Target,
+    inputs: Sequence[Endpoint],
+    outputs: Sequence[Endpoint],
+    files: Collection[str],
+    passed: bool,
 ) -> dict[str, list[str]]:
-    """Write both scripts for the files that `folder` holds, and return the vendor's commands by name."""
-
-    def present(*names: str) -> str | None:
-        return next((name for name in names if (folder / name).is_file()), None)
-
-    calibration = present("calibration_list.txt") or "input_list.txt"
-    chain = vendor_chain(config, inputs, outputs, calibration, present("quantization_overrides.json"))
-    release = releases.parse_release(config.sdk)
-    our_dlc = present("model.dlc", "failed.dlc")
+    """Write both scripts for a bundle of these files, and return the vendor's commands by name."""
+    calibration = layout.CALIBRATION_LIST if layout.CALIBRATION_LIST in files else layout.INPUT_LIST
+    chain = vendor_chain(target, inputs, outputs, calibration, layout.OVERRIDES if layout.OVERRIDES in files else None)
     templates = jinja2.Environment(
         loader=jinja2.PackageLoader("export_sdk.bundle", "templates"),
         undefined=jinja2.StrictUndefined,
@@ -44,15 +42,13 @@ def write_scripts(
     facts = {
         "passed": passed,
         "chain": chain,
-        "release": "{}.{}".format(*release),
-        "first_generation": release < releases.SECOND_GENERATION,
-        "chip": find_chip(config.soc),
-        "converter": config.converter,
-        "runtime": config.runtime,
-        "our_dlc": our_dlc and ("model.dlc" if passed else "failed.dlc"),
-        "heading": output_heading(config.sdk, outputs),
+        "release": "{}.{}".format(*target.release),
+        "target": target,
+        "layout": layout,
+        "our_dlc": next((name for name in layout.DLCS if name in files), None),
+        "heading": output_heading(target, outputs),
     }
-    for name in ("convert.sh", "run_on_device.sh"):
+    for name in (layout.CONVERT_SCRIPT, layout.DEVICE_SCRIPT):
         script = folder / name
         script.write_text(templates.get_template(name + ".j2").render(facts), encoding="utf-8", newline="\n")
         # Executable for whoever may read it, so the user's umask holds.

@@ -11,7 +11,7 @@ from export_sdk.errors import BlockedError
 from export_sdk.report.wording import counted, shape_text
 
 if TYPE_CHECKING:
-    from export_sdk.api.checking import CheckResult
+    from export_sdk.api.check import CheckResult
 
 
 @click.command("check")
@@ -28,7 +28,7 @@ def command(model: str | None, as_json: bool, **given: Any) -> int:
 
     Exits with 3 if any finding is a blocker. With no MODEL, the reference model is checked.
     """
-    from export_sdk.api.checking import check
+    from export_sdk.api.check import check
 
     result = check(model, progress=output.progress, **given)
     if as_json:

@@ -9,7 +9,7 @@ from export_sdk.cli import options, output
 from export_sdk.report.wording import counted, output_label
 
 if TYPE_CHECKING:
-    from export_sdk.api.comparison import Comparison
+    from export_sdk.api.compare import Comparison
 
 
 @click.command("compare")
@@ -29,7 +29,7 @@ def command(a: str, b: str, as_json: bool, **given: Any) -> int:
     Each is a source model, a .pb, a bundle, BUNDLE/model.onnx, or BUNDLE/model.dlc for the bundle on the Hexagon
     emulator. Exits with 1 if they differ.
     """
-    from export_sdk.api.comparison import compare
+    from export_sdk.api.compare import compare
 
     result = compare(a, b, progress=output.progress, **given)
     if as_json:

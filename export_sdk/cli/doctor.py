@@ -12,7 +12,7 @@ from export_sdk.cli.options import json_option
 @json_option
 def command(as_json: bool) -> None:
     """Show versions, paths and what works on this host. TensorFlow, the DLC writer and the emulator are really run."""
-    from export_sdk.api.diagnostics import doctor
+    from export_sdk.api.doctor import doctor
 
     result = doctor(progress=output.progress)
     if as_json:

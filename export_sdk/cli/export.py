@@ -6,7 +6,7 @@ import click
 
 from export_sdk.cli import options, output
 from export_sdk.cli.summary import failure_line, summary
-from export_sdk.jsonable import to_json
+from export_sdk.system.jsonable import to_json
 
 
 @click.command("export")
@@ -26,7 +26,7 @@ def command(model: str | None, as_json: bool, **given: Any) -> int:
     MODEL is a checkpoint, a frozen graph, a SavedModel or a Keras file. With no MODEL, the reference model is built,
     saved, restored and exported.
     """
-    from export_sdk.api.exporting import export
+    from export_sdk.api.export import export
 
     result = export(model, progress=output.progress, **given)
     if as_json:

@@ -11,7 +11,7 @@ import click
 from export_sdk.cli import options, output
 
 if TYPE_CHECKING:
-    from export_sdk.api.inspection import Inspection
+    from export_sdk.api.inspect import Inspection
 
 _SHOWN_OPS = 12
 _SHOWN_TENSORS = 6
@@ -38,7 +38,7 @@ def command(model: str, variables: bool, as_json: bool, **given: Any) -> None:
     variables = variables or (given["match"] is not None and not given["nodes"] and not written)
     wants_summary = not (variables or given["nodes"] or given["values"] or written)
     with _quick_start():
-        from export_sdk.api.inspection import inspect
+        from export_sdk.api.inspect import inspect
 
         result = inspect(model, endpoints=as_json or wants_summary, **given)
     for path in written:

@@ -17,9 +17,9 @@ from pathlib import Path
 
 import click
 
-from export_sdk import chatter
 from export_sdk.cli import output
 from export_sdk.errors import ExportSdkError, InputError, InternalError, listed, nearest, one_line
+from export_sdk.system import chatter
 
 _OBJECTS_BETWEEN_COLLECTIONS = 20_000
 # A command's module is imported only when it runs.

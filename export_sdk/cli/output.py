@@ -10,8 +10,8 @@ from contextvars import ContextVar
 from typing import Any, TextIO
 
 from export_sdk.errors import InputError
-from export_sdk.jsonable import to_json
-from export_sdk.report.text import safe
+from export_sdk.system.jsonable import to_json
+from export_sdk.system.text import safe
 
 _results: ContextVar[TextIO] = ContextVar("results")
 

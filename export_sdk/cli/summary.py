@@ -4,12 +4,13 @@ import shlex
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+from export_sdk.bundle import layout
 from export_sdk.bundle.manifest import Manifest
 from export_sdk.cli.output import command_line, safe, table
 from export_sdk.records import Check, Finding, Hop
 from export_sdk.report import wording
 
-_MAIN_FILES = ("model.pb", "model.onnx", "model.dlc", "failed.dlc", "convert.sh", "report.html")
+_MAIN_FILES = (layout.FROZEN, layout.FLOAT_ONNX, layout.DLC, layout.FAILED_DLC, layout.CONVERT_SCRIPT, layout.REPORT)
 _MOST_ROWS = 8
 
 
@@ -106,13 +107,13 @@ def _next_steps(bundle: Path, manifest: Manifest) -> Iterator[str]:
         yield "Converter command, in the bundle's folder:"
         yield f"  {safe(shlex.join(convert))}"
     if manifest.status == "failed":
-        yield f"Next: read {safe(bundle / 'report.html')}. Do not ship this bundle."
+        yield f"Next: read {safe(bundle / layout.REPORT)}. Do not ship this bundle."
     elif any(finding.severity == "blocker" for finding in manifest.findings):
         yield "Next: clear the blockers above; the target cannot run this model as it is."
     else:
-        script, purpose = "convert.sh", "with Qualcomm's SDK set up"
-        if "model.dlc" in manifest.files:
-            script, purpose = "run_on_device.sh", "with a device attached"
+        script, purpose = layout.CONVERT_SCRIPT, "with Qualcomm's SDK set up"
+        if layout.DLC in manifest.files:
+            script, purpose = layout.DEVICE_SCRIPT, "with a device attached"
         yield f"Next, {purpose}: {safe(shlex.join(['sh', str(bundle / script)]))}"
         yield f"To judge what comes back from a device: {command_line('verify', bundle, '--results', 'device_results')}"
     yield wording.verdict(manifest.status, manifest.parity, manifest)

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from export_sdk.api.values import TensorValues
 from export_sdk.cli.output import safe
+from export_sdk.inspection.values import TensorValues
 from export_sdk.report.wording import shape_text
 
 

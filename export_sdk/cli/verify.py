@@ -17,7 +17,7 @@ def command(bundle: str, results: str | None, junit: str | None, as_json: bool) 
     Checks the manifest and every file's hash, then runs model.pb on the bundle's samples. With --results it judges
     those instead, and writes device_report.html beside them. The bundle is never changed.
     """
-    from export_sdk.api.verification import verify
+    from export_sdk.api.verify import verify
 
     result = verify(bundle, results=results, junit=junit, progress=output.progress)
     if as_json:

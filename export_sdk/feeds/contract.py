@@ -6,8 +6,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from export_sdk.config import ExportConfig
 from export_sdk.errors import InputError
+from export_sdk.options.config import SampleOptions
 from export_sdk.records import Endpoint
 
 _CHANNELS = (1, 3, 4)
@@ -41,7 +41,7 @@ def frame_of(shape: Sequence[int | None]) -> Frame | None:
     return None
 
 
-def normalised(pixels: np.ndarray, config: ExportConfig, endpoint: Endpoint, channel_axis: int = -1) -> np.ndarray:
+def normalised(pixels: np.ndarray, config: SampleOptions, endpoint: Endpoint, channel_axis: int = -1) -> np.ndarray:
     """(pixel * scale - mean) / std, rounded for an input of integers."""
     frame = frame_of(endpoint.shape)
     channels = frame.channels if frame else 1
@@ -57,11 +57,11 @@ def normalised(pixels: np.ndarray, config: ExportConfig, endpoint: Endpoint, cha
     return values if np.dtype(endpoint.dtype).kind in "fc" else np.rint(values)
 
 
-def color_for(frame: Frame, config: ExportConfig) -> str:
+def color_for(frame: Frame, config: SampleOptions) -> str:
     return "gray" if frame.channels == 1 else config.color or "rgb"
 
 
-def from_picture(bgr: np.ndarray, frame: Frame, config: ExportConfig, endpoint: Endpoint) -> np.ndarray:
+def from_picture(bgr: np.ndarray, frame: Frame, config: SampleOptions, endpoint: Endpoint) -> np.ndarray:
     """One picture's values, in the input's layout but without its batch axis."""
     import cv2
 

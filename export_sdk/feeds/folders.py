@@ -5,6 +5,7 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
+from export_sdk.bundle import layout
 from export_sdk.errors import InputError, listed
 from export_sdk.feeds import images
 from export_sdk.feeds.contract import frame_of
@@ -56,7 +57,7 @@ def sample_files(folder: Path, inputs: Sequence[Endpoint], labels: Path | None) 
 
 def _may_hold_samples(folder: Path) -> bool:
     """Not a hidden folder, nor the bundle of an earlier export."""
-    is_bundle = (folder / "manifest.json").is_file() and (folder / "model.pb").is_file()
+    is_bundle = (folder / layout.MANIFEST).is_file() and (folder / layout.FROZEN).is_file()
     return not (folder.name.startswith(".") or folder.name == "__MACOSX" or is_bundle)
 
 

@@ -7,13 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from export_sdk.config import ExportConfig
 from export_sdk.errors import InputError
 from export_sdk.feeds.fitting import Item, input_shape, to_dtype
 from export_sdk.feeds.labels import read_labels
 from export_sdk.feeds.random import random_samples
 from export_sdk.feeds.reader import Reader
 from export_sdk.feeds.samples import Samples
+from export_sdk.options.config import AccuracyOptions, SampleOptions
 from export_sdk.records import Arrays, Endpoint
 
 
@@ -26,10 +26,9 @@ def _reading() -> Iterator[None]:
         raise InputError(cause, "Check the path and its permissions.") from error
 
 
-def load_samples(config: ExportConfig, inputs: Sequence[Endpoint], path: Path | None = None) -> Samples:
-    """The samples at `path`, by default config.samples. Those at config.calibration get no labels."""
-    calibrating = path is not None and path == config.calibration
-    path = path or config.samples
+def load_samples(config: SampleOptions, inputs: Sequence[Endpoint], calibration: Path | None = None) -> Samples:
+    """The samples that the options name; or those at `calibration`, which get no labels."""
+    calibrating, path = calibration is not None, calibration or config.samples
     if path is None:
         if config.labels is not None:
             raise InputError("--labels needs --samples: random samples have no true class.", "Give both, or neither.")
@@ -57,7 +56,7 @@ def load_samples(config: ExportConfig, inputs: Sequence[Endpoint], path: Path | 
     return Samples(load, origins, labels=labels, notes=tuple(dict.fromkeys(notes)))
 
 
-def preprocessing(config: ExportConfig, inputs: Sequence[Endpoint]) -> dict[str, dict[str, Any]]:
+def preprocessing(config: AccuracyOptions, inputs: Sequence[Endpoint]) -> dict[str, dict[str, Any]]:
     """For each input that gets pixels, what an app must do to its own to feed the model alike."""
     contracts: dict[str, dict[str, Any]] = {}
     for path, calibrating in ((config.calibration, True), (config.samples, False)):

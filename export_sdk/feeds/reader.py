@@ -5,7 +5,7 @@ from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
-from export_sdk.config import ExportConfig
+from export_sdk.bundle import layout
 from export_sdk.errors import InputError, listed
 from export_sdk.feeds import images
 from export_sdk.feeds.arrays import array_at, array_items, choose_arrays
@@ -15,6 +15,7 @@ from export_sdk.feeds.folders import ARRAY_SUFFIXES, RAW_SUFFIXES, sample_files,
 from export_sdk.feeds.lists import Files, listed_files
 from export_sdk.feeds.raw import raw_item
 from export_sdk.feeds.stored import Spool, StoredArray, open_npz, split_key
+from export_sdk.options.config import SampleOptions
 from export_sdk.records import Endpoint
 
 _LIST_SUFFIXES = {".txt", ".lst", ".list", ""}
@@ -24,7 +25,7 @@ _KINDS = "Give a folder, an image, a .npy, .npz or .raw file, or an input list (
 class Reader:
     """Reads names and headers only. `contracts` says, for each input that gets pixels, what is done to them."""
 
-    def __init__(self, config: ExportConfig, inputs: Sequence[Endpoint], given: Path, calibrating: bool) -> None:
+    def __init__(self, config: SampleOptions, inputs: Sequence[Endpoint], given: Path, calibrating: bool) -> None:
         self.columns: dict[str, list[Item]] = {endpoint.name: [] for endpoint in inputs}
         self.contracts: dict[str, dict[str, Any]] = {}
         self.notes: list[str] = []
@@ -40,9 +41,9 @@ class Reader:
 
     def _files(self, path: Path) -> Files:
         option = "--calibration" if self._calibrating else "--samples"
-        if (path / "input_list.txt").is_file():
+        if (path / layout.INPUT_LIST).is_file():
             self.notes.append(f"The samples are those that input_list.txt in {path.name!r} names.")
-            return listed_files(path / "input_list.txt", self._inputs)
+            return listed_files(path / layout.INPUT_LIST, self._inputs)
         if path.is_dir():
             names, strays = sample_files(path, self._inputs, self._config.labels)
             if strays:

@@ -6,8 +6,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from export_sdk.config import ExportConfig
-from export_sdk.parity.metrics import Error, measure, problem
+from export_sdk.options.config import AccuracyOptions
+from export_sdk.parity.metrics import MAX_DB, Error, measure, problem
 from export_sdk.records import Accuracy, Arrays, Hop, OutputParity, Slice, Status
 
 _PLOTTED_VALUES = 256
@@ -39,15 +39,24 @@ FP16_MARK = Mark(min_sqnr_db=30.0)
 QUANTISED_MARK = Mark(min_sqnr_db=20.0)
 
 
-def target_mark(config: ExportConfig, quantised: bool) -> Mark:
+def target_mark(options: AccuracyOptions, quantised: bool) -> Mark:
     """The mark of the `hexagon` and `device` hops: the user's budget, or else the default for the arithmetic."""
     default = QUANTISED_MARK if quantised else FP16_MARK
-    min_sqnr = default.min_sqnr_db if config.min_sqnr is None else config.min_sqnr
-    return Mark(min_sqnr_db=min_sqnr, max_accuracy_drop=config.max_accuracy_drop)
+    min_sqnr = default.min_sqnr_db if options.min_sqnr is None else options.min_sqnr
+    return Mark(min_sqnr_db=min_sqnr, max_accuracy_drop=options.max_accuracy_drop)
 
 
 def skipped(name: str, reason: str) -> Hop:
     return Hop(name, "skipped", reason)
+
+
+def sqnr_of(output: OutputParity) -> float:
+    """An output that could not be measured counts as the worst there is."""
+    return -MAX_DB if output.sqnr_db is None else output.sqnr_db
+
+
+def worst_sqnr_db(hop: Hop) -> float:
+    return min(map(sqnr_of, hop.outputs), default=-MAX_DB)
 
 
 def class_scores(output: np.ndarray) -> np.ndarray | None:

@@ -4,11 +4,12 @@ import re
 from dataclasses import dataclass
 
 from export_sdk.errors import InputError, listed, nearest
+from export_sdk.options.config import TargetOptions
 
 
 @dataclass(frozen=True)
 class Chip:
-    """`fp16` is None where no source says whether the HTP has it."""
+    """One SoC. `fp16` is None where no source says whether the HTP has it."""
 
     part: str
     soc_model: int
@@ -60,3 +61,6 @@ def find_chip(name: str) -> Chip:
     close = nearest(name, known)
     choices = f"Did you mean {listed(close)}?" if close else f"Known parts: {', '.join(c.part for c in CHIPS)}."
     raise InputError(f"--soc {name!r} is not a known chip.", choices)
+
+
+DEFAULT_CHIP = find_chip(TargetOptions.soc)

@@ -4,17 +4,18 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from export_sdk.config import ExportConfig
+from export_sdk.bundle.layout import FROZEN, VENDOR
 from export_sdk.errors import InputError
 from export_sdk.graph.ir import with_port
 from export_sdk.qualcomm import releases
-from export_sdk.qualcomm.chips import find_chip
-from export_sdk.qualcomm.releases import Release, parse_release
+from export_sdk.qualcomm.chips import Chip
+from export_sdk.qualcomm.releases import Release
+from export_sdk.qualcomm.target import Target
 from export_sdk.records import Endpoint
 
-_CONVERTED = "vendor/model.dlc"
-_QUANTIZED = "vendor/model_quantized.dlc"
-_PREPARED = "vendor/model_prepared.dlc"
+_CONVERTED = f"{VENDOR}/model.dlc"
+_QUANTIZED = f"{VENDOR}/model_quantized.dlc"
+_PREPARED = f"{VENDOR}/model_prepared.dlc"
 
 
 @dataclass(frozen=True)
@@ -29,61 +30,45 @@ class Step:
 
 @dataclass(frozen=True)
 class Chain:
-    """The steps in order, the JSON files that they read, and what the user should know when running them."""
+    """The vendor's steps in order, the JSON files that they read, and what the user should know when running them."""
 
     steps: tuple[Step, ...]
     files: dict[str, Any]
     warnings: tuple[str, ...]
 
 
-def validate_target(config: ExportConfig) -> None:
-    """Refuse a chip, release, converter and precision that do not exist together."""
-    find_chip(config.soc)
-    release = parse_release(config.sdk)
-    first = {"qairt": releases.QAIRT, "qnn": releases.SECOND_GENERATION}.get(config.converter)
-    if first and release < first:
-        cause = f"--converter {config.converter} came with release {first[0]}.{first[1]}, but --sdk is {config.sdk}."
-        raise InputError(cause, "Use --converter snpe, or a later --sdk.")
-    if config.precision == "w8a16" and release < releases.SECOND_GENERATION:
-        cause = f"The quantiser of release {config.sdk} has no documented flag for 16-bit activations."
-        raise InputError(cause, "Use --precision w8a8, or a 2.x --sdk.")
-
-
 def vendor_chain(
-    config: ExportConfig,
+    target: Target,
     inputs: Sequence[Endpoint],
     outputs: Sequence[Endpoint],
-    calibration_list: str = "input_list.txt",
-    overrides: str | None = None,
+    calibration_list: str,
+    overrides: str | None,
 ) -> Chain:
     """Convert; quantise, unless the precision is float; prepare, where the target is an HTP."""
-    validate_target(config)
-    release, chip = parse_release(config.sdk), find_chip(config.soc)
-    quantized = config.precision not in (None, "float")
+    release, chip, quantized = target.release, target.chip, target.quantised
     warnings = []
     if overrides and release < releases.OVERRIDES_AND_DTYPES:
-        warnings.append(f"Release {config.sdk} cannot read {overrides}, so its quantiser chooses its own ranges.")
+        warnings.append(f"Release {target.sdk} cannot read {overrides}, so its quantiser chooses its own ranges.")
         overrides = None
-    if quantized and config.converter == "snpe" and any(len(e.shape) == 4 and e.shape[0] != 1 for e in inputs):
+    if quantized and target.converter == "snpe" and any(len(e.shape) == 4 and e.shape[0] != 1 for e in inputs):
         warnings.append("The manual asks for a batch of 1 when quantising. If that step fails, export with one.")
-    prepared = config.runtime == "htp" and chip.has_htp and release >= releases.SECOND_GENERATION
-    if config.runtime == "htp" and not quantized and chip.fp16 is False:
+    if target.needs_fp16 and target.lacks_fp16:
         warnings.append(
             f"{chip.part} has no fp16: this float model is for its CPU or GPU. Export with --precision auto."
         )
-        prepared = False
+    prepared = target.is_prepared_offline
 
-    convert = _convert(config.converter, release, inputs, outputs)
+    convert = _convert(target.converter, release, inputs, outputs)
     convert += ["--quantization_overrides", overrides] if overrides else []
-    quantize = ["--input_list", calibration_list, *_widths(config, release)] if quantized else []
-    if config.converter == "qnn":
-        steps = [Step("convert", (*convert, *quantize), "vendor/model.cpp"), *_qnn_build(prepared)]
-        return Chain(tuple(steps), _htp_settings(config) if prepared else {}, tuple(warnings))
+    quantize = ["--input_list", calibration_list, *_widths(target)] if quantized else []
+    if target.converter == "qnn":
+        steps = [Step("convert", (*convert, *quantize), f"{VENDOR}/model.cpp"), *_qnn_build(prepared)]
+        return Chain(tuple(steps), _htp_settings(chip) if prepared else {}, tuple(warnings))
     steps = [Step("convert", tuple(convert), _CONVERTED)]
     if quantized:
-        tool = "qairt-quantizer" if config.converter == "qairt" else "snpe-dlc-quantize"
+        tool = "qairt-quantizer" if target.converter == "qairt" else "snpe-dlc-quantize"
         # qairt-quantizer honours the converter's overrides unasked.
-        quantize += ["--override_params"] if overrides and config.converter == "snpe" else []
+        quantize += ["--override_params"] if overrides and target.converter == "snpe" else []
         argv = (tool, "--input_dlc", _CONVERTED, *quantize, "--output_dlc", _QUANTIZED)
         steps.append(Step("quantize", argv, _QUANTIZED))
     if prepared:
@@ -95,11 +80,11 @@ def vendor_chain(
     return Chain(tuple(steps), {}, tuple(warnings))
 
 
-def output_heading(sdk: str, outputs: Sequence[Endpoint]) -> str:
+def output_heading(target: Target, outputs: Sequence[Endpoint]) -> str:
     """The first line of an input list that makes snpe-net-run write every output, where there are several."""
     if len(outputs) < 2 or any(character.isspace() for output in outputs for character in output.name):
         return ""
-    if parse_release(sdk) < releases.SECOND_GENERATION:
+    if target.first_generation:
         return "#" + " ".join(output.name for output in outputs)
     return "%" + " ".join(with_port(output.name) for output in outputs)
 
@@ -110,14 +95,14 @@ def _convert(converter: str, release: Release, inputs: Sequence[Endpoint], outpu
         tool, output = "qairt-converter", "--out_tensor_node"
         shape = "--desired_input_shape" if release < releases.SOURCE_MODEL_INPUT_SHAPE else "--source_model_input_shape"
     elif converter == "qnn":
-        tool, result = "qnn-tensorflow-converter", ["--output_path", "vendor/model.cpp"]
+        tool, result = "qnn-tensorflow-converter", ["--output_path", f"{VENDOR}/model.cpp"]
     else:
         tool = "snpe-tensorflow-to-dlc"
         if release < releases.INPUT_NETWORK:
             model, result = "--graph", ["--dlc", _CONVERTED]
         if releases.BATCH_IN_DIMS <= release < releases.NO_UNCONSUMED_FLAG:
             result.append("--allow_unconsumed_nodes")
-    argv = [tool, model, "model.pb"]
+    argv = [tool, model, FROZEN]
     for endpoint in inputs:
         argv += [shape, endpoint.name, _dims(endpoint, release)]
         if endpoint.dtype != "float32" and converter != "qairt" and release >= releases.OVERRIDES_AND_DTYPES:
@@ -138,32 +123,31 @@ def _dims(endpoint: Endpoint, release: Release) -> str:
     return ",".join(map(str, shape))
 
 
-def _widths(config: ExportConfig, release: Release) -> list[str]:
+def _widths(target: Target) -> list[str]:
     """`auto` starts from 8 bits; the overrides raise the layers that need more."""
-    activations = "16" if config.precision == "w8a16" else "8"
-    if release >= releases.PER_CHANNEL_AND_WIDTHS:
+    activations = "16" if target.precision == "w8a16" else "8"
+    if target.release >= releases.PER_CHANNEL_AND_WIDTHS:
         widths = ["--act_bitwidth", activations, "--weights_bitwidth", "8", "--bias_bitwidth", "32"]
         return [*widths, "--use_per_channel_quantization"]
-    return [] if activations == "8" else ["--act_bw" if config.converter == "qnn" else "--act_bitwidth", activations]
+    return [] if activations == "8" else ["--act_bw" if target.converter == "qnn" else "--act_bitwidth", activations]
 
 
 def _qnn_build(prepared: bool) -> list[Step]:
     """QNN's converter writes C++. For an HTP it is compiled for this host and prepared there; else for Android."""
-    target = "x86_64-linux-clang" if prepared else "aarch64-android"
-    library = f"vendor/{target}/libmodel.so"
-    compile_it = ("qnn-model-lib-generator", "-c", "vendor/model.cpp", "-b", "vendor/model.bin", "-t", target)
-    steps = [Step("compile", (*compile_it, "-o", "vendor"), library, optional=True)]
+    platform = "x86_64-linux-clang" if prepared else "aarch64-android"
+    library = f"{VENDOR}/{platform}/libmodel.so"
+    compile_it = ("qnn-model-lib-generator", "-c", f"{VENDOR}/model.cpp", "-b", f"{VENDOR}/model.bin", "-t", platform)
+    steps = [Step("compile", (*compile_it, "-o", VENDOR), library, optional=True)]
     if prepared:
         argv = ["qnn-context-binary-generator", "--backend", "libQnnHtp.so", "--model", library]
-        argv += ["--config_file", "vendor/backend.json", "--binary_file", "model_prepared", "--output_dir", "vendor"]
-        steps.append(Step("prepare", tuple(argv), "vendor/model_prepared.bin", optional=True))
+        argv += ["--config_file", f"{VENDOR}/backend.json", "--binary_file", "model_prepared", "--output_dir", VENDOR]
+        steps.append(Step("prepare", tuple(argv), f"{VENDOR}/model_prepared.bin", optional=True))
     return steps
 
 
-def _htp_settings(config: ExportConfig) -> dict[str, Any]:
-    chip = find_chip(config.soc)
-    extensions = {"shared_library_path": "libQnnHtpNetRunExtensions.so", "config_file_path": "vendor/htp.json"}
+def _htp_settings(chip: Chip) -> dict[str, Any]:
+    extensions = {"shared_library_path": "libQnnHtpNetRunExtensions.so", "config_file_path": f"{VENDOR}/htp.json"}
     return {
-        "vendor/backend.json": {"backend_extensions": extensions},
-        "vendor/htp.json": {"devices": [{"soc_model": chip.soc_model, "dsp_arch": f"v{chip.hexagon}"}]},
+        f"{VENDOR}/backend.json": {"backend_extensions": extensions},
+        f"{VENDOR}/htp.json": {"devices": [{"soc_model": chip.soc_model, "dsp_arch": f"v{chip.hexagon}"}]},
     }

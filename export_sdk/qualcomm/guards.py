@@ -10,8 +10,8 @@ from export_sdk.errors import listed
 from export_sdk.graph.inference import InferenceGraph
 from export_sdk.graph.ir import Node
 from export_sdk.graph.tensors import static
-from export_sdk.qualcomm.lowering.pools import has_awkward_strides
-from export_sdk.qualcomm.lowering.windows import spatial
+from export_sdk.lowering.pools import has_awkward_strides
+from export_sdk.lowering.windows import spatial
 from export_sdk.records import Change
 
 _CLIPPED = "reads its input through a Clip that changes no value"

@@ -1,79 +1,114 @@
-"""The export's stage for Qualcomm's chips: model.onnx, model.dlc and their hops, or the reason why not."""
+"""The chip, release, runtime and precision of an export, and all that follows from them."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, field
-from pathlib import Path
-from typing import Any
+from dataclasses import dataclass
+from functools import cached_property
 
-from export_sdk.config import ExportConfig
-from export_sdk.errors import BlockedError
-from export_sdk.feeds.samples import Samples
-from export_sdk.graph.inference import InferenceGraph
-from export_sdk.parity.verdict import skipped
-from export_sdk.qualcomm import obstacles
-from export_sdk.records import Change, Finding, Hop, Progress, silent
+from export_sdk.errors import BlockedError, InputError
+from export_sdk.options.config import Converter, ExportConfig, Precision, Runtime, is_quantised
+from export_sdk.qualcomm import releases
+from export_sdk.qualcomm.chips import Chip, find_chip
+from export_sdk.qualcomm.native.hexagon import unavailable_reason
 
-_HOPS = ("onnx", "hexagon")
+QUANTISE = "Quantise: --precision w8a8, w8a16 or auto, with --samples."
+VENDOR_ROUTE = "Make the DLC with convert.sh."
 
 
 @dataclass(frozen=True)
-class TargetResult:
-    hops: list[Hop]
-    findings: list[Finding] = field(default_factory=list)
-    changes: list[Change] = field(default_factory=list)
-    versions: dict[str, str] = field(default_factory=dict)
-    quantization: dict[str, Any] | None = None
-    calibration: Samples | None = None
+class Target:
+    """What a model is exported for. `sdk` is the release as typed; `dlc` is None for "where possible"."""
+
+    chip: Chip
+    sdk: str
+    release: releases.Release
+    converter: Converter
+    runtime: Runtime
+    precision: Precision
+    dlc: bool | None
+    emulator_timeout: float
+
+    @property
+    def quantised(self) -> bool:
+        return is_quantised(self.precision)
+
+    @property
+    def needs_fp16(self) -> bool:
+        return self.runtime == "htp" and not self.quantised
+
+    @property
+    def lacks_fp16(self) -> bool:
+        """Whether this is a float model for a chip that runs none. The table decides, as the emulator is lenient."""
+        return self.chip.fp16 is False and not self.quantised
+
+    @property
+    def may_use_fp16(self) -> bool:
+        return not self.quantised or (self.precision == "auto" and bool(self.chip.fp16))
+
+    @property
+    def first_generation(self) -> bool:
+        return self.release < releases.SECOND_GENERATION
+
+    @property
+    def is_prepared_offline(self) -> bool:
+        """Whether the vendor's tools can prepare the graph for an HTP ahead of time."""
+        return self.runtime == "htp" and self.chip.has_htp and not self.first_generation and not self.lacks_fp16
+
+    @property
+    def left_out(self) -> BlockedError | None:
+        """Why this export has neither a DLC nor an ONNX graph."""
+        if self.dlc is False:
+            return BlockedError("The DLC is left out (--no-dlc).")
+        if self.first_generation:
+            cause = (
+                f"Release {self.sdk} of Qualcomm's SDK cannot load a DLC of 2.x, the only kind that is written here."
+            )
+            return BlockedError(cause, "Make the DLC with convert.sh, or name a 2.x --sdk.")
+        return None
+
+    @cached_property
+    def obstacle(self) -> BlockedError | None:
+        """Why no DLC can be written and run, whatever the model."""
+        chip = self.chip
+        if self.left_out:
+            return self.left_out
+        if not chip.has_htp:
+            lacks = "no HTP" if self.quantised else "no fp16 and no HTP"
+            cause = f"The {chip.part} has {lacks}: its Hexagon v{chip.hexagon} is a DSP, which cannot be emulated."
+            return BlockedError(cause, VENDOR_ROUTE)
+        if self.lacks_fp16:
+            return BlockedError(f"The {chip.part} has no fp16, so its HTP runs no float model.", QUANTISE)
+        if missing := unavailable_reason():
+            return BlockedError(f"No DLC can be written here: {missing}.", VENDOR_ROUTE)
+        return None
+
+    def refuse_if_required(self, obstacle: BlockedError | None) -> None:
+        if self.dlc and obstacle:
+            raise BlockedError(f"--dlc cannot be met. {obstacle.cause}", obstacle.fix)
 
 
-def _unmet(error: BlockedError) -> BlockedError:
-    return BlockedError(f"--dlc cannot be met. {error.cause}", error.fix)
-
-
-def require_target(config: ExportConfig) -> None:
-    """Under --dlc, refuse a chip, release or host that rules out a DLC. Needs no model, so it can come first."""
-    if config.dlc and (obstacle := obstacles.obstacle(config)):
-        raise _unmet(obstacle)
-
-
-def build_target(
-    model: InferenceGraph,
-    samples: Samples,
-    expected: Samples,
-    config: ExportConfig,
-    folder: Path,
-    findings: Sequence[Finding] = (),
-    progress: Progress = silent,
-) -> TargetResult:
-    """The `onnx` and `hexagon` hops, with their files in `folder`. `findings` are known already, and not repeated.
-
-    Without a verified DLC, the hops that did not run are skipped; under --dlc that is a BlockedError.
-    """
-    require_target(config)
-    if (left_out := obstacles.left_out(config)) and config.precision in (None, "float"):
-        return TargetResult([skipped(name, left_out.cause) for name in _HOPS])
-
-    from export_sdk.qualcomm.build import Build
-    from export_sdk.qualcomm.hops import Examiner
-
-    build = Build(Examiner(model, samples, expected), config, folder, progress)
-    obstacle = build.run()
-    # A failed hop outranks a missing DLC: its bundle is the evidence.
-    if obstacle and config.dlc and all(hop.status != "failed" for hop in build.hops.values()):
-        raise _unmet(obstacle)
-    blocked = {name for finding in findings if finding.severity == "blocker" for name in finding.nodes}
-    return TargetResult(
-        [build.hops.get(name) or skipped(name, obstacle.cause if obstacle else "") for name in _HOPS],
-        [finding for finding in build.findings if not finding.nodes or set(finding.nodes) - blocked],
-        build.changes,
-        build.versions,
-        build.quantization,
-        build.calibration,
+def resolve_target(config: ExportConfig) -> Target:
+    """Refuses a chip, release, converter and precision that do not exist together."""
+    chip, release = find_chip(config.soc), releases.parse_release(config.sdk)
+    first = {"qairt": releases.QAIRT, "qnn": releases.SECOND_GENERATION}.get(config.converter)
+    if first and release < first:
+        cause = f"--converter {config.converter} came with release {first[0]}.{first[1]}, but --sdk is {config.sdk}."
+        raise InputError(cause, "Use --converter snpe, or a later --sdk.")
+    if config.precision == "w8a16" and release < releases.SECOND_GENERATION:
+        cause = f"The quantiser of release {config.sdk} has no documented flag for 16-bit activations."
+        raise InputError(cause, "Use --precision w8a8, or a 2.x --sdk.")
+    precision = config.precision or _default_precision(config, chip)
+    return Target(
+        chip, config.sdk, release, config.converter, config.runtime, precision, config.dlc, config.emulator_timeout
     )
 
 
-def validator_findings(model: InferenceGraph, config: ExportConfig) -> list[Finding]:
-    """What the lowering and Qualcomm's own validator refuse, by TensorFlow node, all at once."""
-    from export_sdk.qualcomm.validator import all_refusals
-
-    return all_refusals(model, config)
+def _default_precision(config: ExportConfig, chip: Chip) -> Precision:
+    calibrates = config.calibration is not None or config.random_calibration
+    integer_only = config.runtime == "htp" and chip.fp16 is False
+    if integer_only and (calibrates or config.samples is not None):
+        return "auto"
+    if calibrates:
+        raise InputError(
+            f"Calibration was asked for, but the default precision for {chip.part} is float, which needs none.",
+            "Add --precision auto, w8a8 or w8a16.",
+        )
+    return "float"

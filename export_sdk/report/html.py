@@ -9,8 +9,8 @@ from markupsafe import Markup
 from export_sdk.bundle.manifest import Manifest
 from export_sdk.records import Hop
 from export_sdk.report import plots, wording
-from export_sdk.report.text import safe
 from export_sdk.report.thumbnails import thumbnails
+from export_sdk.system.text import safe
 
 _HOP_SUBJECTS = {
     "frozen": "model.pb in TensorFlow",

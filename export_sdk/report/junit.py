@@ -8,7 +8,7 @@ from xml.etree import ElementTree
 from export_sdk.errors import InputError
 from export_sdk.parity.verdict import describe
 from export_sdk.records import Check, Hop
-from export_sdk.report.text import safe
+from export_sdk.system.text import safe
 
 
 def check_destination(path: Path) -> None:

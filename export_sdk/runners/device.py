@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
+from export_sdk.bundle import layout
 from export_sdk.errors import InputError, listed
 from export_sdk.feeds.fitting import plain
 from export_sdk.feeds.raw import RAW, is_integer_bits, size_hint
@@ -32,7 +33,7 @@ def _find_run(folder: Path) -> dict[int, Path]:
     if folder.absolute().name == "Result_0":
         return {0: folder}
     # A bundle's expected/ has the same layout and would always pass, though no device made it.
-    subfolders = (path for path in sorted(folder.iterdir()) if path.is_dir() and path.name != "expected")
+    subfolders = (path for path in sorted(folder.iterdir()) if path.is_dir() and path.name != layout.EXPECTED)
     runs = {path.name: run for path in subfolders if (run := _result_folders(path))}
     if len(runs) > 1:
         raise InputError(f"{str(folder)!r} holds several runs: {listed(list(runs))}.", "Give --results one of them.")

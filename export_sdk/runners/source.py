@@ -5,16 +5,16 @@ from collections.abc import Sequence
 import numpy as np
 
 from export_sdk.graph import ops
-from export_sdk.graph.batch import BakedBatch
 from export_sdk.graph.ir import Graph, placeholder, type_attr
+from export_sdk.graph.shapes.batch import BakedBatch
 from export_sdk.graph.tensors import dtype_code
 from export_sdk.records import Arrays
 from export_sdk.runners.base import Runner
 from export_sdk.runners.channels_first import runnable_on_cpu
 from export_sdk.runners.tensorflow import TensorFlowRunner
-from export_sdk.sources.bindings import read_bound
-from export_sdk.sources.source import Source
+from export_sdk.sources.checkpoint.bindings import read_bound
 from export_sdk.sources.weights import Checkpoint
+from export_sdk.training.source import Source
 
 
 def other_sample(value: np.ndarray, variant: int) -> np.ndarray:

@@ -12,7 +12,7 @@ from export_sdk.graph.inline import inline_functions
 from export_sdk.graph.ir import node_of
 from export_sdk.graph.signatures import registered_op
 from export_sdk.graph.soundness import refuse_incomplete
-from export_sdk.sources.bindings import bind_variables
+from export_sdk.sources.checkpoint.bindings import bind_variables
 from export_sdk.sources.messages import not_a, read_message
 from export_sdk.sources.model import Model
 from export_sdk.sources.weights import Checkpoint, Weights

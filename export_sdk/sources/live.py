@@ -6,19 +6,19 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from export_sdk.config import ExportConfig
 from export_sdk.errors import InputError, one_line
 from export_sdk.graph import ops
-from export_sdk.graph.declared import declared_shape
+from export_sdk.graph.shapes.declared import declared_shape
 from export_sdk.graph.tensors import static
 from export_sdk.graph.tf_private import eager_mode
-from export_sdk.sources.keras_models import from_keras_model, typed_specs
+from export_sdk.options.config import SourceOptions
+from export_sdk.sources.keras.models import from_keras_model, typed_specs
 from export_sdk.sources.model import Binding, Model
 from export_sdk.sources.traced import from_concrete_function, from_tf_graph, output_names
 from export_sdk.sources.weights import HeldWeights, Stored
 
 
-def from_live(live: Any, config: ExportConfig) -> Model:
+def from_live(live: Any, config: SourceOptions) -> Model:
     if isinstance(live, tf.compat.v1.Session | tf.compat.v1.InteractiveSession):
         return _from_session(live)
     with eager_mode():
@@ -30,7 +30,7 @@ def from_live(live: Any, config: ExportConfig) -> Model:
     raise InputError(cause, "Pass a path, a Keras model, a tf.function or a tf.compat.v1.Session.")
 
 
-def _from_function(function: Any, config: ExportConfig) -> Model:
+def _from_function(function: Any, config: SourceOptions) -> Model:
     names = None
     if hasattr(function, "get_concrete_function"):
         specs = [] if getattr(function, "input_signature", None) is not None else typed_specs(config.inputs)

@@ -3,15 +3,15 @@
 from dataclasses import replace
 from typing import Any
 
-from export_sdk.config import ExportConfig
 from export_sdk.errors import InputError
+from export_sdk.options.config import SourceOptions
 from export_sdk.sources.graph_files import load_checkpoint, load_graph_file
 from export_sdk.sources.locate import Location, locate
 from export_sdk.sources.model import Model
 from export_sdk.sources.saved_model import load_saved_model
 
 
-def load_model(config: ExportConfig, live: Any = None) -> Model:
+def load_model(config: SourceOptions, live: Any = None) -> Model:
     """Read `config.model`, or take a live Keras model, tf.function or Session.
 
     V2 checkpoints, frozen graphs and SavedModels are read without TensorFlow.
@@ -33,7 +33,7 @@ def load_model(config: ExportConfig, live: Any = None) -> Model:
     return replace(model, notes=(location.note, *model.notes)) if location.note else model
 
 
-def _load(location: Location, config: ExportConfig) -> Model:
+def _load(location: Location, config: SourceOptions) -> Model:
     path = location.path
     if (config.signature or config.tag) and location.format != "saved_model":
         raise InputError(f"--signature and --tag are for SavedModels, and {path} is not one.", "Leave them out.")
@@ -45,12 +45,12 @@ def _load(location: Location, config: ExportConfig) -> Model:
             raise InputError(cause, "Name the checkpoint as the model.")
         prefix = path if location.format == "checkpoint" else path / "variables" / "variables"
         if config.builder:
-            from export_sdk.sources.builder import build_model
+            from export_sdk.sources.checkpoint.builder import build_model
 
             return build_model(config.builder, config.inputs, prefix)
         return load_checkpoint(prefix, config.graph)
     if location.format == "keras":
-        from export_sdk.sources.keras_files import load_keras_file
+        from export_sdk.sources.keras.files import load_keras_file
 
         return load_keras_file(path, config)
     if location.format == "saved_model":

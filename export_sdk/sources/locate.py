@@ -6,8 +6,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
+from export_sdk.bundle import layout
 from export_sdk.errors import InputError, listed, nearest
-from export_sdk.sources import table
+from export_sdk.sources.checkpoint import table
 from export_sdk.sources.weights import v1_files
 
 Format = Literal["checkpoint", "graph", "saved_model", "keras"]
@@ -90,8 +91,8 @@ def _in_folder(folder: Path) -> Location:
     files = sorted(folder.iterdir())
     if any((folder / name).is_file() for name in SAVED_MODEL_FILES):
         return Location("saved_model", folder)
-    if (folder / "manifest.json").is_file() and (folder / "model.pb").is_file():
-        return Location("graph", folder / "model.pb")
+    if (folder / layout.MANIFEST).is_file() and (folder / layout.FROZEN).is_file():
+        return Location("graph", folder / layout.FROZEN)
     stems = {match[1] if (match := _CHECKPOINT_FILE.fullmatch(file.name)) else file.name for file in files}
     if prefixes := [folder / stem for stem in sorted(stems) if _has_weights(folder / stem)]:
         return _newest(folder, prefixes)

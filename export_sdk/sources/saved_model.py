@@ -10,7 +10,7 @@ from tensorboard.compat.proto.meta_graph_pb2 import MetaGraphDef
 from export_sdk.errors import InputError, listed
 from export_sdk.graph.ir import without_port_zero
 from export_sdk.sources import wire
-from export_sdk.sources.bindings import OBJECT_KEY_SUFFIX
+from export_sdk.sources.checkpoint.bindings import OBJECT_KEY_SUFFIX
 from export_sdk.sources.graph_files import from_meta_graph
 from export_sdk.sources.locate import SAVED_MODEL_FILES
 from export_sdk.sources.messages import as_text, not_a, parse, read_limited

@@ -18,8 +18,9 @@ from tensorboard.compat.proto.trackable_object_graph_pb2 import TrackableObjectG
 
 from export_sdk.errors import InputError, one_line
 from export_sdk.graph import tensors
-from export_sdk.scratch import scratch_folder
-from export_sdk.sources import table, wire
+from export_sdk.sources import wire
+from export_sdk.sources.checkpoint import table
+from export_sdk.system.scratch import scratch_folder
 
 OBJECT_GRAPH_KEY = "_CHECKPOINTABLE_OBJECT_GRAPH"
 _COPY_AGAIN = "Copy the checkpoint again, with all of its files."

@@ -7,10 +7,10 @@ from pathlib import Path
 import numpy as np
 import tensorflow as tf
 
-from export_sdk.api.exporting import export
+from export_sdk.api.export import export
 from export_sdk.cli.main import main
 from export_sdk.graph import protos
-from export_sdk.reference import save_reference
+from export_sdk.sources.reference import save_reference
 
 v1 = tf.compat.v1
 _FOLDER = tempfile.TemporaryDirectory()

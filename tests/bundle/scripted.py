@@ -2,8 +2,9 @@
 
 from export_sdk.bundle.samples import write_calibration, write_samples
 from export_sdk.bundle.scripts import write_scripts
-from export_sdk.config import ExportConfig
 from export_sdk.feeds.random import random_samples
+from export_sdk.options.config import ExportConfig
+from export_sdk.qualcomm.target import resolve_target
 from tests.feeds.helpers import tensor
 
 ODD_NAMES = ["a b'c\"d", "$(: >sprung)`: >sprung`\\", "../模型\n: >sprung #‘x’{{ 1 }}"]
@@ -21,4 +22,5 @@ def scripted(parent, inputs=("x",), outputs=("y",), passed=True, dlc=True, **opt
     if options.get("precision", "float") != "float":
         write_calibration(folder, inputs, samples)
         (folder / "quantization_overrides.json").write_bytes(b"{}")
-    return folder, write_scripts(folder, ExportConfig(**options), inputs, outputs, passed)
+    files = [path.name for path in folder.iterdir()]
+    return folder, write_scripts(folder, resolve_target(ExportConfig(**options)), inputs, outputs, files, passed)

@@ -10,11 +10,11 @@ import pytest
 
 from export_sdk.bundle.info import write_info
 from export_sdk.bundle.manifest import Manifest, Source, altered_files, is_bundle, read_manifest, write_manifest
-from export_sdk.config import ExportConfig
-from export_sdk.config_file import make_config, recorded_source_hash
 from export_sdk.errors import InputError, InternalError
-from export_sdk.jsonable import schema
+from export_sdk.options.config import ExportConfig
+from export_sdk.options.files import make_config, recorded_source_hash
 from export_sdk.records import Endpoint, Hop, LayerParity
+from export_sdk.system.jsonable import schema
 from tests.bundle.made_up import HOSTILE, failed_manifest, manifest, write_bundle
 
 

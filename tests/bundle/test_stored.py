@@ -6,14 +6,14 @@ from pathlib import Path
 
 import pytest
 
-from export_sdk.api.comparison import compare
-from export_sdk.api.exporting import export
-from export_sdk.api.verification import verify
+from export_sdk.api.compare import compare
+from export_sdk.api.export import export
+from export_sdk.api.verify import verify
 from export_sdk.bundle.manifest import read_manifest
 from export_sdk.cli.main import main
 from export_sdk.errors import InputError
-from export_sdk.jsonable import to_json
 from export_sdk.report.html import write_report
+from export_sdk.system.jsonable import to_json
 from tests.bundle.made_up import read_files
 from tests.runners.emulator import needs_emulator
 

@@ -1,9 +1,9 @@
 import json
 
-from export_sdk.api import diagnostics
+from export_sdk.api import doctor as diagnostics
 from export_sdk.cli.main import main
-from export_sdk.qualcomm import self_test
-from export_sdk.runners.hexagon import HexagonRunner
+from export_sdk.inspection import self_test
+from export_sdk.qualcomm.native.hexagon import HexagonRunner
 from tests.runners.emulator import needs_emulator
 
 

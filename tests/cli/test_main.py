@@ -16,8 +16,8 @@ import pytest
 from export_sdk.cli import export, output
 from export_sdk.cli.main import cli, main
 from export_sdk.cli.options import json_option
-from export_sdk.config import ExportConfig
 from export_sdk.errors import BlockedError, InputError, InternalError
+from export_sdk.options.config import ExportConfig
 from tests.shared import ROOT
 
 

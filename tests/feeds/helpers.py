@@ -2,9 +2,9 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from export_sdk.config import ExportConfig
 from export_sdk.errors import InputError
 from export_sdk.feeds.load import load_samples
+from export_sdk.options.config import ExportConfig
 from export_sdk.records import Endpoint
 
 

@@ -7,8 +7,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from export_sdk.config import ExportConfig
 from export_sdk.feeds.load import load_samples, preprocessing
+from export_sdk.options.config import ExportConfig
 from tests.feeds.helpers import PAIR, X, firsts, load, noise, refusal, tensor, values
 from tests.shared import SHARED, needs_shared
 

@@ -5,8 +5,8 @@ import numpy as np
 import pytest
 from PIL import Image, ImageOps
 
-from export_sdk.config import ExportConfig
 from export_sdk.feeds.load import preprocessing
+from export_sdk.options.config import ExportConfig
 from tests.feeds.helpers import X, flat, load, noise, picture, refusal, tensor, values
 
 PIXELS = noise(4, 4, 3)

@@ -8,8 +8,8 @@ from export_sdk.errors import InputError
 from export_sdk.graph import protos, tensors
 from export_sdk.graph.inline import UNUSUAL_OPS, USUAL_PORTS, inline_functions
 from export_sdk.graph.ir import Graph, make_node
+from export_sdk.graph.shapes.slices import output_slices
 from export_sdk.graph.signatures import registered_op
-from export_sdk.graph.slices import output_slices
 from tests.building import assert_close, cleaned, graph_of, noise, run
 
 DTYPES = arrays.from_dtype(np.dtype("uint8")).map(

@@ -1,9 +1,10 @@
 import pytest
 
-from export_sdk.config import ExportConfig
 from export_sdk.errors import InputError
-from export_sdk.qualcomm.commands import output_heading, validate_target, vendor_chain
+from export_sdk.options.config import ExportConfig
+from export_sdk.qualcomm.commands import output_heading, vendor_chain
 from export_sdk.qualcomm.releases import parse_release
+from export_sdk.qualcomm.target import resolve_target
 from tests.feeds.helpers import tensor
 
 INPUT, OUTPUT = tensor("input0", (1, 6, 6, 3)), tensor("add", (1, 10))
@@ -12,7 +13,7 @@ NEW = "--input_network model.pb --input_dim input0 1,6,6,3 --out_node add --outp
 
 
 def commands(inputs=(INPUT,), outputs=(OUTPUT,), overrides=None, **options):
-    chain = vendor_chain(ExportConfig(**options), inputs, outputs, "list.txt", overrides)
+    chain = vendor_chain(resolve_target(ExportConfig(**options)), inputs, outputs, "list.txt", overrides)
     return {step.name: " ".join(step.argv) for step in chain.steps} | {"warnings": " ".join(chain.warnings)}
 
 
@@ -46,7 +47,7 @@ def test_a_release_as_people_type_it(typed):
 )
 def test_a_target_that_does_not_exist_is_refused(options):
     with pytest.raises(InputError):
-        validate_target(ExportConfig(**options))
+        resolve_target(ExportConfig(**options))
 
 
 def test_the_first_releases_have_no_batches():
@@ -79,5 +80,6 @@ def test_only_what_the_htp_can_run_is_prepared():
 
 def test_the_heading_names_layers_in_1x_and_tensors_in_2x():
     both = [OUTPUT, tensor("b")]
-    assert [output_heading("1.42", both), output_heading("2.5", both)] == ["#add b", "%add:0 b:0"]
-    assert output_heading("2.5", [OUTPUT]) == ""
+    old, new = (resolve_target(ExportConfig(sdk=sdk)) for sdk in ("1.42", "2.5"))
+    assert [output_heading(old, both), output_heading(new, both)] == ["#add b", "%add:0 b:0"]
+    assert output_heading(new, [OUTPUT]) == ""

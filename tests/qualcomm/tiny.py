@@ -5,11 +5,14 @@ from dataclasses import dataclass
 import numpy as np
 import tensorflow as tf
 
-from export_sdk.config import ExportConfig
 from export_sdk.feeds.samples import Samples
 from export_sdk.graph.inference import InferenceGraph
-from export_sdk.prepare import prepare
-from export_sdk.qualcomm.target import build_target
+from export_sdk.options.config import ExportConfig
+from export_sdk.parity.examiner import Examiner
+from export_sdk.pipeline.lowered import build_target
+from export_sdk.pipeline.prepare import prepare
+from export_sdk.pipeline.settings import settle_export
+from export_sdk.system.scratch import scratch_folder
 
 
 @dataclass(frozen=True)
@@ -19,8 +22,12 @@ class Tiny:
     expected: Samples
 
     def build(self, folder, findings=(), **options):
-        config = ExportConfig(**{"precision": "float", **options})
-        return build_target(self.model, self.samples, self.expected, config, folder, findings)
+        """What the stage made, with its files moved into `folder`."""
+        config, target = settle_export(ExportConfig(**{"precision": "float", **options}))
+        with scratch_folder(folder) as workspace:
+            made = build_target(Examiner(self.model, self.samples, self.expected), target, config, workspace, findings)
+            made.files = {name: path.rename(folder / name) for name, path in made.files.items()}
+        return made
 
 
 def weights(*shape):

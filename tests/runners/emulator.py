@@ -1,10 +1,17 @@
 import psutil
 import pytest
 
-from export_sdk.runners.hexagon import unavailable_reason
+from export_sdk.qualcomm.native.hexagon import HexagonRunner, unavailable_reason
+from export_sdk.quantize.emulation import Emulator
 
 needs_emulator = pytest.mark.skipif(bool(unavailable_reason()), reason=str(unavailable_reason()))
 
 
 def workers(parent=None):
-    return [child for child in psutil.Process(parent).children() if "export_sdk.qualcomm.worker" in child.cmdline()]
+    return [
+        child for child in psutil.Process(parent).children() if "export_sdk.qualcomm.native.worker" in child.cmdline()
+    ]
+
+
+def emulator_of(soc_model, timeout=120):
+    return Emulator(lambda graph, seconds: HexagonRunner(graph, soc_model, seconds), timeout)

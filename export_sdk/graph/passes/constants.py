@@ -12,9 +12,10 @@ import numpy as np
 
 from export_sdk import limits
 from export_sdk.errors import InputError
-from export_sdk.graph import kernels, ops
+from export_sdk.graph import ops
 from export_sdk.graph.inference import TensorType
 from export_sdk.graph.ir import Graph, Node, constant, node_of, tensor_name
+from export_sdk.graph.shapes import kernels
 from export_sdk.graph.tensors import byte_size, is_numeric, shape_from_proto, static
 
 # Their results are at most a few times as large as their inputs, though their shapes are not known beforehand.

@@ -11,8 +11,8 @@ from collections.abc import Collection, Mapping
 from export_sdk.errors import InputError, listed
 from export_sdk.graph import ops
 from export_sdk.graph.cut import plain
+from export_sdk.graph.discovery.switches import StoredValue
 from export_sdk.graph.ir import Graph, Node, make_node, node_of, type_attr
-from export_sdk.graph.switches import StoredValue
 
 BATCH_NORM_FIX = (
     "If the model is meant to use the statistics of each batch, as pix2pix is, add --batch-norm batch; "

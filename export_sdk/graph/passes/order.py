@@ -3,11 +3,9 @@
 from collections.abc import Sequence
 
 from export_sdk.graph import ops
-from export_sdk.graph.batch import BakedBatch
 from export_sdk.graph.cut import without_side_effects
 from export_sdk.graph.inference import TensorType
 from export_sdk.graph.ir import Graph, shape_attr
-from export_sdk.graph.kernels import ShapeError, ShapeInference
 from export_sdk.graph.passes.attributes import drop_newer_attributes
 from export_sdk.graph.passes.base import Context, Pass, Rewrite
 from export_sdk.graph.passes.constants import Repair, fold_constants
@@ -20,6 +18,8 @@ from export_sdk.graph.passes.rebatch import Rebatcher, batch_guesses
 from export_sdk.graph.passes.scales import fold_scales
 from export_sdk.graph.passes.spelling import respell
 from export_sdk.graph.resolve import resolve
+from export_sdk.graph.shapes.batch import BakedBatch
+from export_sdk.graph.shapes.kernels import ShapeError, ShapeInference
 from export_sdk.records import Change
 
 PASSES: tuple[tuple[str, str, Pass], ...] = (

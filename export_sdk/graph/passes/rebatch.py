@@ -14,7 +14,7 @@ import numpy as np
 from export_sdk.graph import ops
 from export_sdk.graph.inference import TensorType
 from export_sdk.graph.ir import Graph, Node
-from export_sdk.graph.kernels import ShapeError
+from export_sdk.graph.shapes.kernels import ShapeError
 from export_sdk.graph.tensors import static
 
 _SIZE_OPERANDS = {"Reshape": 1, "Conv2DBackpropInput": 0, "Conv3DBackpropInputV2": 0, "Slice": 2, "BroadcastTo": 1}

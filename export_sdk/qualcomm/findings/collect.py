@@ -3,7 +3,6 @@
 from collections.abc import Iterable, Sequence
 from typing import get_args
 
-from export_sdk.config import ExportConfig
 from export_sdk.feeds.samples import Samples
 from export_sdk.graph.inference import InferenceGraph
 from export_sdk.graph.ir import Graph
@@ -13,13 +12,14 @@ from export_sdk.qualcomm.findings.cuts import largest_cut
 from export_sdk.qualcomm.findings.host_ops import host_op_findings
 from export_sdk.qualcomm.findings.ops import form_findings, op_findings
 from export_sdk.qualcomm.findings.tensors import tensor_findings
+from export_sdk.qualcomm.target import Target
 from export_sdk.records import Finding, Severity
 
 
 def target_findings(
     model: InferenceGraph,
     samples: Samples | None,
-    config: ExportConfig,
+    target: Target,
     *,
     refused: Sequence[Finding] = (),
     source: Graph | None = None,
@@ -39,11 +39,11 @@ def target_findings(
     explained = control_flow | symptoms | _nodes(host)
     rest = [node for node in graph if node.name not in explained]
 
-    findings = [*fp16.chip_findings(config), *host, *loops, *branches]
-    findings += [*op_findings(rest, config), *form_findings(graph, rest), *tensor_findings(model, explained, config)]
+    findings = [*fp16.chip_findings(target), *host, *loops, *branches]
+    findings += [*op_findings(rest, target), *form_findings(graph, rest), *tensor_findings(model, explained, target)]
     blocked = _blocked(findings) | symptoms
     findings += [finding for finding in refused if not (_nodes([finding]) and _nodes([finding]) <= blocked)]
-    if config.runtime != "cpu" and config.precision in (None, "float"):
+    if target.runtime != "cpu" and not target.quantised:
         findings += fp16.weight_findings(graph)
         if samples is not None:
             switches = [name for name in _nodes(branches) if graph[name].op == "Switch"]

@@ -5,13 +5,12 @@ from collections.abc import Collection
 
 import numpy as np
 
-from export_sdk.config import ExportConfig
 from export_sdk.feeds.samples import Samples
 from export_sdk.graph import tensors
 from export_sdk.graph.inference import InferenceGraph
 from export_sdk.graph.ir import Graph, node_of
-from export_sdk.qualcomm.chips import find_chip
 from export_sdk.qualcomm.findings.grouping import grouped
+from export_sdk.qualcomm.target import Target
 from export_sdk.records import Finding
 from export_sdk.runners.base import Runner
 
@@ -27,9 +26,9 @@ _NEVER_GROW = frozenset({
 _FETCHED_BYTES = 16 * 1024
 
 
-def chip_findings(config: ExportConfig) -> list[Finding]:
-    chip = find_chip(config.soc)
-    if config.runtime != "htp" or config.precision not in (None, "float") or chip.fp16:
+def chip_findings(target: Target) -> list[Finding]:
+    chip = target.chip
+    if not target.needs_fp16 or chip.fp16:
         return []
     fix = "Quantise: --precision w8a8, w8a16 or auto, with --samples."
     evidence = "Qualcomm's lists of chips"

@@ -7,12 +7,11 @@ from collections.abc import Sequence
 from importlib import resources
 from typing import Any
 
-from export_sdk.config import ExportConfig
 from export_sdk.graph.ir import Graph, Node
 from export_sdk.graph.ops import is_channels_first
-from export_sdk.qualcomm.chips import find_chip
 from export_sdk.qualcomm.findings.grouping import MANUAL, REPORTS, grouped
 from export_sdk.qualcomm.releases import parse_release
+from export_sdk.qualcomm.target import Target
 from export_sdk.records import Finding
 
 _STRUCTURE = ("Const", "Placeholder", "Identity")
@@ -24,10 +23,10 @@ def _manual() -> dict[str, Any]:
     return tomllib.loads(resources.files(__package__).joinpath("ops.toml").read_text("utf-8"))
 
 
-def op_findings(nodes: Sequence[Node], config: ExportConfig) -> list[Finding]:
+def op_findings(nodes: Sequence[Node], target: Target) -> list[Finding]:
     """One for each kind of op that the target lacks, or may lack."""
-    manual, release = _manual(), parse_release(config.sdk)
-    runtime = "dsp" if config.runtime == "htp" and not find_chip(config.soc).has_htp else config.runtime
+    manual, release = _manual(), target.release
+    runtime = "dsp" if target.runtime == "htp" and not target.chip.has_htp else target.runtime
     added_in = {op: first for first, ops in manual["added_in"].items() for op in ops}
     by_op = defaultdict(list)
     for node in nodes:
@@ -39,7 +38,7 @@ def op_findings(nodes: Sequence[Node], config: ExportConfig) -> list[Finding]:
             fix = f"The list is incomplete. If the vendor's converter refuses the op, replace it or {_CUT}."
             findings += grouped("warning", names, f"{op} is not documented for the converter", fix, MANUAL)
         if op in added_in and release < parse_release(added_in[op]):
-            reason = f"{op} needs release {added_in[op]} of the SDK, and --sdk is {config.sdk}"
+            reason = f"{op} needs release {added_in[op]} of the SDK, and --sdk is {target.sdk}"
             findings += grouped("blocker", names, reason, f"Use a later SDK, or {_CUT}.", "Qualcomm's release notes")
         if op in manual["missing_on"][runtime]:
             reason = f"{op} has no documented kernel for the {runtime.upper()}"

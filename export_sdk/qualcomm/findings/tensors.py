@@ -4,11 +4,11 @@ import math
 from collections import defaultdict
 from collections.abc import Collection
 
-from export_sdk.config import ExportConfig
 from export_sdk.graph.inference import InferenceGraph
 from export_sdk.graph.ir import node_of
 from export_sdk.graph.tensors import static
 from export_sdk.qualcomm.findings.grouping import MANUAL, REPORTS, grouped
+from export_sdk.qualcomm.target import Target
 from export_sdk.records import Finding
 
 NO_SUCH_TYPE = frozenset({"string", "complex64", "complex128", "variant", "resource"})
@@ -18,7 +18,7 @@ _GPU_WIDTH = 16384
 _CUT = "cut the graph there with --input or --output"
 
 
-def tensor_findings(model: InferenceGraph, explained: Collection[str], config: ExportConfig) -> list[Finding]:
+def tensor_findings(model: InferenceGraph, explained: Collection[str], target: Target) -> list[Finding]:
     """`explained` nodes have a finding already, of which their types and sizes are only a symptom."""
     graph = model.graph
     used = {tensor for node in graph for tensor in node.inputs} | {output.name for output in model.outputs}
@@ -33,7 +33,7 @@ def tensor_findings(model: InferenceGraph, explained: Collection[str], config: E
         by_rank[len(kind.shape or ())].append(node.name)
         if shape is None and unsized.isdisjoint(node.inputs):
             first_unsized.append(node.name)
-        if config.runtime == "gpu" and shape and math.ceil(shape[-1] / 4) * math.prod(shape[-2:-1]) >= _GPU_WIDTH:
+        if target.runtime == "gpu" and shape and math.ceil(shape[-1] / 4) * math.prod(shape[-2:-1]) >= _GPU_WIDTH:
             too_wide.append(node.name)
 
     findings = grouped(

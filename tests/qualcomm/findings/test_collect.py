@@ -2,12 +2,13 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from export_sdk.config import ExportConfig
 from export_sdk.feeds.samples import Samples
 from export_sdk.graph import protos
 from export_sdk.graph.inference import InferenceGraph, TensorType
 from export_sdk.graph.ir import without_port_zero
+from export_sdk.options.config import ExportConfig
 from export_sdk.qualcomm.findings.collect import target_findings
+from export_sdk.qualcomm.target import resolve_target
 from export_sdk.records import Endpoint, Finding
 
 v1 = tf.compat.v1
@@ -36,7 +37,7 @@ def model_of(build, shape=(1, 4), dtype=tf.float32):
 
 
 def found(build, shape=(1, 4), dtype=tf.float32, samples=None, **options):
-    return target_findings(model_of(build, shape, dtype), samples, ExportConfig(**options))
+    return target_findings(model_of(build, shape, dtype), samples, resolve_target(ExportConfig(**options)))
 
 
 def verdicts(findings):
@@ -158,7 +159,7 @@ def test_a_size_that_depends_on_the_data_is_named_once_and_cut_off():
 def test_a_cut_names_only_tensors_of_the_source():
     model = model_of(detector)
     source = model.graph.with_nodes(node for node in model.graph if node.name != "kept")
-    cut = target_findings(model, None, ExportConfig(), source=source)[-1]
+    cut = target_findings(model, None, resolve_target(ExportConfig()), source=source)[-1]
     assert cut.nodes == ("boxes",)
 
 
@@ -169,7 +170,9 @@ def test_a_blocker_in_the_middle_gets_no_cut():
 
 def test_what_the_validator_refuses_is_cut_off_too():
     model = model_of(lambda x: tf.tanh(dense(x, "fc"), "odd"))
-    findings = target_findings(model, None, ExportConfig(), refused=[Finding("blocker", "odd", "Refused.")])
+    findings = target_findings(
+        model, None, resolve_target(ExportConfig()), refused=[Finding("blocker", "odd", "Refused.")]
+    )
     assert verdicts(findings) == [("blocker", "odd"), ("info", "fc")]
 
 

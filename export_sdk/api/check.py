@@ -1,0 +1,104 @@
+"""`check`: everything that would stop a model on the target, all at once. It writes nothing."""
+
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, Literal
+
+from export_sdk.errors import InputError
+from export_sdk.graph.tensors import is_numeric
+from export_sdk.options.config import ExportConfig
+from export_sdk.pipeline.opening import model_or_reference, settled
+from export_sdk.qualcomm.findings.collect import gravest_first, target_findings
+from export_sdk.qualcomm.findings.cuts import Cut
+from export_sdk.qualcomm.target import Target, resolve_target
+from export_sdk.records import Endpoint, Finding, Progress, silent
+from export_sdk.sources.load import load_model
+from export_sdk.sources.model import Model
+
+_Examined = tuple[tuple[Endpoint, ...], tuple[Endpoint, ...], list[Finding]]
+
+
+@dataclass(frozen=True)
+class CheckResult:
+    """`findings` come gravest first; any blocker among them makes the status `blocked`."""
+
+    status: Literal["passed", "blocked"]
+    soc: str
+    sdk: str
+    runtime: str
+    precision: str
+    inputs: tuple[Endpoint, ...]
+    outputs: tuple[Endpoint, ...]
+    findings: tuple[Finding, ...]
+
+
+def check(
+    model: Any = None, *, config: Path | str | ExportConfig | None = None, progress: Progress = silent, **options: Any
+) -> CheckResult:
+    """Judge the graph that `export` would write, given the same options, against the manuals and the validator."""
+    settings, live = settled(model, config, options)
+    target = resolve_target(settings)
+    with model_or_reference(settings, live) as settings:
+        progress("Reading the model")
+        inputs, outputs, findings = _examined(load_model(settings, live), settings, target, progress)
+    return CheckResult(
+        "blocked" if any(finding.severity == "blocker" for finding in findings) else "passed",
+        target.chip.part,
+        target.sdk,
+        target.runtime,
+        target.precision,
+        inputs,
+        outputs,
+        tuple(gravest_first(findings)),
+    )
+
+
+def _examined(model: Model, config: ExportConfig, target: Target, progress: Progress) -> _Examined:
+    """Where the export would refuse ops, they are blockers, and the rest is judged past the cut that avoids them."""
+    from export_sdk.pipeline.hazards import find_hazards
+
+    try:
+        return _exportable(model, config, target, progress)
+    except InputError:
+        if not (hazards := find_hazards(model, config)):
+            raise
+    return hazards.inputs, hazards.outputs, hazards.findings + _past_cut(model, config, target, hazards.cut, progress)
+
+
+def _past_cut(model: Model, config: ExportConfig, target: Target, cut: Cut | None, progress: Progress) -> list[Finding]:
+    def unchecked(reason: str, fix: str) -> Finding:
+        return Finding("info", None, f"The other layers were not checked. {reason}", fix, "the graph's structure")
+
+    if cut is None:
+        return [unchecked("No cut leaves half of the model.", "Check again without these ops, or each side of them.")]
+    if not cut.has_sizes:
+        return [
+            cut.finding(False),
+            unchecked("The graph lacks sizes at the cut.", "Put them in place of the capitals."),
+        ]
+    # The user's samples are those of the old inputs.
+    kept = replace(config, inputs=cut.inputs, outputs=cut.outputs, samples=None, labels=None)
+    try:
+        findings = _exportable(model, kept, target, progress)[2]
+    except InputError as error:
+        return [cut.finding(False), unchecked(error.cause, error.fix)]
+    return [cut.finding(all(finding.severity != "blocker" for finding in findings)), *findings]
+
+
+def _exportable(model: Model, config: ExportConfig, target: Target, progress: Progress) -> _Examined:
+    from export_sdk.pipeline.prepare import prepare_model
+    from export_sdk.pipeline.stages import samples_for
+    from export_sdk.qualcomm.validator import all_refusals
+
+    prepared = prepare_model(model, config, progress)
+    clean = prepared.clean
+    findings, samples = list(prepared.findings), None
+    if all(is_numeric(endpoint.dtype) for endpoint in clean.inputs):
+        samples = samples_for(prepared, config)
+    else:
+        message = "The range of the activations was not measured: there are no samples for an input of text."
+        findings.append(Finding("info", None, message, "Check again from a numeric --input.", "the input's type"))
+    progress("Checking the graph against the manuals and Qualcomm's validator")
+    refused = all_refusals(clean, target)
+    findings += target_findings(clean, samples, target, refused=refused, source=prepared.source.graph)
+    return clean.inputs, clean.outputs, findings

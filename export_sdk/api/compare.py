@@ -1,0 +1,132 @@
+"""`compare`: the parity of any two forms of a model."""
+
+import math
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+from typing import Any, Literal
+
+from export_sdk.errors import InputError, listed
+from export_sdk.feeds.samples import Samples
+from export_sdk.inspection.forms import Form
+from export_sdk.inspection.pairing import Side, open_both, paired, paired_inputs
+from export_sdk.parity.layers import explain
+from export_sdk.parity.proofs import weak_outputs
+from export_sdk.parity.verdict import Mark, judge
+from export_sdk.pipeline.opening import settled
+from export_sdk.records import Arrays, Hop, LayerParity, OutputParity, Progress, silent
+from export_sdk.runners.base import Runner
+from export_sdk.system import chatter
+
+_KEPT_SAMPLES = 8
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """Names are those of the first model. `layers` and `first_divergence` are filled only on request."""
+
+    status: Literal["passed", "failed"]
+    reason: str
+    mark: str
+    samples: int
+    random_samples: bool
+    outputs: tuple[OutputParity, ...]
+    layers: tuple[LayerParity, ...]
+    first_divergence: str | None
+    notes: tuple[str, ...]
+
+
+def compare(
+    a: Any, b: Any, *, layers: bool = False, tolerance: float | None = None, progress: Progress = silent, **options: Any
+) -> Comparison:
+    """Judge `b` against `a`. Each is a source model, a bundle, or a bundle's model.onnx or model.dlc.
+
+    `options` are those of `export` for the source, the endpoints and the samples, and `min_sqnr`, `soc` and
+    `emulator_timeout`. Models that differ give the status `failed`, and raise nothing.
+    """
+    sides = [Side(*settled(model, None, options)) for model in (a, b)]
+    config = sides[0].config
+    if tolerance is not None and not (isinstance(tolerance, int | float) and 0 <= tolerance < math.inf):
+        raise InputError(f"--tolerance cannot be {tolerance!r}.", "Give a relative error, such as 1e-3.")
+    if tolerance is not None and config.min_sqnr is not None:
+        raise InputError("--tolerance and --min-sqnr are two kinds of pass mark.", "Give only one of them.")
+    with chatter.captured():
+        progress("Reading the models")
+        first, second = open_both(sides, options.get("soc"))
+        inputs, outputs = paired_inputs(first, second), paired(first.outputs, second.outputs)
+        mark = min(first.mark, second.mark, key=lambda one: math.inf if one.min_sqnr_db is None else one.min_sqnr_db)
+        if tolerance is not None or config.min_sqnr is not None:
+            mark = Mark(tolerance, config.min_sqnr)
+        if second.exported_with and not first.exported_with:
+            samples = _renamed(second.samples(config), {theirs: ours for ours, theirs in inputs.items()})
+        else:
+            samples = first.samples(config)
+        notes = [*first.notes, *second.notes, *samples.notes, *_pairing_notes(inputs | outputs, second)]
+
+        progress("Running both")
+        fed, kept = _renamed(samples, inputs), list[Arrays]()
+        with first.open() as reference, second.open() as target:
+            results = (target.run(feed, list(outputs.values())) if outputs else {} for feed in fed)
+            hop = judge(
+                "compare",
+                _expected(first, reference, samples, kept),
+                ({ours: result[theirs] for ours, theirs in outputs.items()} for result in results),
+                mark,
+                slices={ours: first.slices.get(ours) or second.slices.get(outputs[ours], ()) for ours in outputs},
+            )
+            if layers:
+                progress("Comparing the layers")
+                hop = _with_layers(hop, (first, second), (reference, target), inputs | outputs, fed, mark)
+        notes += [finding.message for finding in weak_outputs(Samples.of(kept))]
+    return Comparison(
+        "passed" if hop.status == "passed" and hop.first_divergence is None else "failed",
+        hop.reason,
+        hop.mark,
+        hop.samples,
+        samples.random,
+        hop.outputs,
+        hop.layers,
+        hop.first_divergence,
+        tuple(dict.fromkeys(notes)),
+    )
+
+
+def _renamed(samples: Samples, names: Mapping[str, str]) -> Samples:
+    return replace(samples, load=lambda index: {names[name]: value for name, value in samples[index].items()})
+
+
+def _expected(form: Form, runner: Runner, samples: Samples, kept: list[Arrays]) -> Iterator[Arrays]:
+    for feed in samples:
+        values = runner.run(feed, [output.name for output in form.outputs])
+        if len(kept) < _KEPT_SAMPLES:
+            kept.append(values)
+        yield values
+
+
+def _pairing_notes(pairs: Mapping[str, str], second: Form) -> Iterator[str]:
+    yield from (f"Paired {ours!r} of A with {theirs!r} of B." for ours, theirs in pairs.items() if ours != theirs)
+    if extra := [output.source for output in second.outputs if output.name not in pairs.values()]:
+        yield f"B's {listed(extra)} has no counterpart in A, and is not compared."
+
+
+def _with_layers(
+    hop: Hop,
+    forms: tuple[Form, Form],
+    runners: tuple[Runner, Runner],
+    ends: Mapping[str, str],
+    samples: Samples,
+    mark: Mark,
+) -> Hop:
+    first, second = forms
+    renames = {new: old for old, new in first.renames.items()} if not second.exported_with else {}
+    renames |= {old: new for old, new in second.renames.items() if old in first.graph} | dict(ends)
+    tensors = None if second.tensors is None else set(second.tensors)
+    if first.tensors is not None:
+        offered = {renames.get(name, name) for name in first.tensors}
+        tensors = offered if tensors is None else tensors & offered
+    if tensors is not None:
+        tensors -= {*first.rescaled, *second.rescaled}
+    # A cut bundle is judged only as far as the chosen outputs.
+    graph = second.graph.pruned(ends.values())
+    theirs = replace(hop, outputs=tuple(replace(one, name=ends[one.name]) for one in hop.outputs if one.name in ends))
+    theirs = explain(theirs, graph, *runners, samples, mark, tensors=tensors, source=first.graph, renames=renames)
+    return replace(theirs, outputs=hop.outputs)

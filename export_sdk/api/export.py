@@ -1,0 +1,73 @@
+"""`export`: from a model to a verified bundle."""
+
+import logging
+import shutil
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from export_sdk.bundle import layout
+from export_sdk.bundle.atomic import staged
+from export_sdk.bundle.manifest import Manifest
+from export_sdk.options.config import ExportConfig
+from export_sdk.options.files import recorded_source_hash, require_recorded_model
+from export_sdk.pipeline.opening import names_no_model, settled
+from export_sdk.pipeline.settings import settle_export
+from export_sdk.records import Progress, silent
+from export_sdk.report.junit import check_destination, write_junit
+from export_sdk.sources import reference
+from export_sdk.sources.load import load_model
+from export_sdk.system import chatter
+
+
+@dataclass(frozen=True)
+class ExportResult:
+    """A bundle's folder and its manifest."""
+
+    bundle: Path
+    manifest: Manifest
+
+    @property
+    def passed(self) -> bool:
+        """Whether every hop that ran passed. A failed bundle is written too, as evidence."""
+        return self.manifest.status == "passed"
+
+
+def export(
+    model: Any = None, *, config: ExportConfig | Path | str | None = None, progress: Progress = silent, **options: Any
+) -> ExportResult:
+    """Export a path, a Keras model, a tf.function or a Session; with none, the reference model.
+
+    `options` are the fields of ExportConfig, and win over `config`. Raises InputError for bad input or a model that
+    cannot be exported safely, and BlockedError when `dlc=True` cannot be met.
+    """
+    settings, live = settled(model, config, options)
+    settings, target = settle_export(settings)
+    if settings.junit:
+        check_destination(settings.junit)
+    is_reference = names_no_model(settings, live)
+    if is_reference:
+        require_recorded_model(config)
+    recorded_hash = None if is_reference else recorded_source_hash(config)
+    progress = _logged(progress)
+    with chatter.captured() as log:
+        progress("Building the reference model" if is_reference else "Reading the model")
+        source = None if is_reference else load_model(settings, live)
+        with staged(settings.out_dir, source.files if source else ()) as folder:
+            from export_sdk.pipeline.stages import write_bundle
+
+            if source is None:
+                source = load_model(replace(settings, model=reference.save_reference(folder / layout.CHECKPOINT)))
+            manifest = write_bundle(source, settings, target, folder, recorded_hash, progress)
+            shutil.copyfile(log, folder / layout.LOG)
+    if settings.junit:
+        write_junit(settings.junit, manifest.parity, manifest.checks)
+    return ExportResult(settings.out_dir, manifest)
+
+
+def _logged(progress: Progress) -> Progress:
+    def report(message: str) -> None:
+        logging.getLogger(__name__).info("%s", message)
+        progress(message)
+
+    return report

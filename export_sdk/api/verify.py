@@ -1,0 +1,171 @@
+"""`verify`: checks a bundle again, or judges the results that came back from a device. It never changes a bundle."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Literal
+
+from google.protobuf.message import DecodeError
+
+from export_sdk.bundle import layout
+from export_sdk.bundle.files import is_inside
+from export_sdk.bundle.manifest import DamagedManifestError, Manifest, altered_files, listed_files, read_manifest
+from export_sdk.bundle.samples import read_samples
+from export_sdk.errors import InputError, listed, one_line
+from export_sdk.feeds.samples import Samples
+from export_sdk.graph import protos
+from export_sdk.graph.ir import Graph
+from export_sdk.options.values import given_path, optional_path
+from export_sdk.parity.verdict import FLOAT_MARK, judge, skipped
+from export_sdk.pipeline.device_hop import DeviceHop, model_file_check, safe_runner
+from export_sdk.records import Check, Endpoint, Hop, Progress, Slice, silent
+from export_sdk.system import chatter
+
+# Where one of these is present, the scripts or verify itself use it, so it must have a hash.
+_USED_FILES = (layout.FROZEN, layout.DLC, layout.INPUT_LIST, layout.CONVERT_SCRIPT, layout.DEVICE_SCRIPT)
+
+
+@dataclass(frozen=True)
+class VerifyResult:
+    """`parity` holds the hop judged now: `frozen`, or with results `device`. `cause` is why a device failed."""
+
+    bundle: Path
+    status: Literal["passed", "failed"]
+    checks: tuple[Check, ...]
+    parity: tuple[Hop, ...]
+    cause: str | None = None
+    notes: tuple[str, ...] = ()
+    report: Path | None = None
+
+
+def verify(
+    bundle: Path | str,
+    *,
+    results: Path | str | None = None,
+    junit: Path | str | None = None,
+    progress: Progress = silent,
+) -> VerifyResult:
+    """Check the schema and the hashes, then run model.pb again; or, given `results`, judge those instead.
+
+    A failed or altered bundle, and wrong results, give the status `failed`. InputError means that there is no bundle
+    or no folder of results.
+    """
+    folder = given_path(bundle, "BUNDLE")
+    folder = folder.parent if folder.name == layout.MANIFEST and folder.is_file() else folder
+    returned, junit_file = optional_path(results, "--results"), optional_path(junit, "--junit")
+    if junit_file and _belongs_to(folder, junit_file):
+        raise InputError(f"--junit {str(junit_file)!r} is a file of the bundle.", "Choose another file.")
+    with chatter.captured():
+        result = _verified(folder, returned, progress)
+    if junit_file:
+        from export_sdk.report.junit import write_junit
+
+        write_junit(junit_file, result.parity, result.checks)
+    return result
+
+
+def _belongs_to(bundle: Path, path: Path) -> bool:
+    real, root = Path(os.path.realpath(path)), os.path.realpath(bundle)
+    return real.is_relative_to(root) and real.relative_to(root).as_posix() in {
+        layout.MANIFEST,
+        layout.LOG,
+        *(listed_files(bundle) or ()),
+    }
+
+
+def _result(bundle: Path, checks: list[Check], hop: Hop) -> VerifyResult:
+    passed = hop.status == "passed" and all(check.status != "failed" for check in checks)
+    return VerifyResult(bundle, "passed" if passed else "failed", tuple(checks), (hop,))
+
+
+def _verified(bundle: Path, results: Path | None, progress: Progress) -> VerifyResult:
+    hop_name = "frozen" if results is None else "device"
+    progress("Checking the manifest and the files")
+    try:
+        manifest = read_manifest(bundle)
+    except DamagedManifestError as error:
+        return _result(bundle, [Check("schema", "failed", error.cause)], skipped(hop_name, "the manifest is damaged"))
+    files, export = _files_check(bundle, manifest), _export_check(manifest)
+    if files.status == "passed":
+        try:
+            samples, expected = read_samples(bundle, manifest)
+            graph = protos.read(bundle / layout.FROZEN)
+        except (InputError, DecodeError) as error:
+            files = Check("files", "failed", one_line(error))
+    checks = [Check("schema", "passed"), files, export]
+    if files.status == "failed":
+        return _result(bundle, checks, skipped(hop_name, "the bundle was altered"))
+    if results is None:
+        progress("Running model.pb again")
+        return _result(bundle, checks, _frozen_hop(manifest, graph, samples, expected))
+
+    progress("Judging the device's results")
+    device = DeviceHop(manifest, graph, samples, expected, results)
+    hop = device.judge(progress)
+    if is_inside(results, bundle / layout.EXPECTED):
+        device.notes.append("These are the bundle's own expected outputs, so they say nothing of a device.")
+    checks.append(model_file_check(bundle, manifest, results))
+    report = _write_report(bundle, manifest, results, hop, checks, device.notes)
+    return replace(_result(bundle, checks, hop), cause=device.cause, notes=tuple(device.notes), report=report)
+
+
+def _files_check(bundle: Path, manifest: Manifest) -> Check:
+    if altered := altered_files(bundle, manifest):
+        return Check("files", "failed", f"changed or missing since the export: {listed(altered)}")
+    used = [name for name in _USED_FILES if name == layout.FROZEN or os.path.lexists(bundle / name)]
+    if unlisted := [name for name in used if name not in manifest.files]:
+        return Check("files", "failed", f"the manifest has no hash for {listed(unlisted)}")
+    if not all(_slices_fit(output, manifest.slices.get(output.name, ())) for output in manifest.outputs):
+        return Check("files", "failed", "the manifest's slices do not fit its outputs")
+    return Check("files", "passed", f"{len(manifest.files)} files match their hashes")
+
+
+def _slices_fit(output: Endpoint, slices: Sequence[Slice]) -> bool:
+    rank = len(output.shape)
+    return all(-rank <= s.axis < rank and 0 <= s.start <= s.stop <= (output.shape[s.axis] or 0) for s in slices)
+
+
+def _export_check(manifest: Manifest) -> Check:
+    """The hops and checks count too, so that editing `status` alone passes nothing."""
+    verdicts: list[Hop | Check] = [*manifest.parity, *manifest.checks]
+    failures = [f"{verdict.name}: {verdict.reason}" for verdict in verdicts if verdict.status == "failed"]
+    if failures or manifest.status != "passed":
+        return Check("export", "failed", "; ".join(["the export itself failed", *failures]))
+    return Check("export", "passed", "recorded: " + ", ".join(f"{hop.name} {hop.status}" for hop in manifest.parity))
+
+
+def _frozen_hop(manifest: Manifest, graph: Graph, samples: Samples, expected: Samples) -> Hop:
+    outputs = [output.name for output in manifest.outputs]
+    try:
+        with safe_runner(graph) as runner:
+            actual = (runner.run(feed, outputs) for feed in samples)
+            return judge("frozen", expected, actual, FLOAT_MARK, slices=manifest.slices, random_samples=samples.random)
+    except InputError as error:
+        return Hop("frozen", "failed", error.cause)
+    except ImportError as error:
+        cause = f"Running model.pb again needs TensorFlow: {one_line(error)}."
+        raise InputError(cause, "Install it; `verify --results` does without.") from error
+
+
+def _write_report(
+    bundle: Path, manifest: Manifest, results: Path, hop: Hop, checks: list[Check], notes: list[str]
+) -> Path | None:
+    """The verdict stands without its report, so what keeps that from being written is only a note."""
+    from export_sdk.report.html import write_report
+
+    report = results / layout.DEVICE_REPORT
+    own_folders = {name.partition("/")[0] for name in manifest.files}
+    if results.samefile(bundle) or any(is_inside(results, bundle / name) for name in own_folders):
+        notes.append("No report was written, as the results lie among the bundle's own files.")
+        return None
+    failed = any(check.status == "failed" for check in checks)
+    shown = replace(manifest, checks=(*manifest.checks, checks[-1]), status="failed" if failed else manifest.status)
+    try:
+        # A link of that name could lead anywhere.
+        report.unlink(missing_ok=True)
+        write_report(bundle, shown, report, device_hop=hop)
+    except OSError as error:
+        notes.append(f"No report was written to {str(results)!r}: {error.strerror}.")
+        return None
+    return report

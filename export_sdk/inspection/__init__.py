@@ -1,0 +1,1 @@
+"""What `inspect`, `run`, `compare` and `doctor` look at."""

@@ -1,0 +1,158 @@
+"""The forms of a model that `run` and `compare` take, behind one interface."""
+
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass, field, replace
+from functools import partial
+from pathlib import Path
+
+from export_sdk.bundle import layout
+from export_sdk.bundle.manifest import altered_files, is_bundle, read_manifest
+from export_sdk.bundle.samples import read_samples
+from export_sdk.errors import InputError, listed, nearest
+from export_sdk.feeds.load import load_samples
+from export_sdk.feeds.samples import Samples
+from export_sdk.graph.ir import Graph, tensor_name, without_port_zero
+from export_sdk.options.config import ExportConfig
+from export_sdk.options.specs import parse_tensor
+from export_sdk.parity.verdict import FLOAT_MARK, Mark, target_mark
+from export_sdk.pipeline.device_hop import safe_runner
+from export_sdk.qualcomm.native.hexagon import HexagonRunner
+from export_sdk.qualcomm.target import resolve_target
+from export_sdk.records import Endpoint, Slice
+from export_sdk.runners.base import Runner
+from export_sdk.runners.onnx import OnnxRunner, tensor_names
+from export_sdk.sources.graph_files import load_graph_file
+from export_sdk.sources.model import Model
+
+
+@dataclass(frozen=True)
+class Form:
+    """`graph` names the tensors, and `tensors` are those that the runner has, where it has not all.
+
+    `rescaled` tensors hold other values than in `graph` on purpose. A bundle's form has the options that it was
+    `exported_with`, and its `renames` lead from the source's tensors to its own.
+    """
+
+    engine: str
+    graph: Graph
+    inputs: tuple[Endpoint, ...]
+    outputs: tuple[Endpoint, ...]
+    open: Callable[[], Runner]
+    samples: Callable[[ExportConfig], Samples]
+    mark: Mark = FLOAT_MARK
+    tensors: Collection[str] | None = None
+    rescaled: Collection[str] = ()
+    renames: Mapping[str, str] = field(default_factory=dict)
+    slices: Mapping[str, tuple[Slice, ...]] = field(default_factory=dict)
+    exported_with: ExportConfig | None = None
+    files: tuple[Path, ...] = ()
+    notes: tuple[str, ...] = ()
+
+    def find(self, text: str, option: str) -> str:
+        """The tensor of a bundle that a user means, by its own name or by the source's."""
+        name, port = parse_tensor(text, option)
+        wanted = tensor_name(name, port or 0)
+        sources = {without_port_zero(end.source): end.name for end in (*self.inputs, *self.outputs)}
+        tensor = sources.get(wanted) or self.renames.get(wanted, wanted)
+        if tensor in self.graph and (self.tensors is None or tensor in self.tensors):
+            return tensor
+        close = nearest(wanted, self.graph.nodes if self.tensors is None else self.tensors)
+        fix = f"Did you mean {listed(close)}?" if close else "`inspect BUNDLE --nodes` lists the names."
+        raise InputError(f"{option} {text!r} is not in this form of the bundle; it may have been folded away.", fix)
+
+
+def source_form(model: Model, config: ExportConfig) -> Form:
+    """The model cut at its endpoints and not rewritten, so that its layers keep their names."""
+    from export_sdk.pipeline.prepare import prepare_model
+    from export_sdk.pipeline.stages import samples_for
+    from export_sdk.runners.source import SourceRunner
+
+    # With its functions inlined, every tensor can be fetched.
+    prepared = prepare_model(replace(model, original=None), config)
+    pins = [f"Pinned {label!r} to {value.tolist()}." for label, value in prepared.pins.items() if value.size == 1]
+    return Form(
+        "TensorFlow's CPU kernels",
+        prepared.source.graph,
+        prepared.clean.inputs,
+        prepared.clean.outputs,
+        partial(SourceRunner, prepared.source),
+        partial(samples_for, prepared),
+        slices=prepared.clean.slices,
+        files=model.files,
+        notes=(*prepared.notes, *pins, *(change.description for change in prepared.changes if change.alters_meaning)),
+    )
+
+
+def bundle_part(path: Path | None) -> tuple[Path, str] | None:
+    """The bundle that a path lies in, and the file of it that is meant."""
+    if path is not None and path.name in (
+        layout.FROZEN,
+        layout.FLOAT_ONNX,
+        layout.QUANTISED_ONNX,
+        layout.MANIFEST,
+        *layout.DLCS,
+    ):
+        return (
+            (path.parent, layout.FROZEN if path.name == layout.MANIFEST else path.name)
+            if is_bundle(path.parent)
+            else None
+        )
+    return (path, layout.FROZEN) if path is not None and is_bundle(path) else None
+
+
+def bundle_form(bundle: Path, part: str, soc: str | None, timeout: float) -> Form:
+    """`soc` is the chip to emulate, by default the bundle's."""
+    manifest = read_manifest(bundle)
+    quantised = part == layout.QUANTISED_ONNX or (part in layout.DLCS and layout.QUANTISED_ONNX in manifest.files)
+    path = bundle / (
+        layout.FROZEN if part == layout.FROZEN else layout.QUANTISED_ONNX if quantised else layout.FLOAT_ONNX
+    )
+    if missing := [file.name for file in (path, bundle / layout.FROZEN) if not file.is_file()]:
+        raise InputError(f"The bundle {bundle} has no {missing[0]}.", "Export it again, without --no-dlc.")
+    graph = load_graph_file(bundle / layout.FROZEN).require_graph()
+    if absent := [end.name for end in (*manifest.inputs, *manifest.outputs) if end.name not in graph]:
+        raise InputError(
+            f"{bundle / layout.FROZEN} lacks {listed(absent)}, which its manifest lists.", "Export it again."
+        )
+
+    def samples(config: ExportConfig) -> Samples:
+        drawn = ("samples", "seed", "input_range", "sample_count")
+        own = all(getattr(config, name) == getattr(ExportConfig, name) for name in drawn)
+        return read_samples(bundle, manifest)[0] if own else load_samples(config, manifest.inputs)
+
+    form = Form(
+        "TensorFlow's CPU kernels",
+        graph,
+        manifest.inputs,
+        manifest.outputs,
+        partial(safe_runner, graph),
+        samples,
+        renames=manifest.renames,
+        slices=manifest.slices,
+        exported_with=manifest.config,
+        files=tuple(bundle / name for name in (layout.MANIFEST, *manifest.files)),
+    )
+    if part == layout.FROZEN:
+        return form
+    form = replace(form, engine="ONNX Runtime's CPU", open=partial(OnnxRunner, path), tensors=set(tensor_names(path)))
+    if quantised or part in layout.DLCS:
+        # `compare` has no labels to measure accuracy with.
+        mark = replace(target_mark(manifest.config, quantised), max_accuracy_drop=None)
+        form = replace(form, mark=mark, rescaled=set((manifest.quantization or {}).get("rescaled", ())))
+    if part not in layout.DLCS:
+        return form
+    stands_for = {name: digest for name, digest in manifest.files.items() if name in (path.name, *layout.DLCS)}
+    if altered := altered_files(bundle, replace(manifest, files=stands_for)):
+        cause = f"{listed(altered)} changed after the export, so the emulator would not run the DLC's graph."
+        raise InputError(cause, "Export the model again.")
+    target = resolve_target(replace(manifest.config, soc=soc or manifest.config.soc))
+    chip = target.chip
+    if not chip.has_htp or target.lacks_fp16:
+        cause = f"The {chip.part} has no {'fp16' if chip.has_htp else 'HTP'}, so it cannot run this bundle."
+        raise InputError(cause, "Choose another --soc.")
+    return replace(
+        form,
+        engine=f"the Hexagon emulator for the {chip.part}, which says nothing of a device's speed",
+        open=partial(HexagonRunner, path, chip.soc_model, timeout),
+        notes=(f"The emulator runs {path.name}, the graph that the DLC is written from, not the DLC file.",),
+    )

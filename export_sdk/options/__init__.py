@@ -1,0 +1,1 @@
+"""The config, its files and values, and the specs that users type."""

@@ -1,0 +1,25 @@
+"""What a stage hands back."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from export_sdk.feeds.samples import Samples
+from export_sdk.records import Change, Finding, Hop
+
+
+@dataclass
+class Artifacts:
+    """What a stage made and found. `files` lie in its workspace, and go by the name that each gets in the bundle."""
+
+    files: dict[str, Path] = field(default_factory=dict)
+    hops: dict[str, Hop] = field(default_factory=dict)
+    findings: list[Finding] = field(default_factory=list)
+    changes: list[Change] = field(default_factory=list)
+    versions: dict[str, str] = field(default_factory=dict)
+    quantization: dict[str, Any] | None = None
+    calibration: Samples | None = None
+
+    @classmethod
+    def skipping(cls, reason: str) -> "Artifacts":
+        return cls(hops={name: Hop(name, "skipped", reason) for name in ("onnx", "hexagon")})

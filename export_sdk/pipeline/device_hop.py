@@ -1,0 +1,126 @@
+"""The `device` hop: judges a run's results against a bundle, and on a failure looks for the cause."""
+
+import re
+from dataclasses import replace
+from pathlib import Path
+
+from export_sdk.bundle import layout
+from export_sdk.bundle.files import is_inside, sha256
+from export_sdk.bundle.manifest import Manifest
+from export_sdk.errors import InputError, one_line
+from export_sdk.feeds.samples import Samples
+from export_sdk.feeds.text import read_text
+from export_sdk.graph.ir import Graph
+from export_sdk.graph.safety import refuse_unsafe
+from export_sdk.options.config import is_quantised
+from export_sdk.parity.diagnosis import Diagnosis
+from export_sdk.parity.layers import compare_layers
+from export_sdk.parity.matching import activations
+from export_sdk.parity.verdict import judge, target_mark
+from export_sdk.records import Check, Hop, Progress
+from export_sdk.runners.base import Runner
+from export_sdk.runners.device import DeviceResults, DumpRunner
+
+_SHOWN_FAULTS = 3
+
+
+def safe_runner(graph: Graph) -> Runner:
+    """A bundle may come from anyone, so its graph runs only if it cannot touch files or call Python."""
+    refuse_unsafe(graph)
+    from export_sdk.runners.tensorflow import TensorFlowRunner
+
+    return TensorFlowRunner(graph)
+
+
+def model_file_check(bundle: Path, manifest: Manifest, results: Path) -> Check:
+    """Whether the file that ran, by the hash that run_on_device.sh left, is the one in this bundle now."""
+    name, record = "device_model", results / layout.DEVICE_HASH
+    if not record.is_file():
+        return Check(name, "skipped", "the results have no model.sha256, so it is not known which file ran")
+    try:
+        match = re.fullmatch(r"([0-9a-fA-F]{64})(?:\s+\*?(.*))?", read_text(record).strip())
+    except (InputError, OSError):
+        match = None
+    if match is None:
+        return Check(name, "failed", "model.sha256 beside the results holds no SHA-256")
+    digest, ran = match[1].lower(), match[2] or layout.DLC
+    if ours := next((dlc for dlc in layout.DLCS if manifest.files.get(dlc) == digest), None):
+        return Check(name, "passed", f"the device ran this bundle's {ours}")
+    made = bundle / ran
+    is_vendors = (
+        bool(re.fullmatch(layout.VENDOR + r"/[\w./-]{1,200}", ran)) and is_inside(made, bundle) and made.is_file()
+    )
+    if is_vendors and sha256(made) == digest:
+        return Check(name, "passed", f"the device ran this bundle's {ran}")
+    if is_vendors or ran in layout.DLCS:
+        return Check(name, "failed", f"the device ran another {ran} than this bundle's: run it again")
+    return Check(name, "skipped", f"the device ran {ran!r}, which is not in this bundle (SHA-256 {digest})")
+
+
+class DeviceHop:
+    """`notes` and `cause` are known after `judge`."""
+
+    def __init__(self, manifest: Manifest, graph: Graph, samples: Samples, expected: Samples, folder: Path) -> None:
+        self._manifest, self._graph, self._samples, self._expected = manifest, graph, samples, expected
+        names = [output.name for output in manifest.outputs if output.name in graph]
+        batch = next((endpoint.shape[0] for endpoint in manifest.inputs if endpoint.shape), None) or 1
+        self._results = DeviceResults(folder, len(samples), batch, {name: graph.origin(name) for name in names})
+        self._actual = replace(expected, load=lambda index: self._results.outputs(index, expected[index]))
+        self._mark = target_mark(manifest.config, quantised=is_quantised(manifest.config.precision))
+        self.notes: list[str] = []
+        self.cause: str | None = None
+
+    def judge(self, progress: Progress) -> Hop:
+        hop = judge(
+            "device",
+            self._expected,
+            self._actual,
+            self._mark,
+            slices=self._manifest.slices,
+            labels=self._samples.labels,
+            random_samples=self._samples.random,
+        )
+        self.notes += self._results.notes
+        if faults := list(self._results.faults):
+            more = [f"and {len(faults) - _SHOWN_FAULTS} more such"] if len(faults) > _SHOWN_FAULTS else []
+            return replace(hop, status="failed", reason="; ".join([*faults[:_SHOWN_FAULTS], *more]))
+        if hop.status == "passed" or not hop.outputs:
+            return hop
+        progress("Looking for the cause")
+        try:
+            hop = self._explained(hop)
+        except (ImportError, InputError) as error:
+            self.notes.append(f"The usual causes were not tried, as model.pb cannot run here: {one_line(error)}")
+        layer = hop.first_divergence and f"the first layer that diverges is {hop.first_divergence!r}"
+        return replace(hop, reason="; ".join(filter(None, [self.cause, hop.reason, layer])))
+
+    def _noise_db(self) -> float:
+        """The SQNR that right results reach. A model that passed by its accuracy may stay under the SQNR mark."""
+        emulated = [hop for hop in self._manifest.parity if hop.name == "hexagon" and hop.status == "passed"]
+        reached = [output.sqnr_db for hop in emulated for output in hop.outputs if output.sqnr_db is not None]
+        return min([self._mark.min_sqnr_db or 0.0, *reached])
+
+    def _explained(self, hop: Hop) -> Hop:
+        worst = min(hop.outputs, key=lambda o: (o.passed, float("-inf") if o.sqnr_db is None else o.sqnr_db))
+        outputs = list(dict.fromkeys([worst.name, *(output.name for output in self._manifest.outputs)]))
+        has_layers = self._results.has_layers(worst.worst_sample, len(outputs))
+        diagnosis = Diagnosis(self._expected, self._actual, self._noise_db(), self._manifest.slices)
+        self.cause = diagnosis.from_results()
+        if self.cause or not (diagnosis.suspects or has_layers):
+            return hop
+        with safe_runner(self._graph) as runner:
+            preprocessing = self._manifest.preprocessing
+            self.cause = diagnosis.from_model(self._samples, lambda feed: runner.run(feed, outputs), preprocessing)
+            if not has_layers:
+                if not self.cause:
+                    self.notes.append("None of the usual causes fits. Run with --debug to find the first bad layer.")
+                return hop
+            feed = self._samples[worst.worst_sample]
+            dumps = DumpRunner(self._results, worst.worst_sample, self._actual[worst.worst_sample], runner)
+            # Equalising gives these tensors other values on purpose.
+            rescaled = set((self._manifest.quantization or {}).get("rescaled", ()))
+            tensors = [name for name in activations(self._graph, feed) if name not in rescaled]
+            layers, first = compare_layers(
+                self._graph, runner, dumps, feed, tensors, self._mark, outputs=outputs, part=worst.slice
+            )
+        return replace(hop, layers=layers, first_divergence=first)

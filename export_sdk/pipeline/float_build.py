@@ -1,0 +1,156 @@
+"""The float graph and its DLC: lowered, judged, and given another form where the emulator mishandles a layer."""
+
+import time
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from pathlib import Path
+
+from export_sdk.bundle import layout
+from export_sdk.lowering.lower import NodesRefused, write_onnx
+from export_sdk.parity.examiner import Examiner
+from export_sdk.parity.verdict import FLOAT_MARK, Mark, worst_sqnr_db
+from export_sdk.pipeline.artifacts import Artifacts
+from export_sdk.qualcomm import guards, validator
+from export_sdk.qualcomm.native.dlc import write_dlc
+from export_sdk.qualcomm.native.hexagon import HexagonRunner, start_worker
+from export_sdk.qualcomm.target import VENDOR_ROUTE, Target
+from export_sdk.qualcomm.validator import Refused
+from export_sdk.records import Finding, Hop, Progress
+from export_sdk.runners.onnx import OnnxRunError, OnnxRunner
+from export_sdk.runners.worker_errors import WorkerCrash, WorkerError, WorkerRefusal
+from export_sdk.system.scratch import fresh_path
+
+EMULATOR = "a run of Qualcomm's libraries on this host"
+_SEARCH_SECONDS = 300.0
+_IMPROVEMENT_DB = 1.0
+
+
+@dataclass(frozen=True)
+class _Candidate:
+    """One lowering of the model, in a file of its own, with these layers in their equivalent form."""
+
+    path: Path
+    guarded: tuple[str, ...]
+
+
+class FloatBuild:
+    """The steps from a clean graph to a judged DLC. One that raises a BlockedError leaves the earlier results."""
+
+    def __init__(self, examiner: Examiner, target: Target, workspace: Path, progress: Progress) -> None:
+        self.made = Artifacts()
+        self.guarded: tuple[str, ...] = ()
+        self._examiner, self._model = examiner, examiner.model
+        self._target, self._workspace, self._progress = target, workspace, progress
+
+    @property
+    def onnx(self) -> Path:
+        return self.made.files[layout.FLOAT_ONNX]
+
+    def lower(self) -> None:
+        model, target = self._model, self._target
+        if control_flow := validator.control_flow_findings(model):
+            raise Refused(control_flow)
+        self._progress("Lowering to ONNX")
+        prone = guards.prone_layers(model) if target.may_use_fp16 and not target.obstacle else []
+        try:
+            self._adopt(self._candidate(prone))
+        except NodesRefused as refusal:
+            # The validator may refuse more, and the user should hear of all at once.
+            findings = [] if target.obstacle else validator.all_refusals(model, target)
+            raise Refused(findings or validator.refusal_findings(model, refusal, target)) from refusal
+
+    def judge_onnx(self) -> None:
+        with OnnxRunner(self.onnx) as runner:
+            try:
+                hop = self._examiner.hop("onnx", runner, FLOAT_MARK)
+            except OnnxRunError as error:
+                del self.made.files[layout.FLOAT_ONNX]
+                raise Refused([Finding("warning", None, error.cause, VENDOR_ROUTE, "a run of ONNX Runtime")]) from error
+            if hop.status == "failed":
+                self._progress("Looking for the layer that ONNX computes differently")
+                hop = self._examiner.explained(hop, runner, self.onnx, FLOAT_MARK)
+        self.made.hops["onnx"] = hop
+
+    def write_dlc(self, graph: Path) -> None:
+        path = fresh_path(self._workspace, layout.DLC)
+        with start_worker(self._target.emulator_timeout) as worker:
+            write_dlc(worker, graph, path, self._target.chip.soc_model)
+        self.made.files[layout.DLC] = path
+
+    def judge_in_fp16(self, mark: Mark) -> None:
+        """Both hops and the DLC."""
+        if no_fp16 := validator.fp16_findings(self._target.chip):
+            self.judge_onnx()
+            raise Refused(no_fp16)
+        self._progress(f"Writing the DLC, and running its graph on the emulator of the {self._target.chip.part}")
+        hops = self.made.hops
+        hops["hexagon"] = self._first_verdict(mark)
+        while hops["hexagon"].status == "failed":
+            self._progress("Looking for the layer that the emulator computes differently")
+            with self._emulator(self.onnx) as runner:
+                hops["hexagon"] = self._examiner.explained(hops["hexagon"], runner, self.onnx, mark)
+            candidate = self._guarding(hops["hexagon"].first_divergence)
+            better = candidate and self._improvement(candidate, hops["hexagon"], mark)
+            if not candidate or not better:
+                return
+            self._adopt(candidate)
+            self.judge_onnx()
+            self.write_dlc(self.onnx)
+            hops["hexagon"] = better
+
+    def _first_verdict(self, mark: Mark) -> Hop:
+        """The emulator takes longest, so the onnx hop and the DLC are made meanwhile."""
+        while True:
+            with ThreadPoolExecutor(1) as pool, self._emulator(self.onnx) as runner:
+                emulated = pool.submit(self._examiner.hop, "hexagon", runner, mark)
+                self.judge_onnx()
+                self.write_dlc(self.onnx)
+                try:
+                    return emulated.result()
+                except (WorkerRefusal, WorkerCrash) as error:
+                    failure = error
+            self._adopt(self._runnable_form(failure))
+
+    def _improvement(self, candidate: _Candidate, present: Hop, mark: Mark) -> Hop | None:
+        """The candidate's hop, if it passes or is clearly better."""
+        try:
+            with self._emulator(candidate.path) as runner:
+                hop = self._examiner.hop("hexagon", runner, mark)
+        except WorkerError:
+            return None
+        gain = worst_sqnr_db(hop) - worst_sqnr_db(present)
+        return hop if hop.status == "passed" or gain >= _IMPROVEMENT_DB else None
+
+    def _runnable_form(self, failure: WorkerError) -> _Candidate:
+        """The validator took every node, and the emulator then refused the graph or crashed, without saying where."""
+        self._progress("Looking for the layer that the emulator cannot run")
+        deadline = time.monotonic() + min(_SEARCH_SECONDS, self._target.emulator_timeout)
+        node = self._examiner.first_unrunnable(lambda: self._emulator(self.onnx, deadline), self.onnx)
+        if node is None:
+            raise failure
+        if candidate := self._guarding(node):
+            return candidate
+        verb = "has crashed on it" if isinstance(failure, WorkerCrash) else "cannot prepare it"
+        raise NodesRefused({node: f"Qualcomm's emulator {verb}"}, EMULATOR) from failure
+
+    def _guarding(self, layer: str | None) -> _Candidate | None:
+        """The model with the node behind this layer in its equivalent form too, if it has one that is untried."""
+        suspect = layer and guards.guardable_behind(self._model, layer)
+        if not suspect or suspect in self.guarded:
+            return None
+        self._progress(f"Trying an equivalent form of {suspect!r}")
+        return self._candidate([*self.guarded, suspect])
+
+    def _candidate(self, guarded: Sequence[str]) -> _Candidate:
+        path = fresh_path(self._workspace, layout.FLOAT_ONNX)
+        write_onnx(self._model, path, guarded)
+        return _Candidate(path, tuple(guarded))
+
+    def _adopt(self, candidate: _Candidate) -> None:
+        self.made.files = {layout.FLOAT_ONNX: candidate.path}
+        self.guarded = candidate.guarded
+
+    def _emulator(self, graph: Path, deadline: float | None = None) -> HexagonRunner:
+        seconds = self._target.emulator_timeout if deadline is None else deadline - time.monotonic()
+        return HexagonRunner(graph, self._target.chip.soc_model, seconds)

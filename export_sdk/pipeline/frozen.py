@@ -1,0 +1,99 @@
+"""The export's first half: model.pb, the samples with the source's outputs for them, and the proof that they agree."""
+
+import time
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+
+from export_sdk.bundle import layout
+from export_sdk.bundle.samples import write_samples
+from export_sdk.feeds.samples import Samples
+from export_sdk.graph import protos
+from export_sdk.graph.inference import InferenceGraph
+from export_sdk.graph.shapes.observed import with_observed_shapes
+from export_sdk.parity import proofs
+from export_sdk.parity.examiner import Examiner
+from export_sdk.parity.layers import explain
+from export_sdk.parity.metrics import problem
+from export_sdk.parity.verdict import FLOAT_MARK
+from export_sdk.pipeline.prepare import Prepared
+from export_sdk.records import Arrays, Check, Hop, Progress
+from export_sdk.runners.source import SourceRunner, other_sample
+from export_sdk.runners.tensorflow import GraphRunError, TensorFlowRunner
+
+
+@dataclass(frozen=True)
+class Frozen:
+    """A judged model.pb. `model` has what can be known of its output shapes; the samples are read from the bundle."""
+
+    model: InferenceGraph
+    samples: Samples
+    expected: Samples
+    hop: Hop
+    checks: tuple[Check, ...]
+
+    @property
+    def passed(self) -> bool:
+        return self.hop.status == "passed" and all(check.status != "failed" for check in self.checks)
+
+
+def write_frozen(prepared: Prepared, samples: Samples, folder: Path, progress: Progress) -> Frozen:
+    names = [output.name for output in prepared.clean.outputs]
+    needs_proofs = bool(prepared.pins) or any(change.alters_meaning for change in prepared.changes)
+    checks = []
+
+    progress(f"Running the source model on {len(samples)} sample{'s' * (len(samples) != 1)}")
+    with SourceRunner(prepared.source) as source:
+        model = with_observed_shapes(prepared.clean, (source.run(feed, names) for feed in samples))
+        samples, expected = write_samples(
+            folder, model.inputs, model.outputs, samples, lambda feed: source.run(feed, names)
+        )
+        if needs_proofs:
+            checks.append(_batch_independence(prepared, model, source, samples[0], expected[0]))
+
+    progress("Checking model.pb against the source")
+    protos.write(model.graph, folder / layout.FROZEN)
+    started = time.perf_counter()
+    with TensorFlowRunner(protos.read(folder / layout.FROZEN)) as frozen:
+        hop = Examiner(model, samples, expected).hop("frozen", frozen, FLOAT_MARK)
+        hop = replace(hop, seconds=time.perf_counter() - started)
+        if needs_proofs:
+            checks.insert(0, proofs.deterministic(lambda: frozen.run(samples[0], names)))
+        if hop.status == "failed":
+            progress("Looking for the first layer that differs")
+            with SourceRunner(prepared.source) as source:
+                graph = prepared.source.graph
+                hop = explain(
+                    hop, model.graph, source, frozen, samples, FLOAT_MARK, source=graph, renames=model.renames
+                )
+    return Frozen(model, samples, expected, hop, tuple(checks))
+
+
+def _batch_independence(
+    prepared: Prepared, model: InferenceGraph, source: SourceRunner, feed: Arrays, expected: Arrays
+) -> Check:
+    """Shown on the source with the export's pins and changes, since model.pb takes only its own batch."""
+
+    def skip(reason: str) -> Check:
+        return Check("batch_independent", "skipped", reason)
+
+    names = [o.name for o in model.outputs if None not in o.shape and not problem(expected[o.name], expected[o.name])]
+    alone, batch = {name: expected[name] for name in names}, prepared.source.batch
+    shape = max((endpoint.shape for endpoint in model.inputs), key=len)
+    if prepared.source.shares_statistics:
+        return skip("--batch-norm batch makes samples depend on each other on purpose")
+    if not names:
+        return skip("no output has a fixed size and finite values")
+    if batch and batch.size > batch.wanted:
+        return proofs.batch_independent(alone, source.run_beside(feed, names, 0))
+    if batch or len(shape) < 2 or (shape[0] != 1 and shape[1] == 1):
+        return skip("the source cannot take further samples on its first axis")
+    doubled = {
+        name: np.concatenate([value, other_sample(value, 1)]) if value.shape[:1] == shape[:1] else value
+        for name, value in feed.items()
+    }
+    try:
+        return proofs.batch_independent(alone, source.run(doubled, names))
+    except GraphRunError:
+        return skip(f"the source is built for a batch of {shape[0]} alone")

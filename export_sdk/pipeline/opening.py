@@ -1,0 +1,50 @@
+"""What the commands that take a model do first: settle the options, and quieten the libraries."""
+
+import os
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from export_sdk.options import specs
+from export_sdk.options.config import ExportConfig
+from export_sdk.options.files import make_config
+from export_sdk.sources import reference
+from export_sdk.system import chatter
+from export_sdk.system.scratch import scratch_folder
+
+
+def check_specs(config: ExportConfig) -> None:
+    """Refuse a malformed --input, --output or --const before anything slow is imported."""
+    for text in config.inputs:
+        specs.parse_input(text)
+    for text in config.outputs:
+        specs.parse_tensor(text)
+    for text in config.consts:
+        specs.parse_const(text)
+
+
+def settled(
+    model: Any, config: Path | str | ExportConfig | None, options: Mapping[str, Any]
+) -> tuple[ExportConfig, Any]:
+    """The options, and the model again if it is a live one and no path."""
+    live = None if model is None or isinstance(model, str | os.PathLike) else model
+    settings = make_config(config, model=model if live is None else None, **options)
+    check_specs(settings)
+    return settings if live is None else replace(settings, model=None), live
+
+
+def names_no_model(config: ExportConfig, live: Any) -> bool:
+    return live is None and not (config.model or config.graph or config.builder)
+
+
+@contextmanager
+def model_or_reference(config: ExportConfig, live: Any) -> Iterator[ExportConfig]:
+    """The config, which names the reference model's checkpoint if it named no model."""
+    with chatter.captured():
+        if not names_no_model(config, live):
+            yield config
+            return
+        with scratch_folder() as folder:
+            yield replace(config, model=reference.save_reference(folder))

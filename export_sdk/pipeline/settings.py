@@ -1,0 +1,28 @@
+"""Settles an export's options against each other, before anything slow is imported."""
+
+from dataclasses import replace
+
+from export_sdk.errors import InputError
+from export_sdk.options.config import ExportConfig
+from export_sdk.qualcomm.target import Target, resolve_target
+
+
+def settle_export(config: ExportConfig) -> tuple[ExportConfig, Target]:
+    """The config as the manifest records it, and its target. Refuses options that cannot work together."""
+    if config.max_accuracy_drop is not None and config.labels is None:
+        raise InputError("--max-accuracy-drop needs the class of each sample.", "Give them with --labels.")
+    if config.calibration is not None and config.random_calibration:
+        raise InputError("--calibration and --random-calibration exclude each other.", "Give only one of them.")
+    target = resolve_target(config)
+    config = replace(config, soc=target.chip.part, precision=target.precision)
+    if target.quantised and config.samples is None and not config.random_calibration:
+        if config.calibration is None:
+            raise InputError(
+                f"--precision {target.precision} needs real samples: "
+                "ranges measured on random data do not fit real inputs.",
+                "Give some with --samples, or pass --random-calibration to try the tools without them.",
+            )
+        # Ranges fitted to real data say nothing about random data, so a part of the real data is judged.
+        config = replace(config, samples=config.calibration, calibration=None)
+    target.refuse_if_required(target.obstacle)
+    return config, target

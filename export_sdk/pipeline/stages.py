@@ -1,0 +1,129 @@
+"""The export's stages, in order."""
+
+import platform
+from collections.abc import Sequence
+from dataclasses import replace
+from importlib import metadata
+from pathlib import Path
+
+from export_sdk.bundle import layout
+from export_sdk.bundle.info import write_info
+from export_sdk.bundle.manifest import Manifest, SampleRecord, Source, write_manifest
+from export_sdk.bundle.samples import write_calibration
+from export_sdk.bundle.scripts import write_scripts
+from export_sdk.feeds.load import load_samples, preprocessing
+from export_sdk.feeds.samples import Samples
+from export_sdk.options.config import AccuracyOptions, ExportConfig, SampleOptions
+from export_sdk.parity.examiner import Examiner
+from export_sdk.parity.proofs import weak_outputs
+from export_sdk.pipeline.artifacts import Artifacts
+from export_sdk.pipeline.frozen import Frozen, write_frozen
+from export_sdk.pipeline.prepare import Prepared, prepare_model
+from export_sdk.qualcomm.findings.collect import gravest_first, target_findings
+from export_sdk.qualcomm.target import Target
+from export_sdk.records import Finding, Progress
+from export_sdk.report.html import write_report
+from export_sdk.sources import reference
+from export_sdk.sources.model import Model
+from export_sdk.system.scratch import scratch_folder
+from export_sdk.version import __version__
+
+_LIBRARIES = ("tensorflow", "numpy", "onnx", "onnxruntime", "onnxruntime-qnn", "tf2onnx")
+_UNTRIED = "The emulator ran the graph that the DLC was written from. No vendor tool or device has loaded this file."
+
+
+def write_bundle(
+    model: Model, config: ExportConfig, target: Target, folder: Path, recorded_hash: str | None, progress: Progress
+) -> Manifest:
+    prepared = prepare_model(model, config, progress)
+    frozen = write_frozen(prepared, samples_for(prepared, config), folder, progress)
+    clean, samples = frozen.model, frozen.samples
+
+    progress(f"Checking the graph for {target.chip.part}")
+    measured = None if target.dlc is False else samples
+    findings = target_findings(clean, measured, target, source=prepared.source.graph)
+    with scratch_folder(folder) as workspace:
+        made = _for_target(frozen, target, config, workspace, findings, progress)
+        passed = frozen.passed and all(hop.status != "failed" for hop in made.hops.values())
+        progress("Writing the bundle")
+        files = _move_in(made, folder, passed)
+    if made.calibration is not None:
+        files.append(write_calibration(folder, clean.inputs, made.calibration))
+    write_info(folder, clean.inputs, clean.outputs)
+    source = Source(model.path, model.kind, model.sha256(), model.tensorflow_version)
+    findings += [*prepared.findings, *made.findings, *weak_outputs(frozen.expected), *_changed(source, recorded_hash)]
+    manifest = Manifest(
+        status="passed" if passed else "failed",
+        inputs=clean.inputs,
+        outputs=clean.outputs,
+        source=source,
+        notes=(*prepared.notes, *([_UNTRIED] if layout.DLC in files else [])),
+        pins={label: value.tolist() for label, value in prepared.pins.items()},
+        preprocessing=preprocessing(config, clean.inputs),
+        samples=SampleRecord(len(samples), samples.random, samples.origins, samples.labels, samples.notes),
+        findings=tuple(gravest_first(findings)),
+        checks=frozen.checks,
+        commands=write_scripts(folder, target, clean.inputs, clean.outputs, files, passed),
+        config=config,
+        versions={**_versions(), **made.versions},
+        parity=(frozen.hop, *made.hops.values()),
+        quantization=made.quantization,
+        changes=(*prepared.changes, *made.changes),
+        variables=prepared.variables,
+        renames=clean.renames,
+        slices=clean.slices,
+    )
+    write_report(folder, manifest, folder / layout.REPORT)
+    return write_manifest(folder, manifest)
+
+
+def _for_target(
+    frozen: Frozen,
+    target: Target,
+    options: AccuracyOptions,
+    workspace: Path,
+    known: Sequence[Finding],
+    progress: Progress,
+) -> Artifacts:
+    if not frozen.passed:
+        return Artifacts.skipping(f"{layout.FROZEN} failed its checks")
+    if target.left_out and not target.quantised:
+        return Artifacts.skipping(target.left_out.cause)
+    from export_sdk.pipeline.lowered import build_target
+
+    examiner = Examiner(frozen.model, frozen.samples, frozen.expected)
+    return build_target(examiner, target, options, workspace, known, progress)
+
+
+def _move_in(made: Artifacts, folder: Path, passed: bool) -> list[str]:
+    """A DLC that failed gets a name that no script of the user's picks up."""
+    names = {} if passed else {layout.DLC: layout.FAILED_DLC}
+    return [path.rename(folder / names.get(name, name)).name for name, path in made.files.items()]
+
+
+def samples_for(prepared: Prepared, config: SampleOptions) -> Samples:
+    inputs = prepared.clean.inputs
+    samples = load_samples(config, inputs)
+    own = {reference.INPUT: reference.reference_sample()}
+    fits = {endpoint.name: endpoint.shape for endpoint in inputs} == {name: value.shape for name, value in own.items()}
+    if config.samples is None and fits and reference.is_reference(prepared.model):
+        origins = ("the reference sample", *samples.origins[1:])
+        return replace(samples, load=lambda index: samples[index] if index else own, origins=origins, random=False)
+    return samples
+
+
+def _changed(source: Source, recorded_hash: str | None) -> list[Finding]:
+    if recorded_hash in (None, source.sha256):
+        return []
+    message = "The source model's hash has changed since the manifest was written, so model.pb may differ."
+    return [Finding("warning", None, message, "Restore the earlier model to get the same bundle.")]
+
+
+def _versions() -> dict[str, str]:
+    versions: dict[str, str] = {"export_sdk": __version__, "python": platform.python_version()}
+    for library in _LIBRARIES:
+        try:
+            versions[library] = metadata.version(library)
+        except metadata.PackageNotFoundError:
+            continue
+    return versions

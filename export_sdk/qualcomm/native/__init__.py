@@ -1,0 +1,1 @@
+"""Qualcomm's native libraries, which run only in a child process with a time limit."""

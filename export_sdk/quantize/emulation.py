@@ -1,0 +1,82 @@
+"""Runs quantised graphs on the emulator, and finds a layer that it refuses or computes unlike the simulation."""
+
+import math
+import time
+from collections.abc import Callable, Generator, Iterable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from export_sdk.quantize.encodings import Plan, Recipe
+from export_sdk.quantize.network import Layer, Network
+from export_sdk.quantize.scoring import sqnr
+from export_sdk.quantize.search import FAULT_DB
+from export_sdk.quantize.simulation import Simulation
+from export_sdk.quantize.writer import write_probe
+from export_sdk.records import Arrays
+from export_sdk.runners.base import Runner
+from export_sdk.runners.worker_errors import WorkerError, WorkerRefusal
+from export_sdk.system.scratch import scratch_folder
+
+# No tensor in fp16 is much more exact than this, whatever the simulation says.
+_EXACT_DB = 45.0
+
+
+@dataclass(frozen=True)
+class Emulator:
+    """The chip's emulator. `open` takes a graph and a time limit; its errors are the kinds of WorkerError."""
+
+    open: Callable[[Path, float], Runner]
+    timeout: float
+
+    def outputs(
+        self, graph: Path, feeds: Iterable[Arrays], fetch: Sequence[str], deadline: float = math.inf
+    ) -> Generator[Arrays, None, None]:
+        with self._runner(graph, deadline) as runner:
+            for feed in feeds:
+                yield runner.run(feed, fetch)
+
+    def faulty_layer(
+        self, graph: Path, simulation: Simulation, recipe: Recipe, plan: Plan, feed: Arrays, deadline: float
+    ) -> Layer | None:
+        """A layer that goes wrong although all before it are right, found by cutting the graph in halves."""
+        network = simulation.network
+        exact, rounded = simulation.exact(recipe.floats), simulation.quantized(recipe, plan)
+        with scratch_folder() as folder, self._runner(folder / "probe.onnx", deadline) as runner:
+            names = write_probe(network, graph, folder / "probe.onnx")
+
+            def is_faulty(layer: Layer) -> bool:
+                tensors = network.results(layer)
+                try:
+                    emulated = runner.run(feed, [names[name] for name in tensors]).values()
+                except WorkerRefusal:
+                    return True
+                wanted, simulated = (simulation.run(settings, feed, tensors) for settings in (exact, rounded))
+                # These turn a small difference in their input into a large one.
+                slack = FAULT_DB * (4 if layer.op == "Softmax" or not layer.outputs else 1)
+                return any(
+                    sqnr(wanted[name], values) < min(sqnr(wanted[name], simulated[name]), _EXACT_DB) - slack
+                    for name, values in zip(tensors, emulated, strict=True)
+                )
+
+            culprit, suspects = None, list(network.layers)
+            try:
+                while suspects:
+                    layer = suspects[len(suspects) // 2]
+                    earlier = _ancestors(network, layer)
+                    if faulty := is_faulty(layer):
+                        culprit = layer
+                    suspects = [other for other in suspects if other is not layer and (other in earlier) == faulty]
+            except WorkerError:
+                return None
+        return culprit
+
+    def _runner(self, path: Path, deadline: float) -> Runner:
+        return self.open(path, max(0, min(self.timeout, deadline - time.monotonic())))
+
+
+def _ancestors(network: Network, layer: Layer) -> set[Layer]:
+    found = {layer}
+    for other in reversed(network.layers):
+        if other in found:
+            found.update(network.maker[name] for name in other.inputs)
+    return found

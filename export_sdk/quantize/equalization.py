@@ -1,0 +1,225 @@
+"""Scales quiet channels up, so that they use more of the range that they share with loud ones.
+
+    Conv(w, b) -> Relu -> Conv(v)    becomes    Conv(g w, g b) -> Relu -> Conv(v / g)
+
+A channel keeps its scale if it reaches a graph output, a trained grid or an op that would notice. Gains never
+exceed what fills the tensor's range, so a Relu6 cuts no value that calibration saw below 6.
+"""
+
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+import numpy as np
+from onnx import NodeProto
+
+from export_sdk.quantize.float_graph import integers
+from export_sdk.quantize.network import Layer, Network
+from export_sdk.records import Arrays
+
+# Each name's power and headroom: gain = (the tensor's peak / the channel's peak / headroom) ** power.
+STRENGTHS = {"full": (1.0, 1.0), "half": (0.5, 1.0), "outliers": (1.0, 3.0)}
+_SURPRISE_QUANTILE = 0.95
+_MAX_SURPRISE = 8.0
+_MAX_GAIN = 2.0**20
+# f(g x) = g f(x) for g > 0, with x as the first input.
+_ELEMENTWISE = frozenset({"Relu", "LeakyRelu", "PRelu", "Abs", "Neg", "Identity", "Mul", "Div", "Clip"})
+_ALONG_OTHER_AXES = frozenset(
+    {"MaxPool", "AveragePool", "GlobalAveragePool", "GlobalMaxPool", "Resize", "Pad", "ReduceMean", "Slice"}
+)
+_RESHAPING = frozenset({"Reshape", "Flatten", "Squeeze", "Unsqueeze", "Transpose"})
+_JOINING = frozenset({"Add", "Sub", "Max", "Min", "Sum"})
+_UNBOUNDED = 1e30
+_FIXED = 0
+
+
+@dataclass(frozen=True)
+class _Channels:
+    """The channel that each position along one axis of a tensor belongs to."""
+
+    axis: int
+    ids: np.ndarray
+
+    def spread(self, values: np.ndarray, rank: int) -> np.ndarray:
+        return values.reshape([-1 if axis == self.axis else 1 for axis in range(rank)])
+
+
+class Equalizer:
+    """Follows the output channels of each kernel to the kernels that read them. Added channels share one gain."""
+
+    def __init__(self, network: Network) -> None:
+        self._network = network
+        self._shapes = network.graph.shapes
+        self._parents = [_FIXED]
+        self._channels: dict[str, _Channels] = {}
+        self._kernels = {layer.name: layer for layer in network.layers if network.is_tunable(layer)}
+        for node in network.graph.nodes:
+            self._follow(node)
+        self._fix([*network.outputs, *network.graph.trained])
+        self._roots = np.array([self._root(channel) for channel in range(len(self._parents))])
+
+    @property
+    def watched(self) -> list[str]:
+        """The tensors whose values `peaks` needs."""
+        makers = self._network.maker
+        layers = [makers[name] for name in self._channels if name in makers]
+        names = [name for layer in layers if layer.node for name in (layer.outputs[0], layer.node.output[0])]
+        return [name for name in dict.fromkeys(names) if self._roots[self._channels[name].ids].any()]
+
+    def peaks(self, runs: Iterable[Arrays]) -> Arrays:
+        """For each channel of each layer's output, a magnitude that other samples are unlikely to exceed."""
+        lows: Arrays = {}
+        highs: Arrays = {}
+        top_two: Arrays = {}
+        for run in runs:
+            for name, values in run.items():
+                others = tuple(axis for axis in range(values.ndim) if axis != self._channels[name].axis)
+                low, high = values.min(others), values.max(others)
+                lows[name], highs[name] = np.minimum(lows.get(name, low), low), np.maximum(highs.get(name, high), high)
+                earlier = top_two.get(name, np.zeros((2, len(low))))
+                top_two[name] = np.sort([*earlier, np.maximum(high, -low)], 0)[1:]
+        peaks = {}
+        for name in filter(self._network.maker.__contains__, top_two):
+            layer, (second, peak) = self._network.maker[name], top_two[name]
+            largest, live = peak.max(), peak > 0
+            if not live.any() or not np.isfinite(largest):
+                peaks[name] = np.ones(len(peak))
+                continue
+            # Where single samples lift many channels' peaks, the next sample will too.
+            surprise = np.quantile(
+                peak[live] / np.maximum(second[live], peak[live] / _MAX_SURPRISE), _SURPRISE_QUANTILE
+            )
+            if layer.fused and layer.node:
+                # A channel that a Relu silenced in these samples may speak in others.
+                peak = np.maximum(peak, (highs[layer.node.output[0]] - lows[layer.node.output[0]]) / 4)
+            peaks[name] = np.fmin(peak * surprise, largest)
+        return peaks
+
+    def apply(self, peaks: Arrays, strength: str) -> tuple[Arrays, Arrays]:
+        """The network's constants after equalising, and the gains of each layer output that changed."""
+        power, headroom = STRENGTHS[strength]
+        room = np.full(len(self._roots), np.inf)
+        for name, peak in peaks.items():
+            live = peak > 0
+            np.minimum.at(
+                room, self._roots[self._channels[name].ids[live]], float(peak.max()) / peak[live].astype(float)
+            )
+        room[np.isinf(room)] = room[_FIXED] = 1
+        gains = np.clip((room / headroom) ** power, 1, _MAX_GAIN).astype(np.float32)[self._roots]
+        constants = dict(self._network.graph.constants)
+        for layer in self._kernels.values():
+            self._scale(layer, gains, constants)
+        changed = {name: self._channels[name] for name in peaks if (gains[self._channels[name].ids] > 1).any()}
+        return constants, {name: c.spread(gains[c.ids], len(self._shapes[name])) for name, c in changed.items()}
+
+    def _scale(self, layer: Layer, gains: np.ndarray, constants: Arrays) -> None:
+        assert layer.node is not None
+        kernel = constants[layer.kernel]
+        if (read := self._channels.get(layer.node.input[0])) and read.axis == 1:
+            groups = integers(layer.node, "group", [1])[0]
+            grouped = kernel.reshape(groups, len(kernel) // groups, kernel.shape[1], -1)
+            kernel = (grouped / gains[read.ids].reshape(groups, 1, -1, 1)).reshape(kernel.shape)
+        if written := self._channels.get(layer.node.output[0]):
+            kernel = kernel * gains[written.ids].reshape(-1, *[1] * (kernel.ndim - 1))
+            constants[layer.bias] = constants[layer.bias] * gains[written.ids]
+        constants[layer.kernel] = kernel
+
+    def _follow(self, node: NodeProto) -> None:
+        known = all(name in self._shapes for name in (*node.input, *node.output) if name)
+        result = None
+        if known and node.name in self._kernels:
+            if node.input[0] in self._channels and self._channels[node.input[0]].axis != 1:
+                self._fix(node.input[:1])
+            first = len(self._parents)
+            self._parents += range(first, first + self._shapes[node.output[0]][1])
+            result = _Channels(1, np.arange(first, len(self._parents)))
+        elif known and len(node.output) == 1 and any(name in self._channels for name in node.input):
+            result = self._through(node)
+        if result is None:
+            self._fix(node.input)
+        else:
+            self._channels[node.output[0]] = result
+
+    def _through(self, node: NodeProto) -> _Channels | None:
+        """The output's channels, if the op passes a gain on."""
+        if node.op_type in _JOINING or node.op_type == "Concat":
+            return self._joined(node)
+        inputs = list(node.input)
+        if node.op_type == "Mul" and inputs[0] not in self._channels:
+            inputs.reverse()
+        self._fix(inputs[1:])
+        channels = self._channels.get(inputs[0])
+        if channels is None:
+            return None
+        before, after = self._shapes[inputs[0]], self._shapes[node.output[0]]
+        if node.op_type in _RESHAPING:
+            return _reshaped(node, channels, before, after)
+        if node.op_type == "Clip":
+            bounds = self._network.clip_bounds(node)
+            return channels if bounds is not None and (bounds[0] == 0 or bounds[0] < -_UNBOUNDED) else None
+        if node.op_type in _ELEMENTWISE:
+            return channels if before == after else None
+        if node.op_type in _ALONG_OTHER_AXES and channels.axis == 1 and before[:2] == after[:2]:
+            return channels if self._keeps_channels_apart(node) else None
+        return None
+
+    def _keeps_channels_apart(self, node: NodeProto) -> bool:
+        constants, rank = self._network.graph.constants, len(self._shapes[node.input[0]])
+        if node.op_type == "ReduceMean":
+            return all(axis % rank > 1 for axis in integers(node, "axes", [0]))
+        if node.op_type == "Pad":
+            pads = constants.get(node.input[1])
+            with_zeros = node.output[0] not in self._network.maker
+            return with_zeros and pads is not None and len(pads) == 2 * rank and not pads[1::rank].any()
+        if node.op_type == "Slice":
+            return len(node.input) < 5 or bool(np.all(constants.get(node.input[4], np.array(-1)) > 0))
+        return True
+
+    def _joined(self, node: NodeProto) -> _Channels | None:
+        shape = self._shapes[node.output[0]]
+        parts = [self._channels.get(name) for name in node.input]
+        axes = {part.axis for part in parts if part}
+        if len(axes) > 1 or any(len(self._shapes[name]) != len(shape) for name in node.input):
+            return None
+        axis = axes.pop()
+        ids = [
+            part.ids if part else np.full(self._shapes[name][axis], _FIXED)
+            for part, name in zip(parts, node.input, strict=True)
+        ]
+        if node.op_type == "Concat" and integers(node, "axis", [])[0] % len(shape) == axis:
+            return _Channels(axis, np.concatenate(ids))
+        if any(len(other) != shape[axis] for other in ids):
+            return None
+        for other in ids[1:]:
+            for pair in zip(ids[0], other, strict=True):
+                self._unite(*pair)
+        return _Channels(axis, ids[0])
+
+    def _fix(self, tensors: Iterable[str]) -> None:
+        for name in filter(self._channels.__contains__, tensors):
+            for channel in np.unique(self._channels[name].ids):
+                self._unite(channel, _FIXED)
+
+    def _unite(self, first: int, second: int) -> None:
+        low, high = sorted((self._root(first), self._root(second)))
+        self._parents[high] = low
+
+    def _root(self, channel: int) -> int:
+        while self._parents[channel] != channel:
+            channel = self._parents[channel]
+        return channel
+
+
+def _reshaped(
+    node: NodeProto, channels: _Channels, before: tuple[int, ...], after: tuple[int, ...]
+) -> _Channels | None:
+    if node.op_type == "Transpose":
+        return _Channels(integers(node, "perm", list(range(len(before)))[::-1]).index(channels.axis), channels.ids)
+    if not math.prod(after):
+        return None
+    everywhere = np.broadcast_to(channels.spread(channels.ids, len(before)), before).reshape(after)
+    for axis in sorted(range(len(after)), key=lambda axis: axis != 1):
+        result = _Channels(axis, np.moveaxis(everywhere, axis, 0).reshape(after[axis], -1)[:, 0])
+        if (everywhere == result.spread(result.ids, len(after))).all():
+            return result
+    return None

@@ -1,0 +1,119 @@
+"""Fits a recipe to samples, by any choice of methods."""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from itertools import islice
+
+import numpy as np
+
+from export_sdk.feeds.samples import Samples
+from export_sdk.quantize.encodings import Encoding, Range, Recipe
+from export_sdk.quantize.equalization import Equalizer
+from export_sdk.quantize.ranges import FOLDS, Spread, choose_ranges, hidden_by_noise
+from export_sdk.quantize.rounding import InputMoments
+from export_sdk.quantize.simulation import Simulation
+from export_sdk.records import Arrays
+
+NONE = "none"
+_FEW_VALUES = 256
+_FEW_SAMPLES = 12
+_UNLIKE = 4
+
+
+@dataclass(frozen=True)
+class Methods:
+    """With none of them, this is per-channel min-max with rounding to nearest."""
+
+    equalization: str = NONE
+    rounding: str = NONE
+    bias_correction: str = NONE
+    ranges: str = NONE
+
+
+@dataclass
+class _Statistics:
+    """What the samples show of the network after one kind of equalisation."""
+
+    equalization: str
+    floats: Arrays
+    gains: Arrays
+    spreads: dict[str, Spread]
+    moments: dict[str, InputMoments]
+    counted: bool = False
+    kernels: dict[str, Arrays] = field(default_factory=dict)
+
+
+class Fitter:
+    """The samples have ONNX names and are read one at a time. It remembers the last equalisation's statistics."""
+
+    def __init__(self, simulation: Simulation, equalizer: Equalizer, samples: Samples) -> None:
+        self._simulation = simulation
+        self._network = simulation.network
+        self._equalizer = equalizer
+        self._samples = samples
+        self._peaks: Arrays | None = None
+        self._last: _Statistics | None = None
+
+    def fit(self, methods: Methods) -> Recipe:
+        if self._last is None or self._last.equalization != methods.equalization:
+            self._last = None
+            self._last = self._observe(methods.equalization)
+        seen = self._last
+        if methods.ranges != NONE and not seen.counted:
+            for index, run in enumerate(self._runs(seen.floats, list(seen.spreads))):
+                for name, spread in seen.spreads.items():
+                    spread.count(index, run[name])
+            seen.counted = True
+        rounded, grids = {}, {}
+        kernels = seen.kernels.setdefault(methods.rounding, {})
+        for layer in filter(lambda layer: layer.kernel, self._network.layers):
+            kernel, moments = seen.floats[layer.kernel], seen.moments.get(layer.name)
+            trained = self._network.trained_kernels.get(layer.kernel)
+            grid = grids[layer.kernel] = trained or Encoding.per_channel(kernel, layer.channel_axis)
+            if layer.kernel not in kernels:
+                with_feedback = moments if methods.rounding != NONE else None
+                kernels[layer.kernel] = with_feedback.round(kernel, grid) if with_feedback else grid.snap(kernel)
+            rounded[layer.kernel], rounded[layer.bias] = kernels[layer.kernel], seen.floats[layer.bias]
+            if moments and methods.bias_correction != NONE:
+                rounded[layer.bias] = rounded[layer.bias] - moments.mean_shift(rounded[layer.kernel] - kernel)
+        ranges = choose_ranges(self._network, seen.spreads, methods.ranges)
+        extremes = {name: spread.extremes for name, spread in seen.spreads.items()}
+        recipe = Recipe(seen.floats, rounded, grids, ranges, extremes, seen.gains)
+        return recipe if methods.ranges == NONE else replace(recipe, ranges=ranges | self._roomy_outputs(recipe))
+
+    def _roomy_outputs(self, recipe: Recipe) -> dict[str, Range]:
+        """One clipped value ruins an output of a few, so it gets all the room that the noise before it can hide."""
+        network, simulation = self._network, self._simulation
+        owners = {network.owner[name] for name in network.outputs if name in network.owner}
+        small = sorted(name for name in owners if 0 < math.prod(network.graph.shapes.get(name, [0])) <= _FEW_VALUES)
+        if not small:
+            return {}
+        others = {*network.maker, *recipe.floats}.difference(small)
+        sides = simulation.exact(recipe.floats), simulation.quantized(recipe, network.uniform("w8a8"), others)
+        runs = [[simulation.run(side, feed, small) for side in sides] for feed in islice(self._samples, _FEW_SAMPLES)]
+        noises = {name: np.mean([np.square(ours[name] - exact[name]) for exact, ours in runs], 0) for name in small}
+        # Noise in one part of an output hides nothing in a much quieter part.
+        powers = {name: float(min(noise.mean(), _UNLIKE * noise.min())) for name, noise in noises.items()}
+        return {name: hidden_by_noise(recipe.ranges[name], power) for name, power in powers.items()}
+
+    def _observe(self, equalization: str) -> _Statistics:
+        network = self._network
+        floats, gains = network.graph.constants, Arrays()
+        if equalization != NONE and self._equalizer.watched:
+            self._peaks = self._peaks or self._equalizer.peaks(self._runs(floats, self._equalizer.watched))
+            floats, gains = self._equalizer.apply(self._peaks, equalization)
+        nodes = {layer.name: layer.node for layer in network.layers if layer.node and network.is_tunable(layer)}
+        moments = {name: InputMoments(node, floats[node.input[1]].shape) for name, node in nodes.items()}
+        spreads = {name: Spread(min(FOLDS, len(self._samples))) for name in network.maker}
+        fetch = list(dict.fromkeys([*spreads, *(node.input[0] for node in nodes.values())]))
+        for index, run in enumerate(self._runs(floats, fetch)):
+            for name, spread in spreads.items():
+                spread.stretch(index, run[name])
+            for name, node in nodes.items():
+                moments[name].add(run[node.input[0]])
+        return _Statistics(equalization, floats, gains, spreads, moments)
+
+    def _runs(self, constants: Arrays, fetch: Sequence[str]) -> Iterator[Arrays]:
+        settings = self._simulation.exact(constants)
+        return (self._simulation.run(settings, feed, fetch) for feed in self._samples)

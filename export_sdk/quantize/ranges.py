@@ -1,0 +1,121 @@
+"""Chooses each tensor's 8-bit range from the values that calibration saw.
+
+The samples are dealt into folds. A range is the extremes times a factor for each end, and the factors are those
+under which the extremes of the other folds serve each fold best. So a small tensor whose extremes keep growing gets
+headroom, and a large one with a few outliers is clipped.
+"""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+
+from export_sdk.quantize.encodings import Range
+from export_sdk.quantize.network import Network
+
+FOLDS = 8
+
+
+@dataclass(frozen=True)
+class _Method:
+    """`fear` is how much further out new samples are taken to lie, in standard deviations of the folds' extremes.
+
+    Clipping errs in one direction and strikes single samples, so it weighs more than rounding noise of equal power.
+    """
+
+    least_factor: float
+    greatest_factor: float
+    fear: float = 0.0
+    clipping_weight: float = 4.0
+
+
+# All of them also leave out what lies beyond `useful_range`.
+METHODS = {"widened": _Method(1, 2, 1, 16), "clipped": _Method(0.3, 2), "extremes": _Method(1, 1)}
+# Beyond these inputs, the result is within a quarter of an 8-bit step of its limit.
+_SATURATION = {"Sigmoid": 7.0, "Tanh": 3.5}
+_BINS = 512
+_HIDDEN_SHARE = 0.1
+_MOST_WIDENING = 3.0
+
+
+def useful_range(network: Network, tensor: str, ranges: Mapping[str, Range]) -> Range:
+    """The range beyond which a tensor's only reader cannot tell its values apart."""
+    readers = network.readers[tensor]
+    if len(readers) == 1 and (node := readers[0].node) and network.results(network.maker[tensor]) == [tensor]:
+        others = [network.owner.get(name, "") for name in node.input if name != tensor]
+        if node.op_type in _SATURATION and tensor not in network.outputs:
+            return -_SATURATION[node.op_type], _SATURATION[node.op_type]
+        rectified_sum = node.op_type == "Add" and readers[0].bounds[0] == 0 and tensor not in network.outputs
+        if rectified_sum and len(others) == 1 and others[0] in ranges:
+            return -ranges[others[0]][1], math.inf
+    return -math.inf, math.inf
+
+
+def hidden_by_noise(ends: Range, noise: float) -> Range:
+    """The range, widened until its rounding adds a tenth to a noise of this power."""
+    low, high = ends
+    affordable = 255 * math.sqrt(12 * _HIDDEN_SHARE * noise)
+    if not affordable > high - low > 0:
+        return ends
+    width = min(affordable, _MOST_WIDENING * (high - low))
+    # The shorter side of 0 gets the room first. An end at 0 stays.
+    start = float(np.clip(-width / 2, high - width, low)) if low and high else -width * (low < 0)
+    return start, start + width
+
+
+def choose_ranges(network: Network, spreads: Mapping[str, "Spread"], method: str) -> dict[str, Range]:
+    ranges = {name: spread.range(method) for name, spread in spreads.items()}
+    if method not in METHODS:
+        return ranges
+    useful = {name: useful_range(network, name, ranges) for name in ranges}
+    return {name: (max(low, useful[name][0]), min(high, useful[name][1])) for name, (low, high) in ranges.items()}
+
+
+class Spread:
+    """One tensor's extremes and histogram in each fold. Give it every sample with `stretch`, then with `count`."""
+
+    def __init__(self, folds: int) -> None:
+        self._ends = np.zeros((folds, 2))
+        self._counts = np.zeros((folds, _BINS + 1))
+
+    @property
+    def extremes(self) -> Range:
+        return float(self._ends[:, 0].min()), float(self._ends[:, 1].max())
+
+    def stretch(self, sample: int, values: np.ndarray) -> None:
+        ends = self._ends[sample % len(self._ends)]
+        low, high = values.min(initial=0), values.max(initial=0)
+        if not np.isfinite([low, high]).all():
+            self.stretch(sample, values[np.isfinite(values)])
+        else:
+            ends[:] = min(ends[0], low), max(ends[1], high)
+
+    def count(self, sample: int, values: np.ndarray) -> None:
+        # Zero is on every grid, so it has no error.
+        values = values[values != 0]
+        self._counts[sample % len(self._ends)] += np.histogram(values, _BINS + 1, self.extremes)[0]
+
+    def range(self, method: str) -> Range:
+        low, high = self.extremes
+        if method not in METHODS or len(self._ends) < 2 or low == high:
+            return low, high
+        how = METHODS[method]
+        least, greatest = np.rint(16 * np.log2([how.least_factor, how.greatest_factor]))
+        steps = np.arange(least, greatest + 1)
+        # Nearest to 1 first, so that a tie leaves an end alone.
+        factors = 2.0 ** (steps[np.argsort(np.abs(steps), kind="stable")] / 16)
+        edges = np.linspace(low, high, _BINS + 2)
+        centres = (edges[1:] + edges[:-1]) / 2
+        variation = self._ends.std(0) / np.maximum(np.abs([low, high]), np.finfo(float).tiny)
+        feared = centres * (1 + how.fear * np.where(centres < 0, *variation))
+        losses = np.zeros((len(factors), len(factors)))
+        for fold, counts in enumerate(self._counts):
+            others = np.delete(self._ends, fold, 0)
+            lows, highs = others[:, 0].min() * factors, others[:, 1].max() * factors
+            below = np.square(np.maximum(lows[:, None] - feared, 0)) @ counts
+            above = np.square(np.maximum(feared - highs[:, None], 0)) @ counts
+            rounding = counts.sum() * np.square((highs - lows[:, None]) / 255) / 12
+            losses += rounding + how.clipping_weight * (below[:, None] + above)
+        best_low, best_high = np.unravel_index(losses.argmin(), losses.shape)
+        return float(low * factors[best_low]), float(high * factors[best_high])

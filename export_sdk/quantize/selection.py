@@ -1,0 +1,96 @@
+"""Keeps each improvement on min-max only if it helps on samples that it was not fitted to."""
+
+import math
+from collections.abc import Callable
+from dataclasses import asdict, dataclass, replace
+
+import numpy as np
+
+from export_sdk.quantize import equalization, ranges
+from export_sdk.quantize.fitting import NONE, Methods
+from export_sdk.quantize.network import Network
+from export_sdk.quantize.scoring import decibels
+
+_MANY_VALUES = 500
+# They help each other, so each is tried with the others on. The first choice of each is where the trials start.
+_CHOICES = {
+    "equalization": (*equalization.STRENGTHS, NONE),
+    "rounding": ("error_feedback", NONE),
+    "bias_correction": ("mean_shift", NONE),
+    "ranges": (*ranges.METHODS, NONE),
+}
+
+
+@dataclass(frozen=True)
+class Selection:
+    """`gains` are in dB: each method's best choice against leaving it out. One that was not tried has none."""
+
+    methods: Methods
+    gains: dict[str, float]
+
+    def record(self) -> list[dict[str, object]]:
+        return [
+            {"name": name, "choice": choice, "kept": choice != NONE, "gain_db": self.gains.get(name)}
+            for name, choice in asdict(self.methods).items()
+        ]
+
+
+def telling_tensors(network: Network, samples: int) -> list[str]:
+    """The tensors whose error says most about the outputs'.
+
+    The error of a Softmax or an ArgMax is mostly luck, so its scores stand in. So is the error of a few numbers, so
+    those get the company of the nearest features that are many.
+    """
+    makers = {name: node for node in network.graph.nodes for name in node.output}
+    tensors = []
+    for output in network.outputs:
+        chosen = name = output
+        while name in makers and (network.owner.get(name) != name or makers[name].op_type == "Softmax"):
+            node, name = makers[name], next(iter(makers[name].input), "")
+            if node.op_type in ("Softmax", "ArgMax", "ArgMin") and name in network.owner:
+                chosen = name
+        tensors.append(chosen)
+        features = network.owner.get(chosen)
+        while features and samples * _size(network, features) < _MANY_VALUES and network.maker[features].inputs:
+            features = network.maker[features].inputs[0]
+        if features and features != network.owner[chosen] and network.maker[features].node:
+            tensors.append(features)
+    return list(dict.fromkeys(tensors))
+
+
+def _size(network: Network, tensor: str) -> int:
+    return math.prod(network.graph.shapes.get(tensor, ()))
+
+
+def overall_db(noise: np.ndarray, counts: np.ndarray) -> float:
+    """The mean SQNR of the parts. One with few values counts for less, since its figure is less certain."""
+    weights = np.sqrt(np.minimum(counts, _MANY_VALUES))
+    return float(np.average([decibels(part) for part in noise.mean(0)], weights=weights))
+
+
+def select_methods(
+    held_out_db: Callable[[Methods], float], can_equalize: bool, out_of_time: Callable[[], bool]
+) -> Selection:
+    """Tries each method's choices in turn. What there is no time to try is left out."""
+    scores: dict[Methods, float] = {}
+
+    def score(methods: Methods) -> float:
+        if methods not in scores:
+            scores[methods] = held_out_db(methods)
+        return scores[methods]
+
+    choices = {name: listed for name, listed in _CHOICES.items() if can_equalize or name != "equalization"}
+    best = Methods(**{name: listed[0] for name, listed in choices.items()})
+    gains: dict[str, float] = {}
+    for name, listed in choices.items():
+        without = replace(best, **{name: NONE})
+        if out_of_time():
+            best = without
+            continue
+        score(best)
+        baseline = score(without)
+        rivals = [replace(best, **{name: choice}) for choice in listed[:-1]]
+        rival = max((rival for rival in rivals if rival in scores or not out_of_time()), key=score)
+        gains[name] = round(score(rival) - baseline, 2)
+        best = rival if gains[name] > 0 else without
+    return Selection(best, gains)

@@ -1,0 +1,60 @@
+"""Decides which samples calibrate and which are judged. No sample does both."""
+
+import hashlib
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from export_sdk.errors import InputError
+from export_sdk.feeds.load import load_samples
+from export_sdk.feeds.random import random_samples
+from export_sdk.feeds.samples import Samples
+from export_sdk.options.config import AccuracyOptions
+from export_sdk.records import Arrays, Endpoint
+
+_RANDOM_SAMPLES = 32
+_ONE_IN = 4
+
+
+@dataclass(frozen=True)
+class Split:
+    """`judged` are positions among the export's samples. `copies` counts the calibration samples that were left out."""
+
+    source: str
+    calibration: Samples
+    judged: list[int]
+    copies: int
+
+
+def hold_out(count: int, seed: int) -> tuple[list[int], list[int]]:
+    """The positions of about three quarters of the samples, and of the rest, each in a seeded random order."""
+    order = np.random.default_rng(seed).permutation(count).tolist()
+    held = max(1, count // _ONE_IN) if count > 1 else 0
+    return order[held:], order[:held]
+
+
+def split_samples(samples: Samples, inputs: Sequence[Endpoint], config: AccuracyOptions) -> Split:
+    judged = list(range(len(samples)))
+    if config.calibration is not None:
+        source, offered = "calibration", load_samples(config, inputs, config.calibration)
+    elif config.random_calibration:
+        source, offered = "random", random_samples(inputs, _RANDOM_SAMPLES, config.seed + 1, config.input_range)
+    elif len(samples) < 2:
+        cause = "Quantising needs at least two samples, one to calibrate and another to judge, and there is one."
+        raise InputError(cause, "Give more with --samples (50 to 100 is usual), or others with --calibration.")
+    else:
+        kept, judged = map(sorted, hold_out(len(samples), config.seed))
+        source, offered = "split", samples.subset(kept)
+    taken = {_digest(samples[index]) for index in judged}
+    calibration = offered.subset(index for index, sample in enumerate(offered) if _digest(sample) not in taken)
+    if not calibration:
+        raise InputError(
+            "Every calibration sample is also a judged one, so the verdict would say nothing about new data.",
+            "Give different samples. Without --calibration, --samples is split.",
+        )
+    return Split(source, calibration, judged, len(offered) - len(calibration))
+
+
+def _digest(sample: Arrays) -> bytes:
+    return hashlib.sha256(b"".join(sample[name].tobytes() for name in sorted(sample))).digest()

@@ -1,0 +1,110 @@
+"""What the manifest says of a quantisation: its record, its findings and its changes."""
+
+from dataclasses import asdict
+from typing import Any
+
+from export_sdk.errors import listed
+from export_sdk.graph.ir import Graph
+from export_sdk.lowering.builder import source_node
+from export_sdk.quantize.encodings import LEVELS
+from export_sdk.quantize.fitting import NONE
+from export_sdk.quantize.harm import harm_by_layer
+from export_sdk.quantize.ladder import is_cured
+from export_sdk.quantize.ranges import useful_range
+from export_sdk.quantize.scoring import sqnr
+from export_sdk.quantize.split import Split
+from export_sdk.quantize.tuner import Tuned, Tuner
+from export_sdk.records import Change, Finding
+
+_SAMPLES_FOR_LAYERS = 4
+_FEW_SAMPLES = 8
+_OBSTACLES = 5
+_CHANGES = {
+    "equalization": "scaled quiet channels up, and the weights that read them down",
+    "rounding": "rounded the weights so that their errors cancel",
+    "bias_correction": "corrected the biases for the rounding of the weights",
+}
+
+
+def layer_records(tuner: Tuner, tuned: Tuned, graph: Graph) -> list[dict[str, Any]]:
+    """Errors are those of the simulation, on the worst of a few calibration samples."""
+    network, simulation = tuner.network, tuner.simulation
+    sides = simulation.exact(tuned.recipe.floats), simulation.quantized(tuned.recipe, tuned.plan)
+    errors: dict[str, list[float]] = {layer.name: [] for layer in network.layers}
+    for feed in tuner.checked.subset(range(min(_SAMPLES_FOR_LAYERS, len(tuner.checked)))):
+        exact, rounded = (simulation.run(settings, feed, list(network.maker)) for settings in sides)
+        for name, layer in network.maker.items():
+            useful = useful_range(network, name, tuned.recipe.ranges)
+            errors[layer.name].append(sqnr(exact[name].clip(*useful), rounded[name].clip(*useful)))
+    harms = harm_by_layer(list(tuned.harms))
+    return [
+        {
+            "name": (name := source_node(layer.name)),
+            "op": graph[name].op if name in graph else layer.op,
+            "precision": network.level(layer, tuned.plan),
+            "macs": layer.macs,
+            "sqnr_db": round(min(errors[layer.name]), 2) if errors[layer.name] else None,
+            "harm_db": round(harms[layer.name], 2) if layer.name in harms else None,
+        }
+        for layer in network.layers
+    ]
+
+
+def mac_share(layers: list[dict[str, Any]]) -> dict[str, float]:
+    """A model without multiply-accumulates is counted by its layers."""
+    weights = [layer["macs"] for layer in layers] if any(layer["macs"] for layer in layers) else [1] * len(layers)
+    pairs = list(zip(layers, weights, strict=True))
+    return {level: sum(w for layer, w in pairs if layer["precision"] == level) / sum(weights) for level in LEVELS}
+
+
+def obstacles(tuned: Tuned) -> list[str]:
+    """The layers that the emulator cannot run well, then those whose remaining rounding does the most harm."""
+    if tuned.search is None or tuned.score is None or tuned.score.slack >= 0:
+        return []
+    left = harm_by_layer([harm for harm in tuned.harms if not is_cured(harm, tuned.plan)] or list(tuned.harms))
+    names = [*(layer.name for layer, _ in tuned.search.faults), *sorted(left, key=left.__getitem__)]
+    return list(dict.fromkeys(map(source_node, names)))[:_OBSTACLES]
+
+
+def search_record(tuner: Tuner, tuned: Tuned) -> dict[str, Any] | None:
+    if tuned.search is None or tuned.score is None:
+        return None
+    steps = [asdict(step) for step in tuned.search.steps]
+    return {"met": tuned.score.slack >= 0, "timed_out": tuner.timed_out, "steps": steps, "obstacles": obstacles(tuned)}
+
+
+def findings(split: Split, tuner: Tuner, tuned: Tuned, lost_grids: list[str]) -> list[Finding]:
+    found = []
+    count = len(split.calibration)
+    if split.source == "random":
+        message = "The ranges were calibrated on random data, so this DLC may be wrong on real inputs."
+        found.append(Finding("warning", None, message, "Give real samples with --samples or --calibration."))
+    elif count < _FEW_SAMPLES:
+        message = f"Only {count} calibration sample{'s' * (count > 1)}: other inputs may well exceed the ranges."
+        found.append(Finding("warning", None, message, "Qualcomm suggests 50 to 100."))
+    if split.copies:
+        message = f"{split.copies} of the calibration samples are judged ones too, and were left out of calibration."
+        found.append(Finding("info", None, message))
+    if tuner.timed_out:
+        message = "The time limit ended the trials early, so a better or cheaper result may exist."
+        found.append(Finding("warning", None, message, "Raise --time-limit."))
+    if lost_grids:
+        message = "The HTP cannot hold the trained grid of these weights, so they were rounded again by channel."
+        found.append(Finding("warning", lost_grids[0], message, nodes=tuple(lost_grids)))
+    for layer, level in tuned.search.faults if tuned.search else ():
+        message = f"The emulator refuses this layer's {layer.op} at {level}, or computes it badly."
+        found.append(Finding("info", source_node(layer.name), message))
+    if tuned.score is not None and tuned.score.slack < 0:
+        names = obstacles(tuned)
+        message = f"No plan met the budget on the calibration samples; the best gave {tuned.score.sqnr_db:.1f} dB."
+        message += f" In the way: {listed(names)}." if names else ""
+        fix = "Lower the budget, give more calibration samples, or train these layers with quantisation."
+        found.append(Finding("warning", names[0] if names else None, message, fix, nodes=tuple(names)))
+    return found
+
+
+def changes(tuned: Tuned) -> list[Change]:
+    chosen = asdict(tuned.selection.methods)
+    return [
+        Change(name, f"In the quantised graph only: {text}.") for name, text in _CHANGES.items() if chosen[name] != NONE
+    ]

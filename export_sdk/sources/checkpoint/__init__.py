@@ -1,0 +1,1 @@
+"""Checkpoints: their index, and which stored tensor belongs to which variable."""

@@ -1,0 +1,88 @@
+"""From the names that users type to tensors, and back."""
+
+from dataclasses import replace
+
+from export_sdk.errors import InputError, listed, nearest
+from export_sdk.graph.cut import renamed, valid_name
+from export_sdk.graph.ir import Graph, node_of, split_port, tensor_name, with_port
+from export_sdk.graph.shapes.declared import declared_dtype
+from export_sdk.graph.signatures import output_dtypes, registered_op
+from export_sdk.sources.model import Model
+
+
+def port_dtypes(graph: Graph, name: str) -> list[str] | None:
+    """The dtype of each port of a node, or None for an op that TensorFlow does not have."""
+    node = graph[name]
+    definition = registered_op(node.op)
+    return [dtype for _, dtype in output_dtypes(node, definition)] if definition else None
+
+
+def dtype_of(graph: Graph, tensor: str) -> str:
+    dtypes, port = port_dtypes(graph, tensor) or [], split_port(tensor)[1]
+    return dtypes[port] if port < len(dtypes) else declared_dtype(graph, tensor) or "float32"
+
+
+class Names:
+    """`model` is the given one with node names that TensorFlow accepts; users still see and type the old ones."""
+
+    def __init__(self, model: Model) -> None:
+        graph = model.require_graph()
+        self._valid: dict[str, str] = {}
+        taken = graph.copy()
+        for node in graph:
+            if (name := valid_name(node.name)) != node.name:
+                self._valid[node.name] = taken.put(node.but(name=taken.free_name(name)))
+        self._original = {new: old for old, new in self._valid.items()}
+        self.model = self._with_valid_names(model) if self._valid else model
+        self.graph = self.model.require_graph()
+        signature = self.model.signature
+        self._keys = {**signature.outputs, **signature.inputs} if signature else {}
+        self._keyed = bool(signature and signature.keyed)
+
+    def _with_valid_names(self, model: Model) -> Model:
+        def tensor(old: str) -> str:
+            return tensor_name(self._valid.get(node_of(old), node_of(old)), split_port(old)[1])
+
+        signature = model.signature and replace(
+            model.signature,
+            inputs={key: tensor(old) for key, old in model.signature.inputs.items()},
+            outputs={key: tensor(old) for key, old in model.signature.outputs.items()},
+        )
+        return replace(
+            model,
+            graph=renamed(model.require_graph(), self._valid),
+            original=None,
+            bindings={tensor(name): binding for name, binding in model.bindings.items()},
+            trainable=model.trainable and frozenset(map(tensor, model.trainable)),
+            aliases={name: tensor(old) for name, old in model.aliases.items()},
+            signature=signature,
+        )
+
+    def find(self, name: str, port: int | None, option: str) -> tuple[str, str]:
+        """The tensor, and what the manifest calls it. For Keras and TF2, keys and layers come before nodes."""
+        typed, node = tensor_name(name, port or 0), self._valid.get(name, name)
+        if self._keyed or node not in self.graph.nodes:
+            signature = self.model.signature
+            outputs = signature.outputs if signature and option == "--output" else {}
+            for table in (outputs, self._keys, self.model.aliases):
+                key = next((key for key in (typed, with_port(typed)) if key in table), None)
+                if key is not None:
+                    return table[key], self.label(table[key], key)
+        if node not in self.graph.nodes:
+            known = [*self._keys, *self.model.aliases, *(self._original.get(n, n) for n in self.graph.nodes)]
+            close = nearest(name, known)
+            fix = f"Did you mean {listed(close)}?" if close else "`inspect MODEL --nodes` lists the names."
+            fix += f" The model's own endpoints are {listed(list(self._keys))}." if self._keys else ""
+            raise InputError(f"{option} {name!r} is not in the model.", fix)
+        if typed in self.model.aliases:
+            return self.model.aliases[typed], with_port(typed)
+        dtypes = port_dtypes(self.graph, node)
+        if dtypes and (port or 0) >= len(dtypes):
+            raise InputError(f"{option} {name!r} has no port {port}.", f"Its last port is {len(dtypes) - 1}.")
+        return tensor_name(node, port or 0), with_port(typed)
+
+    def label(self, tensor: str, key: str | None = None) -> str:
+        if key is not None and self._keyed:
+            return key
+        name, port = split_port(tensor)
+        return f"{self._original.get(name, name)}:{port}"

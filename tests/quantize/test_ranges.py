@@ -1,0 +1,58 @@
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from export_sdk.quantize.encodings import Encoding
+from export_sdk.quantize.ranges import FOLDS, Spread, hidden_by_noise
+from tests.quantize.nets import Net, noise
+
+
+def spread_of(samples):
+    spread = Spread(FOLDS)
+    for step in (spread.stretch, spread.count):
+        for index, values in enumerate(samples):
+            step(index, values)
+    return spread
+
+
+@given(st.floats(-1e6, 1e6), st.floats(1e-9, 1e6), st.sampled_from([8, 16]))
+def test_a_grid_holds_zero_and_covers_its_range(low, width, bits):
+    grid = Encoding.covering(low, low + width, bits)
+    ends = np.float32([low, low + width, 0])
+    assert 0 <= grid.zero < 2**bits
+    assert grid.snap(ends)[2] == 0
+    assert np.abs(grid.snap(ends) - ends).max() <= 0.52 * grid.step
+
+
+def test_a_few_values_get_headroom_and_saturated_ones_none():
+    few = spread_of([noise(5, seed=seed) for seed in range(8)])
+    assert few.range("widened")[1] > 1.2 * few.extremes[1]
+    pixels = spread_of([np.clip(noise(1000, seed=seed), 0, 1) for seed in range(8)])
+    assert pixels.range("widened") == (0, 1)
+
+
+def test_rare_outliers_among_many_values_are_clipped():
+    many = spread_of([np.append(noise(400_000, seed=seed), 12) for seed in range(8)])
+    assert 4 < many.range("clipped")[1] < 11
+    assert many.range("none")[1] == 12
+
+
+def test_infinity_and_nan_do_not_reach_the_range():
+    assert spread_of([np.float32([-1, 2, np.inf, np.nan])] * 2).range("extremes") == (-1, 2)
+
+
+def test_what_a_relu_after_a_sum_would_erase_is_left_out_at_no_loss(tmp_path):
+    body = "r = Sigmoid(x) c = Conv(x, w, b) s = Add(r, c) y = Relu(s)"
+    net = Net(tmp_path, (1, 2, 8, 8), body, w=noise(2, 2, 1, 1), b=[0.0, -40.0])
+    plain, trimmed = net.fit(), net.fit(ranges="extremes")
+    assert plain.ranges["c"][0] < -40
+    assert trimmed.ranges["c"][0] > -1
+    assert net.quantized_db(trimmed) > net.quantized_db(plain) + 6
+
+
+def test_an_output_gets_the_room_that_its_noise_hides():
+    assert hidden_by_noise((-1, 1), 1e-9) == (-1, 1)
+    low, high = hidden_by_noise((-1, 1), 2e-4)
+    assert (low, ((high - low) / 255) ** 2 / 12) == pytest.approx((-high, 2e-5))
+    assert hidden_by_noise((0, 1), 1) == (0, 3)
