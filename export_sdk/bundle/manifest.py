@@ -15,6 +15,7 @@ from export_sdk.errors import InputError, InternalError, one_line
 from export_sdk.options.config import ExportConfig
 from export_sdk.options.files import builder_file
 from export_sdk.options.values import PATHS, typed
+from export_sdk.quantize.record import QuantizationRecord
 from export_sdk.records import Change, Check, Endpoint, Finding, Hop, Slice
 from export_sdk.system.jsonable import from_json, to_json, violation
 
@@ -61,12 +62,17 @@ class Manifest:
     config: ExportConfig = field(default_factory=ExportConfig)
     versions: Mapping[str, str] = field(default_factory=dict)
     parity: tuple[Hop, ...] = ()
-    quantization: Mapping[str, Any] | None = None
+    quantization: QuantizationRecord | None = None
     changes: tuple[Change, ...] = ()
     variables: Mapping[str, str] = field(default_factory=dict)
     renames: Mapping[str, str] = field(default_factory=dict)
     slices: Mapping[str, tuple[Slice, ...]] = field(default_factory=dict)
     files: Mapping[str, str] = field(default_factory=dict)
+
+    @property
+    def rescaled(self) -> set[str]:
+        """The tensors to which equalisation gave other values on purpose."""
+        return set(self.quantization["rescaled"]) if self.quantization else set()
 
 
 def write_manifest(folder: Path, manifest: Manifest) -> Manifest:

@@ -85,7 +85,7 @@ def _meaning(manifest: Manifest) -> Iterator[str]:
     for name, settings in manifest.preprocessing.items():
         yield safe(f"Images for {name}: {wording.settings_text(settings)}")
     if manifest.quantization:
-        yield safe(f"Quantised: {wording.quantization_text(manifest)}")
+        yield safe(f"Quantised: {wording.quantization_text(manifest.quantization)}")
     yield from map(safe, dict.fromkeys([*manifest.notes, *manifest.samples.notes]))
 
 

@@ -138,7 +138,7 @@ def bundle_form(bundle: Path, part: str, soc: str | None, timeout: float) -> For
     if quantised or part in layout.DLCS:
         # `compare` has no labels to measure accuracy with.
         mark = replace(target_mark(manifest.config, quantised), max_accuracy_drop=None)
-        form = replace(form, mark=mark, rescaled=set((manifest.quantization or {}).get("rescaled", ())))
+        form = replace(form, mark=mark, rescaled=manifest.rescaled)
     if part not in layout.DLCS:
         return form
     stands_for = {name: digest for name, digest in manifest.files.items() if name in (path.name, *layout.DLCS)}

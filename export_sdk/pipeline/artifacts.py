@@ -2,9 +2,9 @@
 
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
 
 from export_sdk.feeds.samples import Samples
+from export_sdk.quantize.record import QuantizationRecord
 from export_sdk.records import Change, Finding, Hop
 
 
@@ -17,7 +17,7 @@ class Artifacts:
     findings: list[Finding] = field(default_factory=list)
     changes: list[Change] = field(default_factory=list)
     versions: dict[str, str] = field(default_factory=dict)
-    quantization: dict[str, Any] | None = None
+    quantization: QuantizationRecord | None = None
     calibration: Samples | None = None
 
     @classmethod

@@ -118,7 +118,7 @@ class DeviceHop:
             feed = self._samples[worst.worst_sample]
             dumps = DumpRunner(self._results, worst.worst_sample, self._actual[worst.worst_sample], runner)
             # Equalising gives these tensors other values on purpose.
-            rescaled = set((self._manifest.quantization or {}).get("rescaled", ()))
+            rescaled = self._manifest.rescaled
             tensors = [name for name in activations(self._graph, feed) if name not in rescaled]
             layers, first = compare_layers(
                 self._graph, runner, dumps, feed, tensors, self._mark, outputs=outputs, part=worst.slice

@@ -23,6 +23,7 @@ from export_sdk.quantize.fitting import Methods
 from export_sdk.quantize.network import Network
 from export_sdk.quantize.normalize import normalize
 from export_sdk.quantize.overrides import build_overrides, tensorflow_names
+from export_sdk.quantize.record import QuantizationRecord
 from export_sdk.quantize.scoring import Budget
 from export_sdk.quantize.simulation import Simulation
 from export_sdk.quantize.split import Split, split_samples
@@ -44,7 +45,7 @@ class Quantized:
     path: Path
     overrides: dict[str, Any]
     hop: Hop | None
-    record: dict[str, Any]
+    record: QuantizationRecord
     calibration: Samples
     findings: Sequence[Finding]
     changes: Sequence[Change]
@@ -90,7 +91,7 @@ def quantize(
     names = tensorflow_names(tuner.simulation, float_onnx, model.graph, tuner.calibration[0])
     overrides, vendor_sqnr, vendor_findings = _overrides(tuner, tuned, model, names)
     layers = summary.layer_records(tuner, tuned, model.graph)
-    record = {
+    record: Any = {
         "precision": config.precision,
         "samples": {
             "source": split.source,

@@ -1,11 +1,11 @@
 """The geometry of the report's plots. Positions are percentages, so that a plot stretches and its text does not."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
 from export_sdk.parity.metrics import MAX_DB
+from export_sdk.quantize.record import LayerRecord
 from export_sdk.records import LayerParity, OutputParity
 
 _SMALLEST_ERROR = 1e-9
@@ -72,12 +72,12 @@ def layer_plot(layers: Sequence[LayerParity], first_divergence: str | None = Non
     return Plot(points(accumulated), points(own), ticks, marked)
 
 
-def simulation_plot(layers: Sequence[Mapping[str, Any]]) -> Plot | None:
+def simulation_plot(layers: Sequence[LayerRecord]) -> Plot | None:
     """RMS error by layer, from the SQNRs in the record of a quantisation."""
     measured = [
         LayerParity(layer["name"], "", False, 10 ** (-max(layer["sqnr_db"], -MAX_DB) / 20))
         for layer in layers
-        if isinstance(layer.get("sqnr_db"), int | float)
+        if layer["sqnr_db"] is not None
     ]
     return layer_plot(measured)
 

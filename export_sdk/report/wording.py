@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from export_sdk.bundle.manifest import Manifest
+from export_sdk.quantize.record import QuantizationRecord
 from export_sdk.records import Check, Finding, Hop, OutputParity, Shape
 
 SEVERITIES = ("blocker", "warning", "info")
@@ -65,12 +66,8 @@ def by_severity(findings: Sequence[Finding]) -> list[Finding]:
     return sorted(findings, key=lambda finding: SEVERITIES.index(finding.severity))
 
 
-def quantization_text(manifest: Manifest) -> str:
-    record = manifest.quantization or {}
-    shares = [f"{share:.0%} {precision}" for precision, share in record.get("mac_share", {}).items() if share]
-    parts = [f"{', '.join(shares)} of the multiply-accumulates"] if shares else []
-    if samples := record.get("samples"):
-        calibrated, judged = (len(samples.get(key, ())) for key in ("calibration", "judged"))
-        kind = "random sample" if samples.get("source") == "random" else "sample"
-        parts.append(f"calibrated on {counted(calibrated, kind)}, judged on {judged}")
-    return "; ".join(parts)
+def quantization_text(record: QuantizationRecord) -> str:
+    shares = ", ".join(f"{share:.0%} {precision}" for precision, share in record["mac_share"].items() if share)
+    samples = record["samples"]
+    calibrated = counted(len(samples["calibration"]), "random sample" if samples["source"] == "random" else "sample")
+    return f"{shares} of the multiply-accumulates; calibrated on {calibrated}, judged on {len(samples['judged'])}"

@@ -45,14 +45,26 @@ def failed_manifest(name="block_300/conv", depth=500):
         for index in range(depth)
     )
     quantization = {
-        "samples": {"source": "split", "calibration": ["a", "b", "c"], "judged": ["d"]},
-        "mac_share": {"w8a8": 0.9, "w8a16": 0.1, "fp16": 0.0},
+        "precision": "auto",
+        "samples": {
+            "source": "split",
+            "seed": 0,
+            "calibration": ["a", "b", "c"],
+            "held_out": ["a"],
+            "judged": ["d"],
+            "judged_indices": [1],
+        },
         "methods": [{"name": "ranges", "choice": "minmax", "kept": True, "gain_db": None}],
-        "search": {"met": False, "timed_out": True, "obstacles": [name]},
         "layers": [
             {"name": layer.name, "op": layer.op, "precision": "w8a8" if index % 10 else "w8a16", "macs": 10**6}
+            | {"sqnr_db": None, "harm_db": None}
             for index, layer in enumerate(layers)
         ],
+        "mac_share": {"w8a8": 0.9, "w8a16": 0.1, "fp16": 0.0},
+        "search": {"met": False, "timed_out": True, "steps": [], "obstacles": [name]},
+        "rescaled": [],
+        "overrides_sqnr_db": 20.0,
+        "seconds": 1.0,
     }
     failed = replace(hop("hexagon", 0.3, FP16_MARK, name), first_divergence=name, layers=layers)
     return manifest(

@@ -46,7 +46,9 @@ def test_every_part_is_shown_and_nothing_is_fetched(tmp_path):
 
 def test_a_passed_quantisation_plots_its_simulated_error(tmp_path):
     layers = [{"name": name, "precision": "w8a8", "sqnr_db": sqnr} for name, sqnr in (("a", 40), ("b", None))]
-    assert "<title>a: 0.01</title>" in report(tmp_path, manifest(quantization={"layers": layers}))
+    record = failed_manifest().quantization
+    record["layers"] = [record["layers"][0] | layer for layer in layers]
+    assert "<title>a: 0.01</title>" in report(tmp_path, manifest(quantization=record))
 
 
 def test_a_thumbnail_is_the_picture_before_preprocessing(tmp_path):
