@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 
 
 class ExportSdkError(Exception):
-    """Base of every error that this package raises on purpose."""
+    """The base of every error that this package raises on purpose."""
 
     exit_code = 70
 

@@ -9,7 +9,7 @@ from export_sdk.errors import InputError, listed
 from export_sdk.feeds.samples import Samples
 from export_sdk.inspection.forms import Form
 from export_sdk.inspection.pairing import Side, open_both, paired, paired_inputs
-from export_sdk.parity.layers import explain
+from export_sdk.parity.layers import Runnable, explain
 from export_sdk.parity.proofs import weak_outputs
 from export_sdk.parity.verdict import Mark, judge
 from export_sdk.pipeline.opening import settled
@@ -22,7 +22,7 @@ _KEPT_SAMPLES = 8
 
 @dataclass(frozen=True)
 class Comparison:
-    """Names are those of the first model. `layers` and `first_divergence` are filled only on request."""
+    """The verdict on B, under the names of A. `layers` and `first_divergence` are filled only on request."""
 
     status: Literal["passed", "failed"]
     reason: str
@@ -126,7 +126,7 @@ def _with_layers(
     if tensors is not None:
         tensors -= {*first.rescaled, *second.rescaled}
     # A cut bundle is judged only as far as the chosen outputs.
-    graph = second.graph.pruned(ends.values())
+    sides = Runnable(first.graph, runners[0]), Runnable(second.graph.pruned(ends.values()), runners[1], tensors)
     theirs = replace(hop, outputs=tuple(replace(one, name=ends[one.name]) for one in hop.outputs if one.name in ends))
-    theirs = explain(theirs, graph, *runners, samples, mark, tensors=tensors, source=first.graph, renames=renames)
+    theirs = explain(theirs, *sides, samples, mark, renames)
     return replace(theirs, outputs=hop.outputs)

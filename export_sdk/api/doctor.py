@@ -36,7 +36,7 @@ _ELSEWHERE = "Exports still work, without a DLC. For one, use convert.sh, or x86
 
 @dataclass(frozen=True)
 class Component:
-    """`detail` says what was tried, or what went wrong; `fix` is for a component that is not `ok`."""
+    """One library or tool. `detail` says what was tried or went wrong; `fix` is for one that is not `ok`."""
 
     name: str
     status: Literal["ok", "missing", "broken"]
@@ -48,6 +48,8 @@ class Component:
 
 @dataclass(frozen=True)
 class DoctorResult:
+    """What works on this host."""
+
     host: str
     python: Component
     tensorflow: Component

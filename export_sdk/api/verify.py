@@ -28,7 +28,7 @@ _USED_FILES = (layout.FROZEN, layout.DLC, layout.INPUT_LIST, layout.CONVERT_SCRI
 
 @dataclass(frozen=True)
 class VerifyResult:
-    """`parity` holds the hop judged now: `frozen`, or with results `device`. `cause` is why a device failed."""
+    """The verdict on a bundle. `parity` has one hop, `frozen` or `device`; `cause` is why a device failed."""
 
     bundle: Path
     status: Literal["passed", "failed"]

@@ -51,6 +51,8 @@ class _Commands(click.Group):
 
 
 class Interrupted(ExportSdkError):
+    """A stop by a signal."""
+
     def __init__(self, number: int) -> None:
         super().__init__(f"Interrupted by {signal.Signals(number).name}.")
         self.exit_code = 128 + number

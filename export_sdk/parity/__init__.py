@@ -1,1 +1,1 @@
-"""Metrics, verdicts and diagnosis, in NumPy alone."""
+"""Metrics and verdicts, and the search for the layer or the mistake behind a failure."""

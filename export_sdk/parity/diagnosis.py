@@ -10,7 +10,7 @@ import numpy as np
 from export_sdk.errors import InputError
 from export_sdk.feeds.contract import frame_of
 from export_sdk.feeds.samples import Samples
-from export_sdk.parity.metrics import MAX_DB, measure, problem
+from export_sdk.parity.metrics import MAX_DB, measure, problem, sliced
 from export_sdk.records import Arrays, Slice
 
 _TRIED_SAMPLES = 4
@@ -26,7 +26,7 @@ class _Mistake:
 
 
 class Diagnosis:
-    """Each method gives a cause in words, or None. `suspects` are the samples that are whole but wrong."""
+    """The search for the cause of wrong results. `suspects` are the samples that are whole but wrong."""
 
     def __init__(
         self, expected: Samples, actual: Samples, min_sqnr_db: float, slices: Mapping[str, Sequence[Slice]]
@@ -77,12 +77,8 @@ class Diagnosis:
         """The SQNR of the worst output or slice."""
         if any(problem(values, actual.get(name)) for name, values in reference.items()):
             return -MAX_DB
-        pairs = [(values, actual[name]) for name, values in reference.items()]
-        for name in reference.keys() & self._slices.keys():
-            for part in self._slices[name]:
-                span = range(part.start, part.stop)
-                pairs.append((reference[name].take(span, part.axis), actual[name].take(span, part.axis)))
-        return min(measure(*pair).sqnr_db for pair in pairs)
+        parts = [(name, part) for name in reference for part in (None, *self._slices.get(name, ()))]
+        return min(measure(sliced(reference[name], part), sliced(actual[name], part)).sqnr_db for name, part in parts)
 
     def _explains(self, fit: float, index: int) -> bool:
         return fit >= max(self._mark, self._fits[index] + _MARGIN_DB)

@@ -8,7 +8,7 @@ from pathlib import Path
 from export_sdk.feeds.samples import Samples
 from export_sdk.graph.inference import InferenceGraph
 from export_sdk.graph.ir import node_of
-from export_sdk.parity.layers import explain
+from export_sdk.parity.layers import Runnable, explain
 from export_sdk.parity.verdict import Mark, judge
 from export_sdk.records import Hop
 from export_sdk.runners.base import Runner
@@ -40,8 +40,11 @@ class Examiner:
         """The failed hop with its first divergence. `runner` runs the ONNX file at `path`."""
         from export_sdk.runners.tensorflow import TensorFlowRunner
 
-        with TensorFlowRunner(self.model.graph) as reference:
-            return explain(hop, self.model.graph, reference, runner, self.samples, mark, tensors=tensor_names(path))
+        graph = self.model.graph
+        with TensorFlowRunner(graph) as reference:
+            return explain(
+                hop, Runnable(graph, reference), Runnable(graph, runner, tensor_names(path)), self.samples, mark
+            )
 
     def first_unrunnable(self, open_runner: Callable[[], Runner], path: Path) -> str | None:
         """The first node that the emulator cannot run the graph up to, found by cutting it. None if time runs out."""

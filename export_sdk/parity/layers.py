@@ -2,16 +2,16 @@
 
 import time
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 from export_sdk.feeds.samples import Samples
 from export_sdk.graph.ir import Graph, node_of
-from export_sdk.parity.culprit import Trial, ancestors
+from export_sdk.parity.attribution import Attribution, ancestors
 from export_sdk.parity.matching import activations, counterparts, layer_inputs
 from export_sdk.parity.metrics import Error, problem
 from export_sdk.parity.probe import UNMEASURABLE, Probe
-from export_sdk.parity.verdict import Mark
-from export_sdk.records import Arrays, Hop, LayerParity, Slice
+from export_sdk.parity.verdict import Mark, worst_output
+from export_sdk.records import Arrays, Hop, LayerParity
 from export_sdk.runners.base import Runner
 
 SECONDS = 300.0
@@ -21,85 +21,73 @@ _FIRST_WINDOW, _LARGEST_WINDOW = 64, 4096
 _MAX_TRIED_SUSPECTS = 64
 
 
-def compare_layers(
-    graph: Graph,
-    reference: Runner,
-    target: Runner,
-    feed: Arrays,
-    tensors: Sequence[str],
-    mark: Mark,
-    *,
-    outputs: Sequence[str],
-    part: Slice | None = None,
-    reference_names: Mapping[str, str] | None = None,
-    seconds: float = SECONDS,
-) -> tuple[tuple[LayerParity, ...], str | None]:
-    """The error of each of `tensors`, which are in graph order, and the node to blame for the first of `outputs`.
+@dataclass(frozen=True)
+class Runnable:
+    """A graph, and a runner that computes its tensors: all of them, or only `tensors`."""
 
-    `graph`, `feed`, `tensors` and `outputs` use the target's names; `reference_names` gives the reference's where they
-    differ, and the result uses those. The reference must accept inner tensors in its feed. A tensor that a runner
-    leaves out of its answer is skipped. No new run starts after `seconds`.
+    graph: Graph
+    runner: Runner
+    tensors: Collection[str] | None = None
+
+
+def explain(
+    hop: Hop,
+    reference: Runnable,
+    target: Runnable,
+    samples: Samples,
+    mark: Mark,
+    renames: Mapping[str, str] | None = None,
+    seconds: float = SECONDS,
+) -> Hop:
+    """The hop with the layers of its worst sample, and the first divergence in its reason too.
+
+    The hop and the samples use the target's names, and the layers the reference's; `renames` leads from those to the
+    target's. The reference must accept inner tensors in its feed. No new run starts after `seconds`.
     """
-    names = reference_names or {}
-    probe = Probe(reference, target, feed, names, outputs[0], part, time.monotonic() + seconds)
-    before = layer_inputs(graph, list(dict.fromkeys([*tensors, *outputs])), feed)
-    trial = Trial(probe, mark, outputs)
+    if not hop.outputs:
+        return hop
+    worst, renames = worst_output(hop), renames or {}
+    feed = samples[worst.worst_sample]
+    outputs = list(dict.fromkeys([worst.name, *(output.name for output in hop.outputs)]))
+    layers = activations(target.graph, feed)
+    if target.tensors is not None:
+        layers = list(filter(set(target.tensors).__contains__, layers))
+    names: dict[str, str] = {}
+    if reference.graph is not target.graph:
+        ends = {new: old for old, new in renames.items() if new in (*feed, *outputs) and new not in reference.graph}
+        names = counterparts(layers, reference.graph, [ends.get(name, name) for name in feed], renames)
+        layers, names = list(names), names | ends
+    probe = Probe(reference.runner, target.runner, feed, names, worst.name, worst.slice, time.monotonic() + seconds)
+    rows, first = _compare_layers(probe, target.graph, layers, outputs, mark)
+    blame = f"the first layer that diverges is {first!r}" if first else ""
+    return replace(hop, layers=rows, first_divergence=first, reason="; ".join(filter(None, [hop.reason, blame])))
+
+
+def _compare_layers(
+    probe: Probe, graph: Graph, layers: Sequence[str], outputs: Sequence[str], mark: Mark
+) -> tuple[tuple[LayerParity, ...], str | None]:
+    """The error of each layer that both runners give, and the node that causes that of the probe's output."""
+    names = probe.reference_names
+    before = layer_inputs(graph, list(dict.fromkeys([*layers, *outputs])), probe.feed)
+    attribution = Attribution(probe, mark, outputs)
     relevant = ancestors(before, probe.output)
     rows: dict[str, LayerParity] = {}
-    guilty, tried = None, 0
+    cause, tried = None, 0
     for expected, actual in _windows(probe, before):
         own = _own_errors(probe, before, expected, actual)
         for layer in expected:
             error = probe.error(layer, expected[layer], actual[layer])
             rows[layer] = _row(names.get(layer, layer), graph[layer].op, mark, error, own.get(layer))
             suspect = layer in relevant and rows[layer].diverged and layer in own and not mark.accepts(own[layer])
-            if suspect and guilty is None and tried < _MAX_TRIED_SUSPECTS and not probe.out_of_time:
+            if suspect and cause is None and tried < _MAX_TRIED_SUSPECTS and not probe.out_of_time:
                 tried += 1
-                guilty = layer if trial.convicts(layer, actual[layer]) else None
-    if guilty is None and trial.output_is_wrong:
-        guilty = trial.bisect(before) or _start_of_lasting_error(before, rows, probe.output)
-    if guilty in rows:
-        rows[guilty] = replace(rows[guilty], diverged=True)
-    return tuple(rows.values()), guilty and node_of(names.get(guilty, guilty))
+                cause = layer if attribution.explains(layer, actual[layer]) else None
 
-
-def explain(
-    hop: Hop,
-    graph: Graph,
-    reference: Runner,
-    target: Runner,
-    samples: Samples,
-    mark: Mark,
-    *,
-    tensors: Collection[str] | None = None,
-    source: Graph | None = None,
-    renames: Mapping[str, str] | None = None,
-    seconds: float = SECONDS,
-) -> Hop:
-    """The hop with the layers of its worst sample, and the first divergence in its reason too.
-
-    `graph` names the target's tensors, and `tensors` says which of them it can give (all, by default). Where the
-    reference runs another graph, that is `source`, and `renames` leads from its tensors to those of `graph`.
-    """
-    if not hop.outputs:
-        return hop
-    worst = min(hop.outputs, key=lambda o: (o.passed, UNMEASURABLE.sqnr_db if o.sqnr_db is None else o.sqnr_db))
-    feed = samples[worst.worst_sample]
-    offered = None if tensors is None else set(tensors)
-    layers = [name for name in activations(graph, feed) if offered is None or name in offered]
-    outputs = list(dict.fromkeys([worst.name, *(output.name for output in hop.outputs)]))
-    names: dict[str, str] = {}
-    if source is not None:
-        renames = renames or {}
-        ends = {new: old for old, new in renames.items() if new not in source and (new in feed or new in outputs)}
-        names = counterparts(layers, source, [ends.get(name, name) for name in feed], renames)
-        layers, names = list(names), names | ends
-    rows, first = compare_layers(
-        graph, reference, target, feed, layers, mark,
-        outputs=outputs, part=worst.slice, reference_names=names, seconds=seconds,
-    )  # fmt: skip
-    blame = f"the first layer that diverges is {first!r}" if first else ""
-    return replace(hop, layers=rows, first_divergence=first, reason="; ".join(filter(None, [hop.reason, blame])))
+    if cause is None and attribution.output_is_wrong:
+        cause = attribution.bisect(before) or _start_of_lasting_error(before, rows, probe.output)
+    if cause in rows:
+        rows[cause] = replace(rows[cause], diverged=True)
+    return tuple(rows.values()), cause and node_of(names.get(cause, cause))
 
 
 def _windows(probe: Probe, before: Mapping[str, set[str]]) -> Iterator[tuple[Arrays, Arrays]]:
@@ -116,9 +104,8 @@ def _windows(probe: Probe, before: Mapping[str, set[str]]) -> Iterator[tuple[Arr
         count = max(1, min(4 * count, _LARGEST_WINDOW, len(window) * _WINDOW_BYTES // max(size, 1)))
         usable = [name for name, value in expected.items() if value.dtype.kind in "biufc" and not problem(value, value)]
         if usable:
-            actual = probe.actual(
-                list(dict.fromkeys([*usable, *sorted(set().union(*map(before.__getitem__, usable)))]))
-            )
+            inputs = sorted({name for layer in usable for name in before[layer]})
+            actual = probe.actual(list(dict.fromkeys([*usable, *inputs])))
             yield {name: expected[name] for name in usable if name in actual}, actual
 
 

@@ -5,6 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from export_sdk.records import Slice
+
 # Stand-ins for infinity, which JSON cannot hold.
 MAX_DB = 200.0
 MAX_RELATIVE_ERROR = 1e30
@@ -12,11 +14,18 @@ MAX_RELATIVE_ERROR = 1e30
 
 @dataclass(frozen=True)
 class Error:
-    """`relative` is the largest error over the largest reference magnitude; PSNR is 20 log10(max|reference| / RMSE)."""
+    """The distance of one array from its reference, by the three figures that docs/parity.md defines."""
 
     relative: float
     sqnr_db: float
     psnr_db: float
+
+
+EXACT = Error(0.0, MAX_DB, MAX_DB)
+
+
+def sliced(values: np.ndarray, part: Slice | None) -> np.ndarray:
+    return values if part is None else values.take(range(part.start, part.stop), part.axis)
 
 
 def problem(reference: np.ndarray, actual: np.ndarray | None) -> str:
@@ -41,10 +50,12 @@ def _decibels(signal: float, noise: float) -> float:
 def measure(reference: np.ndarray, actual: np.ndarray) -> Error:
     """The error between two arrays that have no `problem`."""
     if reference.size == 0 or reference.dtype.kind not in "biufc":
-        return Error(0.0, MAX_DB, MAX_DB)
+        return EXACT
     wide = reference.astype(np.complex128 if reference.dtype.kind == "c" else np.float64)
     magnitude, difference = np.abs(wide), np.abs(actual - wide)
     peak, largest = float(magnitude.max()), float(difference.max())
     noise = float(np.mean(np.square(difference)))
-    relative = min(largest / peak, MAX_RELATIVE_ERROR) if peak else MAX_RELATIVE_ERROR * (largest > 0)
-    return Error(relative, _decibels(float(np.mean(np.square(magnitude))), noise), _decibels(peak**2, noise))
+    if not peak:
+        return Error(MAX_RELATIVE_ERROR, -MAX_DB, -MAX_DB) if largest else EXACT
+    signal = float(np.mean(np.square(magnitude)))
+    return Error(min(largest / peak, MAX_RELATIVE_ERROR), _decibels(signal, noise), _decibels(peak**2, noise))

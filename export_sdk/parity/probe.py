@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from export_sdk.errors import ExportSdkError
-from export_sdk.parity.metrics import MAX_DB, MAX_RELATIVE_ERROR, Error, measure, problem
+from export_sdk.parity.metrics import MAX_DB, MAX_RELATIVE_ERROR, Error, measure, problem, sliced
 from export_sdk.records import Arrays, Slice
 from export_sdk.runners.base import Runner
 
@@ -19,7 +19,7 @@ UNMEASURABLE = Error(MAX_RELATIVE_ERROR, -MAX_DB, -MAX_DB)
 
 @dataclass(frozen=True)
 class Probe:
-    """Tensors go by the target's names. `output` is the one to explain, and `part` the slice of it that failed."""
+    """Two runners and one sample. Tensors go by the target's names; `part` is the slice of `output` that failed."""
 
     reference: Runner
     target: Runner
@@ -47,9 +47,8 @@ class Probe:
     def error(self, name: str, expected: np.ndarray | None, actual: np.ndarray | None) -> Error:
         if expected is None or actual is None or problem(expected, actual):
             return UNMEASURABLE
-        if name == self.output and (part := self.part):
-            expected, actual = (np.take(side, range(part.start, part.stop), part.axis) for side in (expected, actual))
-        return measure(expected, actual)
+        part = self.part if name == self.output else None
+        return measure(sliced(expected, part), sliced(actual, part))
 
     def output_given(self, layer: str, value: np.ndarray) -> np.ndarray | None:
         """What the reference makes of the target's value of one layer."""

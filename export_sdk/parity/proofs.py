@@ -43,8 +43,12 @@ def weak_outputs(expected: Iterable[Arrays]) -> list[Finding]:
             if value.dtype.kind != "f" or (np.minimum(size, np.abs(size - 1)) > tolerance).any():
                 unsaturated.add(name)
     fix = "Judge it on real data with --samples, or export the tensor before its last activation too."
+    faults = {name: "saturated" for name in first if name not in unsaturated}
+    faults |= {name: "constant" for name in first if count > 1 and name not in varying}
     return [
-        Finding("warning", name, f"The output {name!r} is {fault} over the samples, so parity proves little.", fix)
+        Finding(
+            "warning", name, f"The output {name!r} is {faults[name]} over the samples, so parity proves little.", fix
+        )
         for name in first
-        if (fault := "constant" if count > 1 and name not in varying else "" if name in unsaturated else "saturated")
+        if name in faults
     ]

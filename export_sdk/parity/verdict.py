@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from export_sdk.options.config import AccuracyOptions
-from export_sdk.parity.metrics import MAX_DB, Error, measure, problem
+from export_sdk.parity.metrics import MAX_DB, Error, measure, problem, sliced
 from export_sdk.records import Accuracy, Arrays, Hop, OutputParity, Slice, Status
 
 _PLOTTED_VALUES = 256
@@ -59,6 +59,10 @@ def worst_sqnr_db(hop: Hop) -> float:
     return min(map(sqnr_of, hop.outputs), default=-MAX_DB)
 
 
+def worst_output(hop: Hop) -> OutputParity:
+    return min(hop.outputs, key=lambda output: (output.passed, sqnr_of(output)))
+
+
 def class_scores(output: np.ndarray) -> np.ndarray | None:
     """The output as [rows, classes], if it is shaped like a classifier's."""
     if output.dtype.kind != "f" or output.ndim == 0 or output.shape[-1] < 2 or output.size == 0:
@@ -83,7 +87,7 @@ class _Tally:
             self.worst = OutputParity(worst.name, False, worst_sample=sample, slice=part, problem=fault)
             return
         if part:
-            reference, actual = (np.take(side, range(part.start, part.stop), part.axis) for side in (reference, actual))
+            reference, actual = sliced(reference, part), sliced(actual, part)
         elif (scores := class_scores(reference)) is not None:
             self._agreeing += int((scores.argmax(1) == actual.reshape(scores.shape).argmax(1)).sum())
             self._rows += len(scores)
@@ -119,6 +123,26 @@ def _spread(array: np.ndarray) -> tuple[float, ...]:
     return tuple(float(f"{value:.7g}") for value in array.reshape(-1)[::step].astype(float))
 
 
+class _Top1:
+    """The right answers so far, before and after, of the first output that is shaped like class scores."""
+
+    def __init__(self) -> None:
+        self.classifier: str | None = None
+        self._right = np.zeros(2)
+        self._rows = 0
+
+    def add(self, reference: Arrays, actual: Arrays, labels: Sequence[int]) -> None:
+        scores = (name for name, values in reference.items() if class_scores(values) is not None)
+        name = self.classifier = self.classifier or next(scores, None)
+        if name and not problem(reference[name], actual.get(name)):
+            self._right += [(side[name].argmax(-1).reshape(-1) == labels).sum() for side in (reference, actual)]
+            self._rows += len(labels)
+
+    @property
+    def accuracy(self) -> Accuracy | None:
+        return Accuracy(*(100 * self._right / self._rows).tolist()) if self._rows else None
+
+
 def describe(output: OutputParity) -> str:
     """One output's error in words."""
     where = repr(output.name)
@@ -143,9 +167,7 @@ def judge(
     started = time.perf_counter()
     tallies: dict[tuple[str, Slice | None], _Tally] = {}
     results: Iterator[Arrays] = iter(actual)
-    classifier = None
-    right = np.zeros(2)
-    count = rows = 0
+    top1, count = _Top1(), 0
     for count, reference in enumerate(expected, 1):
         result = next(results, {})
         for output, values in reference.items():
@@ -153,22 +175,16 @@ def judge(
                 tally = tallies.setdefault((output, part), _Tally(output, part, mark))
                 tally.add(count - 1, values, result.get(output))
         if labels is not None:
-            classifier = classifier or next(
-                (key for key in reference if class_scores(reference[key]) is not None), None
-            )
-            if classifier and not problem(reference[classifier], result.get(classifier)):
-                truth = np.array(labels[count - 1])
-                right += [(side[classifier].argmax(-1).reshape(-1) == truth).sum() for side in (reference, result)]
-                rows += len(truth)
-    outputs = [tally.worst for tally in tallies.values()]
-    accuracy = Accuracy(*(100 * right / rows).tolist()) if rows else None
+            top1.add(reference, result, labels[count - 1])
+
+    outputs, accuracy = [tally.worst for tally in tallies.values()], top1.accuracy
     reasons = [] if outputs else ["there are no samples to judge"]
     if mark.max_accuracy_drop is not None:
         if accuracy is None:
             reasons.append("accuracy cannot be measured: it needs labels and an output of class scores")
         else:
             holds = accuracy.before - accuracy.after <= mark.max_accuracy_drop + 1e-9
-            outputs = [replace(o, passed=holds) if o.name == classifier and not o.problem else o for o in outputs]
+            outputs = [replace(o, passed=holds) if o.name == top1.classifier and not o.problem else o for o in outputs]
             reasons += [] if holds else [f"accuracy fell from {accuracy.before:.2f}% to {accuracy.after:.2f}%"]
     reasons += [describe(output) for output in outputs if not output.passed]
     status: Status = "failed" if reasons else "passed"

@@ -14,9 +14,9 @@ from export_sdk.graph.ir import Graph
 from export_sdk.graph.safety import refuse_unsafe
 from export_sdk.options.config import is_quantised
 from export_sdk.parity.diagnosis import Diagnosis
-from export_sdk.parity.layers import compare_layers
+from export_sdk.parity.layers import Runnable, explain
 from export_sdk.parity.matching import activations
-from export_sdk.parity.verdict import judge, target_mark
+from export_sdk.parity.verdict import judge, target_mark, worst_output
 from export_sdk.records import Check, Hop, Progress
 from export_sdk.runners.base import Runner
 from export_sdk.runners.device import DeviceResults, DumpRunner
@@ -58,7 +58,7 @@ def model_file_check(bundle: Path, manifest: Manifest, results: Path) -> Check:
 
 
 class DeviceHop:
-    """`notes` and `cause` are known after `judge`."""
+    """One run's results beside their bundle. `notes` and `cause` are known after `judge`."""
 
     def __init__(self, manifest: Manifest, graph: Graph, samples: Samples, expected: Samples, folder: Path) -> None:
         self._manifest, self._graph, self._samples, self._expected = manifest, graph, samples, expected
@@ -91,8 +91,7 @@ class DeviceHop:
             hop = self._explained(hop)
         except (ImportError, InputError) as error:
             self.notes.append(f"The usual causes were not tried, as model.pb cannot run here: {one_line(error)}")
-        layer = hop.first_divergence and f"the first layer that diverges is {hop.first_divergence!r}"
-        return replace(hop, reason="; ".join(filter(None, [self.cause, hop.reason, layer])))
+        return replace(hop, reason="; ".join(filter(None, [self.cause, hop.reason])))
 
     def _noise_db(self) -> float:
         """The SQNR that right results reach. A model that passed by its accuracy may stay under the SQNR mark."""
@@ -101,7 +100,7 @@ class DeviceHop:
         return min([self._mark.min_sqnr_db or 0.0, *reached])
 
     def _explained(self, hop: Hop) -> Hop:
-        worst = min(hop.outputs, key=lambda o: (o.passed, float("-inf") if o.sqnr_db is None else o.sqnr_db))
+        worst = worst_output(hop)
         outputs = list(dict.fromkeys([worst.name, *(output.name for output in self._manifest.outputs)]))
         has_layers = self._results.has_layers(worst.worst_sample, len(outputs))
         diagnosis = Diagnosis(self._expected, self._actual, self._noise_db(), self._manifest.slices)
@@ -120,7 +119,5 @@ class DeviceHop:
             # Equalising gives these tensors other values on purpose.
             rescaled = self._manifest.rescaled
             tensors = [name for name in activations(self._graph, feed) if name not in rescaled]
-            layers, first = compare_layers(
-                self._graph, runner, dumps, feed, tensors, self._mark, outputs=outputs, part=worst.slice
-            )
-        return replace(hop, layers=layers, first_divergence=first)
+            reference, device = Runnable(self._graph, runner), Runnable(self._graph, dumps, tensors)
+            return explain(hop, reference, device, self._samples, self._mark)

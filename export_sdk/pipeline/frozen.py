@@ -14,11 +14,12 @@ from export_sdk.graph.inference import InferenceGraph
 from export_sdk.graph.shapes.observed import with_observed_shapes
 from export_sdk.parity import proofs
 from export_sdk.parity.examiner import Examiner
-from export_sdk.parity.layers import explain
+from export_sdk.parity.layers import Runnable, explain
 from export_sdk.parity.metrics import problem
 from export_sdk.parity.verdict import FLOAT_MARK
 from export_sdk.pipeline.prepare import Prepared
 from export_sdk.records import Arrays, Check, Hop, Progress
+from export_sdk.report.wording import counted
 from export_sdk.runners.source import SourceRunner, other_sample
 from export_sdk.runners.tensorflow import GraphRunError, TensorFlowRunner
 
@@ -43,7 +44,7 @@ def write_frozen(prepared: Prepared, samples: Samples, folder: Path, progress: P
     needs_proofs = bool(prepared.pins) or any(change.alters_meaning for change in prepared.changes)
     checks = []
 
-    progress(f"Running the source model on {len(samples)} sample{'s' * (len(samples) != 1)}")
+    progress(f"Running the source model on {counted(len(samples), 'sample')}")
     with SourceRunner(prepared.source) as source:
         model = with_observed_shapes(prepared.clean, (source.run(feed, names) for feed in samples))
         samples, expected = write_samples(
@@ -63,10 +64,8 @@ def write_frozen(prepared: Prepared, samples: Samples, folder: Path, progress: P
         if hop.status == "failed":
             progress("Looking for the first layer that differs")
             with SourceRunner(prepared.source) as source:
-                graph = prepared.source.graph
-                hop = explain(
-                    hop, model.graph, source, frozen, samples, FLOAT_MARK, source=graph, renames=model.renames
-                )
+                sides = Runnable(prepared.source.graph, source), Runnable(model.graph, frozen)
+                hop = explain(hop, *sides, samples, FLOAT_MARK, model.renames)
     return Frozen(model, samples, expected, hop, tuple(checks))
 
 
@@ -78,7 +77,8 @@ def _batch_independence(
     def skip(reason: str) -> Check:
         return Check("batch_independent", "skipped", reason)
 
-    names = [o.name for o in model.outputs if None not in o.shape and not problem(expected[o.name], expected[o.name])]
+    sized = [output.name for output in model.outputs if None not in output.shape]
+    names = [name for name in sized if not problem(expected[name], expected[name])]
     alone, batch = {name: expected[name] for name in names}, prepared.source.batch
     shape = max((endpoint.shape for endpoint in model.inputs), key=len)
     if prepared.source.shares_statistics:

@@ -15,7 +15,7 @@ _MOST_TICKS = 6
 
 @dataclass(frozen=True)
 class Point:
-    """`y` counts from the top, as in SVG."""
+    """A place in a plot. `y` counts from the top, as in SVG."""
 
     x: float
     y: float
@@ -24,6 +24,8 @@ class Point:
 
 @dataclass(frozen=True)
 class Plot:
+    """Two series, the ticks of their axis, and the place to mark."""
+
     first: tuple[Point, ...]
     second: tuple[Point, ...]
     ticks: tuple[Point, ...]

@@ -22,6 +22,8 @@ _SIDE = 128
 
 @dataclass(frozen=True)
 class Thumbnail:
+    """One input of one sample, as a picture."""
+
     sample: int
     origin: str
     input: str

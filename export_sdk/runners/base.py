@@ -8,7 +8,7 @@ from export_sdk.records import Arrays
 
 
 class Runner(ABC):
-    """Runs one form of a model. Use it in a `with` block, which frees its session or process."""
+    """One form of a model, ready to run. Use it in a `with` block, which frees its session or process."""
 
     @abstractmethod
     def run(self, feed: Arrays, fetch: Sequence[str]) -> Arrays:

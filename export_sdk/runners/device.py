@@ -157,7 +157,7 @@ def _read(path: Path, like: np.ndarray) -> np.ndarray | None:
 
 
 class DumpRunner(Runner):
-    """Answers from the dumps of one sample, whatever the feed. `reference` tells the shapes, which they lack."""
+    """A runner that answers from one sample's dumps, whatever the feed. `reference` tells their shapes."""
 
     def __init__(self, results: DeviceResults, sample: int, outputs: Arrays, reference: Runner) -> None:
         self._results, self._sample, self._outputs, self._reference = results, sample, outputs, reference

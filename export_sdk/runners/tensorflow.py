@@ -16,7 +16,7 @@ _FED_BYTES = 64 * 1024
 
 
 class GraphRunError(InputError):
-    """TensorFlow refused to import or to run a graph."""
+    """A graph that TensorFlow refused to import or to run."""
 
 
 def _refusal(verb: str, error: Exception) -> GraphRunError:
@@ -27,7 +27,7 @@ def _refusal(verb: str, error: Exception) -> GraphRunError:
 
 
 class TensorFlowRunner(Runner):
-    """Any tensor outside a loop may be fed or fetched. The graph runs as written: Grappler is off."""
+    """A session in which any tensor outside a loop may be fed or fetched. Grappler is off."""
 
     def __init__(self, graph: Graph) -> None:
         self._weights: Arrays = {}

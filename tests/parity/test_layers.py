@@ -4,7 +4,7 @@ import pytest
 from export_sdk.feeds.samples import Samples
 from export_sdk.graph.ir import Graph, constant, make_node, placeholder
 from export_sdk.parity import layers
-from export_sdk.parity.layers import explain
+from export_sdk.parity.layers import Runnable, explain
 from export_sdk.parity.verdict import FLOAT_MARK, FP16_MARK, judge
 from export_sdk.records import Slice
 from export_sdk.runners.tensorflow import TensorFlowRunner
@@ -32,7 +32,7 @@ def explained(source, graph, mark, target=None, slices=None, **options):
     with TensorFlowRunner(source) as reference, target or TensorFlowRunner(graph) as runner:
         expected, actual = ([side.run(SAMPLES[0], [output])] for side in (reference, runner))
         hop = judge("hop", expected, actual, mark, slices=slices)
-        return explain(hop, graph, reference, runner, SAMPLES, mark, source=source, **options)
+        return explain(hop, Runnable(source, reference), Runnable(graph, runner), SAMPLES, mark, **options)
 
 
 def test_a_changed_weight_names_the_layer_that_reads_it():

@@ -17,7 +17,7 @@ _MAX_RETREATS = 8
 
 @dataclass(frozen=True)
 class Cut:
-    """`inputs` and `outputs` are as a user types them. `places` label the tensors that become endpoints."""
+    """A part of a model, between specs as a user types them. `places` label the tensors that become endpoints."""
 
     inputs: tuple[str, ...]
     outputs: tuple[str, ...]

@@ -11,7 +11,7 @@ import numpy as np
 from export_sdk.parity.probe import UNMEASURABLE, Probe
 from export_sdk.parity.verdict import Mark
 
-# A suspect is guilty if it accounts for half of the output's noise.
+# A suspect is the cause if it accounts for half of the output's noise.
 _EXPLAINS_DB = 3.0
 # In float any real difference counts, unless it would put the output this much further from the target's: such a
 # tensor has another meaning under the same name, as a convolution has once another tool folded its batch norm.
@@ -28,8 +28,8 @@ def ancestors(before: Mapping[str, set[str]], layer: str) -> set[str]:
     return found
 
 
-class Trial:
-    """Tests suspects against the output as the target gives it with no inner tensor exposed."""
+class Attribution:
+    """The test of suspects against the output as the target gives it with no inner tensor exposed."""
 
     def __init__(self, probe: Probe, mark: Mark, outputs: Sequence[str]) -> None:
         self._probe, self._mark = probe, mark
@@ -40,7 +40,7 @@ class Trial:
     def _passes(self, output: np.ndarray | None) -> bool:
         return self._mark.accepts(self._probe.error(self._probe.output, self._expected, output))
 
-    def convicts(self, layer: str, value: np.ndarray) -> bool:
+    def explains(self, layer: str, value: np.ndarray) -> bool:
         """Whether this value of a layer whose own error is past the mark accounts for the target's output."""
         probe, exact = self._probe, self._mark.max_relative_error is not None
         if not exact and not self.output_is_wrong:
@@ -62,8 +62,8 @@ class Trial:
         errors add up to too much. None if the time runs out.
         """
         probe = self._probe
-        guilty = probe.output
-        suspects = ancestors(before, guilty) - {guilty}
+        cause = probe.output
+        suspects = ancestors(before, cause) - {cause}
         while suspects:
             if probe.out_of_time:
                 return None
@@ -76,5 +76,5 @@ class Trial:
             ):
                 suspects -= ancestors(before, layer)
             else:
-                guilty, suspects = layer, suspects & ancestors(before, layer) - {layer}
-        return guilty
+                cause, suspects = layer, suspects & ancestors(before, layer) - {layer}
+        return cause
