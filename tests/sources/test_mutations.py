@@ -81,13 +81,37 @@ def rewire(graph_def, chance):
         del node.attr[chance.choice(sorted(node.attr))]
 
 
+def unexplained_failures(manifest):
+    """A damaged weight may make the source itself give NaN. Any other failure would be a fault of our passes."""
+    reasons = [verdict.reason for verdict in (*manifest.parity, *manifest.checks) if verdict.status == "failed"]
+    assert bool(reasons) == (manifest.status == "failed")
+    return [reason for reason in reasons if "the source model itself gives NaN" not in reason]
+
+
+def test_only_a_source_that_gives_nan_explains_a_failure(tmp_path, monkeypatch):
+    def failed_export(name, build):
+        path = checkpoint(tmp_path / name, build, (1, 4))
+        manifest = export_sdk.export(path, out_dir=tmp_path / "out", dlc=False).manifest
+        assert manifest.status == "failed"
+        return manifest
+
+    assert unexplained_failures(failed_export("nan", lambda x: tf.sqrt(x - 2 + 0 * weight("w", 4)))) == []
+    write = protos.write
+    monkeypatch.setattr(protos, "write", lambda graph, path: write(with_doubled_weights(graph), path))
+    assert unexplained_failures(failed_export("wrong", lambda x: x * weight("w", 4))) != []
+
+
+def with_doubled_weights(graph):
+    return graph.with_nodes(node if node.value is None else node.but(value=2 * node.value) for node in graph)
+
+
 def ends_well(path, out):
     """Whether it was exported. Any error but InputError fails the test."""
     try:
         result = export_sdk.export(path, out_dir=out, dlc=False, sample_count=1)
     except InputError:
         return False
-    assert result.passed or result.manifest.parity[0].reason or any(check.reason for check in result.manifest.checks)
+    assert unexplained_failures(result.manifest) == []
     return True
 
 
