@@ -2,13 +2,22 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Literal
+from typing import Annotated, Any, Literal
 
 import numpy as np
 
+
+class _NotNegative:
+    """An annotation that has pydantic refuse a negative number, and that needs no import of pydantic."""
+
+    def __get_pydantic_core_schema__(self, kind: Any, handler: Any) -> Any:
+        return handler(kind) | {"ge": 0}
+
+
+Count = Annotated[int, _NotNegative()]
 # Tensors by name: "add" is port 0 of the node add, and "split:1" is another port.
 Arrays = dict[str, np.ndarray]
-Shape = tuple[int | None, ...]
+Shape = tuple[Count | None, ...]
 Progress = Callable[[str], None]
 Status = Literal["passed", "failed", "skipped"]
 Severity = Literal["blocker", "warning", "info"]
@@ -42,7 +51,7 @@ class Finding:
 
 @dataclass(frozen=True)
 class Change:
-    """What one rewrite did. Parity starts after the changes that alter meaning."""
+    """The record of one rewrite. Parity starts after the changes that alter meaning."""
 
     name: str
     description: str
@@ -56,8 +65,8 @@ class Slice:
 
     name: str
     axis: int
-    start: int
-    stop: int
+    start: Count
+    stop: Count
 
 
 @dataclass(frozen=True)
@@ -69,7 +78,7 @@ class OutputParity:
     relative_error: float | None = None
     sqnr_db: float | None = None
     psnr_db: float | None = None
-    worst_sample: int = 0
+    worst_sample: Count = 0
     slice: Slice | None = None
     problem: str = ""
     top1_agreement: float | None = None
@@ -108,7 +117,7 @@ class Hop:
     reason: str = ""
     mark: str = ""
     seconds: float = 0.0
-    samples: int = 0
+    samples: Count = 0
     random_samples: bool = False
     outputs: tuple[OutputParity, ...] = ()
     accuracy: Accuracy | None = None

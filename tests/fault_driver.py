@@ -56,7 +56,7 @@ def files_up_to(size):
 
 
 def run(folder):
-    for module in ("tensorflow", "jsonschema", "export_sdk.pipeline.stages"):
+    for module in ("tensorflow", "export_sdk.pipeline.stages"):
         importlib.import_module(module)
     (folder / "tmp").mkdir()
     tempfile.tempdir = str(folder / "tmp")

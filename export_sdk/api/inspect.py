@@ -13,7 +13,8 @@ from export_sdk.inspection.patterns import name_filter
 from export_sdk.inspection.records import GraphNode, Likely, LikelyTensor, Parameters, TrainingSwitch
 from export_sdk.inspection.structure import write_structure, write_tensorboard_log
 from export_sdk.inspection.values import TensorValues, describe_values
-from export_sdk.inspection.weights import Variable, WeightIndex
+from export_sdk.inspection.variables import Variable
+from export_sdk.inspection.weights import WeightIndex
 from export_sdk.options.config import ExportConfig
 from export_sdk.options.values import optional_path
 from export_sdk.pipeline.opening import settled
@@ -28,7 +29,7 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True, kw_only=True)
 class Inspection:
-    """`ops` counts the nodes of each op, most first. `export_arguments` follow `export` on the command line."""
+    """A description of a model. `ops` counts nodes, most first; `export_arguments` follow `export` in a command."""
 
     path: Path | None
     format: str
@@ -148,7 +149,9 @@ def _value_names(asked: str | Sequence[str], weights: WeightIndex) -> list[str]:
 def _source_arguments(model: Model, config: ExportConfig) -> list[str]:
     given = {name: getattr(config, name) for name in ("graph", "builder", "signature", "tag")}
     flags = [word for name, value in given.items() if value for word in (f"--{name}", str(value))]
-    return [str(model.path or "MODEL"), *flags, *["--trust-code"] * config.trust_code]
+    if config.trust_code:
+        flags.append("--trust-code")
+    return [str(model.path or "MODEL"), *flags]
 
 
 def _what_is_missing(model: Model) -> tuple[list[str], list[str]]:

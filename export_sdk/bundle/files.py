@@ -1,6 +1,5 @@
 """The files in a bundle's folder."""
 
-import hashlib
 import os
 from pathlib import Path
 
@@ -27,8 +26,3 @@ def entries(folder: Path) -> list[str]:
 def is_inside(path: Path, folder: Path) -> bool:
     """Whether `path` is `folder` or lies below it, once links are followed."""
     return Path(os.path.realpath(path)).is_relative_to(os.path.realpath(folder))
-
-
-def sha256(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()

@@ -5,25 +5,48 @@ import os
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
+
+from pydantic import AfterValidator, BeforeValidator, Field, ValidationError, WrapValidator
 
 from export_sdk import limits
 from export_sdk.bundle import layout
-from export_sdk.bundle.files import entries, is_inside, sha256
+from export_sdk.bundle.files import entries, is_inside
 from export_sdk.bundle.journal import recover
 from export_sdk.errors import InputError, InternalError, one_line
-from export_sdk.options.config import ExportConfig
+from export_sdk.options.config import PATHS, ExportConfig
 from export_sdk.options.files import builder_file
-from export_sdk.options.values import PATHS, typed
 from export_sdk.quantize.record import QuantizationRecord
-from export_sdk.records import Change, Check, Endpoint, Finding, Hop, Slice
-from export_sdk.system.jsonable import from_json, to_json, violation
+from export_sdk.records import Change, Check, Count, Endpoint, Finding, Hop, Slice
+from export_sdk.system.hashing import sha256
+from export_sdk.system.jsonable import adapter, to_json
 
 SCHEMA_VERSION = 1
+# A stored manifest has its version and these, though Manifest has defaults for them.
+REQUIRED = ("source", "config", "versions", "parity", "pins", "findings", "changes", "commands", "files")
+
+
+def _inside(name: str) -> str:
+    if not name or name.startswith("/") or ".." in name.split("/"):
+        raise ValueError("a path inside the bundle")
+    return name
+
+
+def _without_nulls(config: Any) -> Any:
+    return {name: value for name, value in config.items() if value is not None} if isinstance(config, dict) else config
+
+
+def _as_stored(record: Any, check: Any) -> Any:
+    check(record)
+    return record
+
+
+_Inside = Annotated[str, AfterValidator(_inside)]
+_Digest = Annotated[str, Field(pattern="^[0-9a-f]{64}$")]
 
 
 @dataclass(frozen=True)
-class Source:
+class SourceRecord:
     """The model that was exported. A live one has no path."""
 
     path: Path | None = None
@@ -34,9 +57,9 @@ class Source:
 
 @dataclass(frozen=True)
 class SampleRecord:
-    """What the files in samples/ came from; the fields are those of Samples."""
+    """The origins of the files in samples/; the fields are those of Samples."""
 
-    count: int = 0
+    count: Count = 0
     random: bool = False
     origins: tuple[str, ...] = ()
     labels: tuple[tuple[int, ...], ...] | None = None
@@ -45,13 +68,13 @@ class SampleRecord:
 
 @dataclass(frozen=True, kw_only=True)
 class Manifest:
-    """Once written, a relative path in `config` or `source` starts at the bundle, and any other is absolute."""
+    """The record of a bundle. Once written, a relative path in `config` or `source` starts at the bundle."""
 
-    schema_version: int = SCHEMA_VERSION
+    schema_version: Annotated[int, Field(ge=1, le=SCHEMA_VERSION)] = SCHEMA_VERSION
     status: Literal["passed", "failed"]
     inputs: tuple[Endpoint, ...]
-    outputs: tuple[Endpoint, ...]
-    source: Source = field(default_factory=Source)
+    outputs: Annotated[tuple[Endpoint, ...], Field(min_length=1)]
+    source: SourceRecord = field(default_factory=SourceRecord)
     notes: tuple[str, ...] = ()
     pins: Mapping[str, Any] = field(default_factory=dict)
     preprocessing: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
@@ -59,15 +82,15 @@ class Manifest:
     findings: tuple[Finding, ...] = ()
     checks: tuple[Check, ...] = ()
     commands: Mapping[str, list[str]] = field(default_factory=dict)
-    config: ExportConfig = field(default_factory=ExportConfig)
+    config: Annotated[ExportConfig, BeforeValidator(_without_nulls)] = field(default_factory=ExportConfig)
     versions: Mapping[str, str] = field(default_factory=dict)
     parity: tuple[Hop, ...] = ()
-    quantization: QuantizationRecord | None = None
+    quantization: Annotated[QuantizationRecord | None, WrapValidator(_as_stored)] = None
     changes: tuple[Change, ...] = ()
     variables: Mapping[str, str] = field(default_factory=dict)
     renames: Mapping[str, str] = field(default_factory=dict)
     slices: Mapping[str, tuple[Slice, ...]] = field(default_factory=dict)
-    files: Mapping[str, str] = field(default_factory=dict)
+    files: Mapping[_Inside, _Digest] = field(default_factory=dict)
 
     @property
     def rescaled(self) -> set[str]:
@@ -82,12 +105,14 @@ def write_manifest(folder: Path, manifest: Manifest) -> Manifest:
     ]
     manifest = _portable(_with_color(manifest), folder)
     document = to_json(replace(manifest, files={name: sha256(folder / name) for name in names}))
-    if fault := _fault(document):
-        raise InternalError(f"The new manifest breaks its schema: {fault}.")
+    try:
+        written = _checked(document)
+    except ValueError as fault:
+        raise InternalError(f"The new manifest breaks its schema: {fault}.") from fault
     # A path's undecodable bytes are lone surrogates, which backslashreplace writes as JSON's own escapes.
     text = json.dumps(document, indent=2, ensure_ascii=False, allow_nan=False)
     (folder / layout.MANIFEST).write_text(text + "\n", "utf-8", "backslashreplace")
-    return from_json(Manifest, document)
+    return written
 
 
 def _with_color(manifest: Manifest) -> Manifest:
@@ -120,9 +145,17 @@ def _portable(manifest: Manifest, folder: Path) -> Manifest:
     return replace(manifest, config=replace(config, **changed), source=source)
 
 
-def _fault(document: Any) -> str:
-    error = violation("manifest", document)
-    return f"{error.json_path:.100}: {error.message:.200}" if error else ""
+def _checked(document: Any) -> Manifest:
+    """Keys from a later release are passed over. A ValueError says where the document breaks the schema."""
+    for key in ("schema_version", *REQUIRED):
+        if not isinstance(document, dict) or key not in document:
+            raise ValueError(f"$: {key!r} is a required property")
+    try:
+        return adapter(Manifest).validate_python(document)
+    except ValidationError as error:
+        fault = error.errors()[0]
+        place = ".".join(map(str, ("$", *fault["loc"])))
+        raise ValueError(f"{place:.100}: {fault['msg'].replace('Value error, ', 'Give ')}") from error
 
 
 def _load(folder: Path) -> Any:
@@ -135,7 +168,7 @@ def _load(folder: Path) -> Any:
 
 
 class DamagedManifestError(InputError):
-    """There is a manifest.json, but it is cut off or breaks its schema."""
+    """The error for a manifest.json that is cut off or breaks its schema."""
 
 
 def read_manifest(folder: Path) -> Manifest:
@@ -145,12 +178,8 @@ def read_manifest(folder: Path) -> Manifest:
         recover(folder)
         document = _load(folder)
     except FileNotFoundError:
-        cause = (
-            f"{folder} is not a bundle: it has no {layout.MANIFEST}."
-            if folder.exists()
-            else f"{folder} does not exist."
-        )
-        raise InputError(cause, "Name a folder that `export` wrote.") from None
+        state = f"is not a bundle: it has no {layout.MANIFEST}" if folder.exists() else "does not exist"
+        raise InputError(f"{folder} {state}.", "Name a folder that `export` wrote.") from None
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}.", "Check its name and permissions.") from error
     except (ValueError, RecursionError) as error:
@@ -158,14 +187,10 @@ def read_manifest(folder: Path) -> Manifest:
     version = document.get("schema_version") if isinstance(document, dict) else None
     if isinstance(version, int) and version > SCHEMA_VERSION:
         raise InputError(f"{path} has schema version {version}, from a later release.", "Upgrade export-sdk.")
-    if fault := _fault(document):
-        raise DamagedManifestError(f"{path} breaks the manifest schema at {fault}.", fix)
-    stored = document.pop("config")
-    known = {name: stored[name] for name in vars(ExportConfig()) if stored.get(name) is not None}
     try:
-        return replace(from_json(Manifest, document), config=ExportConfig(**typed(known, path)))
-    except (InputError, OverflowError) as error:
-        raise DamagedManifestError(getattr(error, "cause", f"{path} holds a number out of range."), fix) from error
+        return _checked(document)
+    except ValueError as fault:
+        raise DamagedManifestError(f"{path} breaks the manifest schema at {fault}.", fix) from fault
 
 
 def listed_files(folder: Path) -> list[str] | None:

@@ -62,9 +62,10 @@ def command(model: str, variables: bool, as_json: bool, **given: Any) -> None:
 
 @contextmanager
 def _quick_start() -> Iterator[None]:
-    """Starting BLAS's threads, and collecting garbage among new modules and nodes, would be a fifth of the time."""
+    """BLAS's threads, the search for plugins, and collecting garbage among new modules would slow a short run."""
     # The command line's frame restores the environment.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "1")
     was_collecting = gc.isenabled()
     gc.disable()
     try:
@@ -111,8 +112,9 @@ def _summary_lines(result: "Inspection") -> Iterator[str]:
     yield from _section("Training switches", [(one.name, f"= {one.value}", one.reason) for one in result.switches])
     if result.ops:
         common = [f"{count:,} {op}" for op, count in list(result.ops.items())[:_SHOWN_OPS]]
-        rest = [f"{len(result.ops) - _SHOWN_OPS} more kinds"] * (len(result.ops) > _SHOWN_OPS)
-        yield "\n" + output.safe(f"{sum(result.ops.values()):,} nodes: {', '.join(common + rest)}")
+        if len(result.ops) > _SHOWN_OPS:
+            common.append(f"{len(result.ops) - _SHOWN_OPS} more kinds")
+        yield "\n" + output.safe(f"{sum(result.ops.values()):,} nodes: {', '.join(common)}")
     yield from (output.safe(f"Note: {note}") for note in result.notes)
     yield f"\nTo export:\n  {output.command_line('export', *result.export_arguments)}"
 

@@ -17,10 +17,12 @@ RAW_SUFFIXES = {".raw", ".bin"}
 ARRAY_SUFFIXES = {".npy", ".npz"}
 
 
-def natural_order(name: str) -> tuple[list[str | int], str]:
+def natural_order(name: str) -> tuple[object, str]:
     """Sorts 2.png before 10.png, and the same way on every system."""
-    parts = re.split(r"([0-9]+)", name.casefold())
-    return [int(part) if index % 2 else part for index, part in enumerate(parts)], name
+    from natsort import natsort_key
+
+    # Labels may go by position, so letters and digits past ASCII are escaped: natsort would move é next to e.
+    return natsort_key(name.casefold().encode("utf-8", "surrogatepass").decode("ascii", "surrogateescape")), name
 
 
 def _refuse(error: OSError) -> None:

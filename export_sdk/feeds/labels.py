@@ -15,7 +15,7 @@ from export_sdk.errors import InputError, listed, one_line
 from export_sdk.feeds.arrays import array_at
 from export_sdk.feeds.fitting import check_count
 from export_sdk.feeds.stored import StoredArray, open_npz, split_key
-from export_sdk.feeds.text import numbered_lines, read_text
+from export_sdk.system.text import numbered_lines, read_text
 
 _FORMS = "Give a class index from 0 on each line, in the samples' order, or `FILE,INDEX` on each line."
 _LABEL_WORDS = re.compile(r"label|class|target|truth|category|digit|(^|_)y($|_)", re.IGNORECASE)
@@ -133,7 +133,8 @@ def _from_table(path: Path) -> list[int] | list[tuple[str, int]]:
 
 
 def _rows(path: Path) -> list[tuple[int, list[str]]]:
-    lines = [pair for pair in numbered_lines(read_text(path)) if not re.match(r"#(\s|$)|sep=.$", pair[1])]
+    lines = [pair for pair in numbered_lines(path) if not re.match(r"#(\s|$)|sep=.$", pair[1])]
+    # csv.Sniffer gives up on a title or a ragged row, and prefers a decimal comma to the semicolon beside it.
     delimiter = next((mark for mark in "\t;,|" if 2 * sum(mark in line for _, line in lines) > len(lines)), None)
     rows = []
     for number, line in lines:

@@ -8,8 +8,8 @@ from pathlib import Path
 
 from export_sdk.errors import InputError, listed
 from export_sdk.feeds.fitting import check_count, find_input
-from export_sdk.feeds.text import numbered_lines, read_text
 from export_sdk.records import Endpoint
+from export_sdk.system.text import numbered_lines
 
 # For each input's name: its files, each with the name that messages and labels know it by.
 Files = dict[str, list[tuple[Path, str]]]
@@ -17,7 +17,7 @@ Files = dict[str, list[tuple[Path, str]]]
 
 def listed_files(path: Path, inputs: Sequence[Endpoint]) -> Files:
     # To SNPE, a line that starts with % or # names outputs; people use # for comments. Neither is a sample.
-    lines = [(number, line) for number, line in numbered_lines(read_text(path)) if not _is_heading(line, path.parent)]
+    lines = [(number, line) for number, line in numbered_lines(path) if not _is_heading(line, path.parent)]
     check_count(len(lines), f"The list {path.name!r}")
     files: Files = {endpoint.name: [] for endpoint in inputs}
     for number, line in lines:

@@ -1,31 +1,15 @@
 """A model's weights by name: its variables, or the weight constants of a frozen graph."""
 
-import math
-from collections import Counter
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
 from export_sdk.errors import InputError, listed, nearest
 from export_sdk.graph import ops
 from export_sdk.graph.ir import Graph, Node, without_port_zero
-from export_sdk.sources.checkpoint.bindings import OBJECT_KEY_SUFFIX, read_bound
-from export_sdk.sources.checkpoint.variables import Role, list_variables
-from export_sdk.sources.model import Model
-from export_sdk.sources.weights import HeldWeights, Stored
-
-
-@dataclass(frozen=True)
-class Variable:
-    """`key` is its name in the checkpoint, which differs from `name` only in an object-based one."""
-
-    name: str
-    shape: tuple[int, ...]
-    dtype: str
-    count: int
-    trainable: bool
-    role: Role
-    key: str
+from export_sdk.inspection.variables import list_variables
+from export_sdk.sources.checkpoint.bindings import read_bound
+from export_sdk.sources.model import HeldWeights, Model, Stored
 
 
 def is_weight(graph: Graph, node: Node) -> bool:
@@ -36,7 +20,7 @@ def is_weight(graph: Graph, node: Node) -> bool:
 
 
 class WeightIndex:
-    """Lists without loading, and loads one tensor at a time."""
+    """The weights of a model, listed without loading and loaded one at a time."""
 
     def __init__(self, model: Model) -> None:
         self._graph = graph = model.graph or Graph()
@@ -47,20 +31,7 @@ class WeightIndex:
             self._weights = HeldWeights(entries, held.__getitem__)
             model = replace(model, weights=self._weights, trainable=None)
         self._model = model
-        stored = list_variables(model)
-        uses = Counter(variable.name for variable in stored)
-        self.variables = tuple(
-            Variable(
-                one.name if uses[one.name] == 1 else one.key.removesuffix(OBJECT_KEY_SUFFIX),
-                one.shape,
-                one.dtype,
-                math.prod(one.shape),
-                one.role == "trainable",
-                one.role,
-                one.key,
-            )
-            for one in stored
-        )
+        self.variables = list_variables(model)
         self._keys = {name: one.key for one in self.variables for name in (one.key, one.name)}
 
     def read(self, name: str) -> np.ndarray:

@@ -2,11 +2,14 @@
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal
+from typing import Annotated, Literal
+
+from export_sdk.options import values
 
 Precision = Literal["float", "w8a8", "w8a16", "auto"]
 Converter = Literal["snpe", "qairt", "qnn"]
 Runtime = Literal["cpu", "gpu", "htp"]
+PATHS = ("model", "graph", "samples", "labels", "calibration", "out_dir", "junit")
 
 
 def is_quantised(precision: Precision | None) -> bool:
@@ -17,63 +20,63 @@ def is_quantised(precision: Precision | None) -> bool:
 class SourceOptions:
     """The options that say what to load. `inputs` size a model that has no graph yet."""
 
-    model: Path | None = None
-    graph: Path | None = None
-    builder: str | None = None
-    signature: str | None = None
-    tag: str | None = None
-    trust_code: bool = False
-    weights: Literal["raw", "ema"] = "raw"
-    inputs: tuple[str, ...] = ()
+    model: values.File | None = None
+    graph: values.File | None = None
+    builder: values.Text | None = None
+    signature: values.Text | None = None
+    tag: values.Text | None = None
+    trust_code: values.Switch = False
+    weights: values.Choice[Literal["raw", "ema"]] = "raw"
+    inputs: values.Inputs = ()
 
 
 @dataclass(frozen=True)
 class GraphOptions(SourceOptions):
     """The options that say which part of a model runs. Specs stay as typed: only the graph tells port from shape."""
 
-    outputs: tuple[str, ...] = ()
-    consts: tuple[str, ...] = ()
-    batch_norm: Literal["moving", "batch"] = "moving"
+    outputs: values.Outputs = ()
+    consts: values.Consts = ()
+    batch_norm: values.Choice[Literal["moving", "batch"]] = "moving"
 
 
 @dataclass(frozen=True)
 class SampleOptions:
     """The options that say where samples come from, and how pictures become numbers."""
 
-    samples: Path | None = None
-    sample_count: int = 4
-    seed: int = 0
-    input_range: tuple[float, float] = (-1.0, 1.0)
-    color: Literal["rgb", "bgr", "gray"] | None = None
-    resize: Literal["stretch", "crop", "letterbox"] = "stretch"
-    scale: float = 1.0
-    mean: tuple[float, ...] = (0.0,)
-    std: tuple[float, ...] = (1.0,)
-    labels: Path | None = None
+    samples: values.File | None = None
+    sample_count: Annotated[int, values.integer(ge=1, le=1_000_000)] = 4
+    seed: Annotated[int, values.integer(ge=0)] = 0
+    input_range: values.Range = (-1.0, 1.0)
+    color: values.Choice[Literal["rgb", "bgr", "gray"]] | None = None
+    resize: values.Choice[Literal["stretch", "crop", "letterbox"]] = "stretch"
+    scale: values.Factor = 1.0
+    mean: values.Numbers = (0.0,)
+    std: values.Factors = (1.0,)
+    labels: values.File | None = None
 
 
 @dataclass(frozen=True)
 class TargetOptions:
     """The options that a Target is resolved from."""
 
-    soc: str = "SM8650"
-    sdk: str = "2.51"
-    converter: Converter = "snpe"
-    runtime: Runtime = "htp"
-    dlc: bool | None = None
-    emulator_timeout: float = 900.0
+    soc: values.Text = "SM8650"
+    sdk: values.Text = "2.51"
+    converter: values.Choice[Converter] = "snpe"
+    runtime: values.Choice[Runtime] = "htp"
+    dlc: values.Switch | None = None
+    emulator_timeout: Annotated[float, values.number(gt=0)] = 900.0
 
 
 @dataclass(frozen=True)
 class AccuracyOptions(SampleOptions):
     """The options that set the target's pass mark, and how quantisation may reach it."""
 
-    precision: Precision | None = None
-    min_sqnr: float | None = None
-    max_accuracy_drop: float | None = None
-    calibration: Path | None = None
-    random_calibration: bool = False
-    time_limit: float = 600.0
+    precision: values.Choice[Precision] | None = None
+    min_sqnr: values.Number | None = None
+    max_accuracy_drop: Annotated[float, values.number(ge=0, le=100)] | None = None
+    calibration: values.File | None = None
+    random_calibration: values.Switch = False
+    time_limit: Annotated[float, values.number(ge=0)] = 600.0
 
 
 # Fields come from the last base first, and their order is released.
@@ -81,5 +84,5 @@ class AccuracyOptions(SampleOptions):
 class ExportConfig(AccuracyOptions, TargetOptions, SampleOptions, GraphOptions):
     """The options of `export`, one field each. None means that the export works the value out."""
 
-    out_dir: Path = Path("export_out")
-    junit: Path | None = None
+    out_dir: values.File = Path("export_out")
+    junit: values.File | None = None

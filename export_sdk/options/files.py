@@ -5,32 +5,37 @@ import os
 import re
 import tomllib
 from collections.abc import Iterable, Mapping
-from dataclasses import fields, replace
+from contextlib import suppress
+from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
-from export_sdk import limits
 from export_sdk.bundle import layout
 from export_sdk.errors import InputError, listed, nearest, one_line
-from export_sdk.options.config import ExportConfig
-from export_sdk.options.values import PATHS, typed
+from export_sdk.options.config import PATHS, ExportConfig
+from export_sdk.options.values import as_path
+from export_sdk.system.jsonable import adapter
+from export_sdk.system.text import read_text
 
 _FIELDS = tuple(field.name for field in fields(ExportConfig))
 _FLAG_SPELLINGS = {"input": "inputs", "output": "outputs", "const": "consts"}
+_FLAGS = {"inputs": "--input", "outputs": "--output", "consts": "--const", "model": "MODEL"}
 # Where an earlier export put its results is no part of what a replay repeats.
 _DESTINATIONS = ("out_dir", "junit")
 _FENCE = re.compile(r"^```\w* *$", re.MULTILINE)
-_QUOTED = r""""(?:[^"\\\n]++|\\.)*+"?|'[^'\n]*+'"""
+_STRING_OR_WIDE_SPACE = re.compile(r"""("(?:[^"\\\n]++|\\.)*+"?|'[^'\n]*+')|[\u00a0\u3000]""")
+_BACKSLASH = re.compile(r'(\\["\\/bfnrtu])|\\')
+_MEND = "Mend the file there; text needs straight quotes."
 _SLASHES = "A backslash in double quotes starts an escape: write paths with forward slashes."
 
 
 def make_config(config: Path | str | ExportConfig | None = None, **options: Any) -> ExportConfig:
     """An option that is None counts as not given."""
     if isinstance(config, ExportConfig):
-        base = typed(_given(vars(config).items(), "The config"))
+        base = _typed(_given(vars(config).items(), "The config"))
     else:
         base = {} if config is None else _file_options(_config_path(config))
-    return replace(ExportConfig(), **base | typed(_given(options.items(), "The call")))
+    return ExportConfig(**base | _typed(_given(options.items(), "The call")))
 
 
 def recorded_source_hash(config_path: Path | str | ExportConfig | None) -> str | None:
@@ -88,6 +93,24 @@ def _given(items: Iterable[tuple[str, Any]], holder: str) -> dict[str, Any]:
     return options
 
 
+def _typed(options: dict[str, Any], origin: Path | None = None) -> dict[str, Any]:
+    """The options in their fields' types, and within their bounds. `origin` is the file that held them."""
+    # A command that only names a model does without the import of pydantic.
+    if options.keys() <= set(PATHS):
+        with suppress(TypeError, ValueError):
+            return {name: as_path(value) for name, value in options.items()}
+    from pydantic import ValidationError
+
+    try:
+        config = adapter(ExportConfig).validate_python(options)
+    except ValidationError as error:
+        fault = error.errors()[0]
+        name = str(fault["loc"][0])
+        where = f"{name} in {origin}" if origin else _FLAGS.get(name, f"--{name.replace('_', '-')}")
+        raise InputError(f"{where} cannot be {options[name]!r:.80}.", f"Give {fault['ctx']['error']}.") from None
+    return {name: getattr(config, name) for name in options}
+
+
 def _is_manifest(document: Mapping[str, Any]) -> bool:
     return "schema_version" in document and isinstance(document.get("config"), dict)
 
@@ -97,7 +120,7 @@ def _file_options(path: Path) -> dict[str, Any]:
     if is_manifest := _is_manifest(document):
         document = {key: value for key, value in document["config"].items() if key not in _DESTINATIONS}
     document.pop("$schema", None)
-    options = typed(_given(document.items(), str(path)), path)
+    options = _typed(_given(document.items(), str(path)), path)
     for name in options.keys() & PATHS:
         if not is_manifest and min(str(options[name])) < " ":
             raise InputError(f"{name} in {path} holds a control character: {str(options[name])!r}.", _SLASHES)
@@ -115,48 +138,46 @@ def _beside(config: Path, path: Path) -> Path:
 
 def _read(path: Path) -> dict[str, Any]:
     try:
-        with path.open("rb") as file:
-            content = file.read(limits.CONFIG_BYTES + 1)
+        text = read_text(path)
     except (OSError, ValueError) as error:
         reason = getattr(error, "strerror", None) or one_line(error)
         raise InputError(f"Cannot read the config {path}: {reason}.", "Give a TOML or JSON file.") from error
-    if len(content) > limits.CONFIG_BYTES:
-        raise InputError(f"The config {path} is over {limits.CONFIG_BYTES >> 20} MiB.", "Give a TOML or JSON file.")
-    language = "TOML or JSON"
+    if not text.strip():
+        raise InputError(f"The config {path} is empty.", 'Write options into it, such as model = "model.ckpt".')
+    # What is copied from a web page brings code fences and non-breaking spaces.
+    text = _FENCE.sub("", text)
+    is_json = text.lstrip().startswith(("{", "/")) or path.suffix.lower() == ".json"
     try:
-        text = content.decode(json.detect_encoding(content))
-        if not text.strip():
-            raise InputError(f"The config {path} is empty.", 'Write options into it, such as model = "model.ckpt".')
-        text = _FENCE.sub("", text.replace("\r\n", "\n").replace("\r", "\n"))
-        text = _without(text, "[\u00a0\u3000]")
-        uncommented = _without(text, r"//.*|/\*(?s:.*?)(?:\*/|\Z)")
-        language = "JSON" if uncommented.lstrip().startswith("{") or path.suffix.lower() == ".json" else "TOML"
-        # Decimals stay text until their option is known: the release 2.50 is not 2.5.
-        if language == "JSON":
-            strict = _without(uncommented, r",(?=\s*[}\]])")
-            document = json.loads(strict, parse_float=str, object_pairs_hook=_without_repeats)
-        else:
-            document = tomllib.loads(text, parse_float=lambda digits: digits)
-    except UnicodeDecodeError as error:
-        raise InputError(f"The config {path} is not UTF-8 or UTF-16 text.", "Save it as UTF-8.") from error
+        document = _from_json(text) if is_json else _from_toml(text)
     except (ValueError, RecursionError) as error:
-        fix = (
-            _SLASHES
-            if "\\" in str(error) or "hex" in str(error)
-            else "Mend the file there; text needs straight quotes."
-        )
-        raise InputError(f"The config {path} is not valid {language}: {one_line(error)}.", fix) from error
+        cause = f"The config {path} is not valid {'JSON' if is_json else 'TOML'}: {one_line(error)}."
+        is_escape = "\\" in str(error) or "hex" in str(error)
+        raise InputError(cause, _SLASHES if is_escape else _MEND) from error
     if not isinstance(document, dict):
         raise InputError(f"The config {path} holds no options.", 'Write an object, such as {"model": "model.ckpt"}.')
     return document
 
 
-def _without(text: str, pattern: str) -> str:
-    """Blank what editors and web pages add outside of strings, keeping lines and columns for error messages."""
-    return re.sub(f"({_QUOTED})|{pattern}", lambda match: match[1] or re.sub(r"[^\n]", " ", match[0]), text)
+def _from_toml(text: str) -> Any:
+    # Decimals stay text until their option is known: the release 2.50 is not 2.5.
+    return tomllib.loads(_STRING_OR_WIDE_SPACE.sub(lambda match: match[1] or " ", text), parse_float=str)
 
 
-def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+def _from_json(text: str) -> Any:
+    """json5 takes seconds for a manifest, so it gets only text with a comment, a trailing comma or a wide space."""
+    try:
+        return json.loads(text, parse_float=str, object_pairs_hook=_without_repeats)
+    except json.JSONDecodeError as error:
+        if not text.startswith(tuple("/,]}\u00a0\u3000"), error.pos):
+            raise
+    import json5
+
+    # JSON5 drops the backslash in "models\my.pb", and leaves the halves of an escaped emoji apart.
+    escaped = _BACKSLASH.sub(lambda match: match[1] or r"\\", text)
+    return json.loads(json.dumps(json5.loads(escaped, parse_float=str, object_pairs_hook=_without_repeats)))
+
+
+def _without_repeats(pairs: Iterable[tuple[str, Any]]) -> dict[str, Any]:
     result: dict[str, Any] = {}
     for key, value in pairs:
         if key in result:

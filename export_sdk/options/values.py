@@ -1,25 +1,52 @@
-"""Turns what flags, config files and API users give into the types of ExportConfig's fields."""
+"""The types of the options, each of which takes its value as flags, config files and API users give it."""
 
 import math
 import os
 import re
 import unicodedata
 from collections.abc import Callable, Iterable, Mapping
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any, TypeVar, get_args
 
 from export_sdk.errors import InputError
-from export_sdk.system.jsonable import to_json, violation
+from export_sdk.system.jsonable import to_json
 
-PATHS = ("model", "graph", "samples", "labels", "calibration", "out_dir", "junit")
-_FLAGS = {"inputs": "--input", "outputs": "--output", "consts": "--const", "model": "MODEL"}
-_TRUTH = {"true": True, "yes": True, "on": True, "1": True, "false": False, "no": False, "off": False, "0": False}
+_BOUNDS = {"ge": "{:.0f} or more", "gt": "more than {:.0f}", "le": "{:.0f} or less"}
+
+
+class _Form:
+    """An annotation that has pydantic `read` a value before it checks it, and that needs no import of pydantic.
+
+    `wanted` is what a refusal asks for. `also` are the further types that a file may hold, and `rules` are Field's.
+    """
+
+    def __init__(self, wanted: str, read: Callable[[Any], Any], also: Any = None, **rules: Any) -> None:
+        self._wanted, self._read, self._also, self._rules = wanted, read, also, rules
+
+    def __get_pydantic_core_schema__(self, kind: Any, handler: Any) -> Any:
+        from pydantic import Field, ValidationError, WrapValidator
+
+        def validate(value: Any, check: Callable[[Any], Any]) -> Any:
+            wanted = self._wanted.format(choices=", ".join(map(str, get_args(kind))))
+            try:
+                return check(self._read(value))
+            except ValidationError as error:
+                broken = error.errors()[0].get("ctx", {})
+                bounds = [_BOUNDS[rule].format(limit) for rule, limit in broken.items() if rule in _BOUNDS]
+                raise ValueError(bounds[0] if bounds else wanted) from None
+            except (TypeError, ValueError, ArithmeticError, RecursionError):
+                raise ValueError(wanted) from None
+
+        checked = Annotated[kind, Field(**self._rules)]
+        validator = WrapValidator(validate, json_schema_input_type=checked | self._also if self._also else checked)
+        return handler.generate_schema(Annotated[checked, validator])
 
 
 def given_path(value: Any, option: str) -> Path:
     """A path that is an argument of its own, and no field of the config."""
     try:
-        return _path(value)
+        return as_path(value)
     except (TypeError, ValueError):
         raise InputError(f"{option} {value!r:.80} is not a path.", "Is a variable in the command empty?") from None
 
@@ -28,7 +55,7 @@ def optional_path(value: Any, option: str) -> Path | None:
     return None if value is None else given_path(value, option)
 
 
-def _path(value: Any) -> Path:
+def as_path(value: Any) -> Path:
     text = os.fsdecode(value)
     if not text or "\0" in text:
         raise ValueError
@@ -37,48 +64,41 @@ def _path(value: Any) -> Path:
 
 
 def _text(value: Any) -> str:
-    if isinstance(value, bool) or not isinstance(value, str | int | float):
-        raise TypeError
+    if isinstance(value, bool) or not isinstance(value, str | int | float) or not str(value).strip():
+        raise ValueError
     return str(value).strip()
 
 
-def _plain(value: Any) -> str:
-    """Without full-width digits and punctuation, or a typographic minus."""
-    return unicodedata.normalize("NFKC", _text(to_json(value))).replace("−", "-")
-
-
-def _choice(value: Any) -> str:
-    word = _plain(value).lower()
-    return {"grey": "gray"}.get(word, word)
+def _word(value: Any) -> str:
+    """In lower case, and without full-width digits and punctuation or a typographic minus."""
+    word = unicodedata.normalize("NFKC", _text(to_json(value))).replace("−", "-").lower()
+    return "gray" if word == "grey" else word
 
 
 def _number(value: Any) -> float:
-    numerator, slash, denominator = _plain(value).partition("/")
-    number = float(numerator) / (float(denominator) if slash else 1.0)
-    if not math.isfinite(number):
+    numerator, slash, denominator = _word(value).partition("/")
+    quotient = float(numerator) / (float(denominator) if slash else 1.0)
+    if not math.isfinite(quotient):
         raise ValueError
-    return number
+    return quotient
 
 
-def _integer(value: Any) -> int:
-    return int(_plain(value).removesuffix(".0"))
+def _factor(value: Any) -> float:
+    if not (factor := _number(value)):
+        raise ValueError
+    return factor
 
 
-def _numbers(value: Any) -> tuple[float, ...]:
+def _numbers(value: Any) -> list[Any]:
     value = to_json(value)
-    parts = value if isinstance(value, list) else re.split(r"\s*[,;]\s*|\s+", _plain(value).strip("[]() "))
-    return tuple(map(_number, parts))
+    return value if isinstance(value, list) else re.split(r"\s*[,;]\s*|\s+", _word(value).strip("[]() "))
 
 
 def _range(value: Any) -> tuple[float, float]:
-    low, high = _numbers(value)
+    low, high = map(_number, _numbers(value))
     if low >= high:
         raise ValueError
     return low, high
-
-
-def _truth(value: Any) -> bool:
-    return _TRUTH[str(value).strip().lower()]
 
 
 def _literal(value: Any) -> str:
@@ -87,68 +107,31 @@ def _literal(value: Any) -> str:
     return str(value).lower() if isinstance(value, bool) else _text(value)
 
 
-def _specs(value: Any) -> tuple[str, ...]:
-    if isinstance(value, Mapping | bytes):
-        raise TypeError
-    return tuple(map(_text, value if isinstance(value, Iterable) and not isinstance(value, str) else [value]))
+def _specs(value: Any, sign: str = "") -> Any:
+    """One spec or several; or, given the `sign` that follows a name, a table of names."""
+    if isinstance(value, Mapping) and sign:
+        return [name if item is None else name + sign + _literal(item) for name, item in to_json(value).items()]
+    return value if isinstance(value, Iterable) and not isinstance(value, str) else [value]
 
 
-def _inputs(value: Any) -> tuple[str, ...]:
-    if not isinstance(value, Mapping):
-        return _specs(value)
-    return tuple(name if shape is None else f"{name}:{_literal(shape)}" for name, shape in to_json(value).items())
+_Words = TypeVar("_Words")
+_CHANNELS = "one number, or one for each channel, such as 123.7,116.3,103.5"
+_INPUTS = "a name with an optional shape, such as input0:1,6,6,3, or a list of them"
+_CONSTS = "NAME=VALUE, a list of them, or a table of names and values"
 
+# These take bounds: `Annotated[int, integer(ge=1)]`.
+integer = partial(_Form, "a whole number", lambda value: int(_word(value).removesuffix(".0")))
+number = partial(_Form, "a number", _number)
 
-def _consts(value: Any) -> tuple[str, ...]:
-    if not isinstance(value, Mapping):
-        return _specs(value)
-    return tuple(f"{name}={_literal(constant)}" for name, constant in to_json(value).items())
-
-
-_KINDS: tuple[tuple[tuple[str, ...], Callable[[Any], Any], str], ...] = (
-    (PATHS, _path, "a path"),
-    (("builder", "signature", "tag", "soc", "sdk"), _text, "text"),
-    (("weights", "batch_norm", "color", "resize", "converter", "runtime", "precision"), _choice, "one word"),
-    (("trust_code", "dlc", "random_calibration"), _truth, "true or false"),
-    (("sample_count", "seed"), _integer, "a whole number"),
-    (("scale", "emulator_timeout", "min_sqnr", "max_accuracy_drop", "time_limit"), _number, "a number"),
-    (("mean", "std"), _numbers, "one number, or one for each channel, such as 123.7,116.3,103.5"),
-    (("input_range",), _range, "two numbers, the lower first, such as -1,1"),
-    (("inputs",), _inputs, "a name with an optional shape, such as input0:1,6,6,3, or a list of them"),
-    (("outputs",), _specs, "a name or a list of names"),
-    (("consts",), _consts, "NAME=VALUE, a list of them, or a table of names and values"),
-)
-_READERS = {name: (read, wanted) for names, read, wanted in _KINDS for name in names}
-
-
-def typed(options: Mapping[str, Any], origin: Path | None = None) -> dict[str, Any]:
-    """The options in their fields' types, within the config schema's bounds. `origin` is the file that held them."""
-
-    def refusal(name: str, wanted: str) -> InputError:
-        where = f"{name} in {origin}" if origin else _FLAGS.get(name, f"--{name.replace('_', '-')}")
-        return InputError(f"{where} cannot be {options[name]!r:.80}.", f"Give {wanted}.")
-
-    values = {}
-    for name, value in options.items():
-        read, wanted = _READERS[name]
-        try:
-            values[name] = read(value)
-        except (TypeError, ValueError, KeyError, ArithmeticError, RecursionError):
-            raise refusal(name, wanted) from None
-    # Paths have no bounds, so a command that only names a model does without importing jsonschema.
-    bounded = {name: to_json(value) for name, value in values.items() if name not in PATHS}
-    if bounded and (error := violation("config", bounded)):
-        name = str(error.absolute_path[0])
-        raise refusal(name, _bound(str(error.validator), error.validator_value) or _READERS[name][1])
-    return values
-
-
-def _bound(rule: str, limit: Any) -> str | None:
-    if rule == "enum":
-        return f"one of {', '.join(filter(None, limit))}"
-    return {
-        "minimum": f"{limit} or more",
-        "exclusiveMinimum": f"more than {limit}",
-        "maximum": f"{limit} or less",
-        "not": "numbers other than 0",
-    }.get(rule)
+File = Annotated[Path, _Form("a path", as_path)]
+Text = Annotated[str, _Form("text", _text, float, json_schema_extra={"minLength": 1})]
+Choice = Annotated[_Words, _Form("one of {choices}", _word)]
+Switch = Annotated[bool, _Form("true or false", lambda value: str(value).strip())]
+Number = Annotated[float, number()]
+Factor = Annotated[float, _Form("a number other than 0", _factor, str, json_schema_extra={"not": {"const": 0}})]
+Numbers = Annotated[tuple[Number, ...], _Form(_CHANNELS, _numbers, float | str, min_length=1)]
+Factors = Annotated[tuple[Factor, ...], _Form(f"{_CHANNELS}, other than 0", _numbers, float | str, min_length=1)]
+Range = Annotated[tuple[Number, Number], _Form("two numbers, the lower first, such as -1,1", _range, str)]
+Inputs = Annotated[tuple[Text, ...], _Form(_INPUTS, partial(_specs, sign=":"), str | dict)]
+Outputs = Annotated[tuple[Text, ...], _Form("a name or a list of names", _specs, str)]
+Consts = Annotated[tuple[Text, ...], _Form(_CONSTS, partial(_specs, sign="="), str | dict)]

@@ -5,11 +5,10 @@ from dataclasses import replace
 from pathlib import Path
 
 from export_sdk.bundle import layout
-from export_sdk.bundle.files import is_inside, sha256
+from export_sdk.bundle.files import is_inside
 from export_sdk.bundle.manifest import Manifest
 from export_sdk.errors import InputError, one_line
 from export_sdk.feeds.samples import Samples
-from export_sdk.feeds.text import read_text
 from export_sdk.graph.ir import Graph
 from export_sdk.graph.safety import refuse_unsafe
 from export_sdk.options.config import is_quantised
@@ -20,6 +19,8 @@ from export_sdk.parity.verdict import judge, target_mark, worst_output
 from export_sdk.records import Check, Hop, Progress
 from export_sdk.runners.base import Runner
 from export_sdk.runners.device import DeviceResults, DumpRunner
+from export_sdk.system.hashing import sha256
+from export_sdk.system.text import read_text
 
 _SHOWN_FAULTS = 3
 

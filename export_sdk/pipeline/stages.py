@@ -8,7 +8,7 @@ from pathlib import Path
 
 from export_sdk.bundle import layout
 from export_sdk.bundle.info import write_info
-from export_sdk.bundle.manifest import Manifest, SampleRecord, Source, write_manifest
+from export_sdk.bundle.manifest import Manifest, SampleRecord, SourceRecord, write_manifest
 from export_sdk.bundle.samples import write_calibration
 from export_sdk.bundle.scripts import write_scripts
 from export_sdk.feeds.load import load_samples, preprocessing
@@ -50,7 +50,7 @@ def write_bundle(
     if made.calibration is not None:
         files.append(write_calibration(folder, clean.inputs, made.calibration))
     write_info(folder, clean.inputs, clean.outputs)
-    source = Source(model.path, model.kind, model.sha256(), model.tensorflow_version)
+    source = SourceRecord(model.path, model.kind, model.sha256(), model.tensorflow_version)
     findings += [*prepared.findings, *made.findings, *weak_outputs(frozen.expected), *_changed(source, recorded_hash)]
     manifest = Manifest(
         status="passed" if passed else "failed",
@@ -112,7 +112,7 @@ def samples_for(prepared: Prepared, config: SampleOptions) -> Samples:
     return samples
 
 
-def _changed(source: Source, recorded_hash: str | None) -> list[Finding]:
+def _changed(source: SourceRecord, recorded_hash: str | None) -> list[Finding]:
     if recorded_hash in (None, source.sha256):
         return []
     message = "The source model's hash has changed since the manifest was written, so model.pb may differ."

@@ -13,9 +13,8 @@ from export_sdk.graph.tensors import static
 from export_sdk.graph.tf_private import eager_mode
 from export_sdk.options.config import SourceOptions
 from export_sdk.sources.keras.models import from_keras_model, typed_specs
-from export_sdk.sources.model import Binding, Model
+from export_sdk.sources.model import Binding, HeldWeights, Model, Stored
 from export_sdk.sources.traced import from_concrete_function, from_tf_graph, output_names
-from export_sdk.sources.weights import HeldWeights, Stored
 
 
 def from_live(live: Any, config: SourceOptions) -> Model:

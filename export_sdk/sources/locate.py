@@ -2,14 +2,18 @@
 
 import re
 import zipfile
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
+from google.protobuf import text_format
+
 from export_sdk.bundle import layout
 from export_sdk.errors import InputError, listed, nearest
 from export_sdk.sources.checkpoint import table
-from export_sdk.sources.weights import v1_files
+from export_sdk.sources.checkpoint.reader import v1_files
+from export_sdk.sources.messages import message_type
 
 Format = Literal["checkpoint", "graph", "saved_model", "keras"]
 
@@ -17,10 +21,13 @@ SAVED_MODEL_FILES = ("saved_model.pb", "saved_model.pbtxt")
 _CHECKPOINT_FILE = re.compile(r"(.+?)(\.index|\.meta|\.data-\d{5}-of-\d{5}|-\d{5}-of-\d{5})")
 _MODEL_SUFFIXES = (".pb", ".pbtxt", ".prototxt", ".h5", ".hdf5", ".keras")
 _FORMATS = "Give a TensorFlow checkpoint, a frozen graph, a SavedModel, or a Keras .h5 or .keras file."
+_State = message_type("CheckpointState", 'name: "model_checkpoint_path" number: 1 type: TYPE_STRING')
 
 
 @dataclass(frozen=True)
 class Location:
+    """A model's format and path. `note` says why it was chosen among several."""
+
     format: Format
     path: Path
     note: str = ""
@@ -106,15 +113,22 @@ def _in_folder(folder: Path) -> Location:
     raise InputError(f"{folder} holds no model.", _FORMATS)
 
 
+def _named_prefix(file: Path) -> str:
+    """The name in a `checkpoint` file, without its folder. A file that is damaged counts as far as it can be read."""
+    state = _State()
+    with suppress(text_format.ParseError, RecursionError):
+        text = file.read_text("utf-8-sig", "replace") if file.is_file() else ""
+        # Whoever types a Windows path there leaves its backslashes unescaped.
+        text_format.Parse(text.replace("\\", "/"), state, allow_unknown_field=True)
+    return state.model_checkpoint_path.rpartition("/")[2]
+
+
 def _newest(folder: Path, prefixes: list[Path]) -> Location:
     """The one that the `checkpoint` file names, wherever the folder was then, or else the highest step of one run."""
     if len(prefixes) == 1:
         return Location("checkpoint", prefixes[0])
-    state = folder / "checkpoint"
-    text = state.read_bytes()[: 2**20].decode("utf-8-sig", errors="replace") if state.is_file() else ""
-    match = re.search(r'^\s*model_checkpoint_path:\s*"(.*)"', text, re.MULTILINE)
-    named = folder / re.split(r"[/\\]", match[1])[-1] if match else None
-    if named is not None and named in prefixes:
+    named = folder / _named_prefix(folder / "checkpoint")
+    if named in prefixes:
         return Location("checkpoint", named, f"Took {named.name}, which the folder's `checkpoint` file names.")
     if len({_step(prefix)[0] for prefix in prefixes}) > 1:
         raise InputError(f"{folder} holds several checkpoints: {listed([p.name for p in prefixes])}.", "Name one.")

@@ -1,18 +1,53 @@
 """One form for every kind of source."""
 
-import hashlib
-from collections.abc import Mapping
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
 
 from export_sdk.errors import InputError
 from export_sdk.graph.ir import Graph
-from export_sdk.sources.weights import Weights
+from export_sdk.system.hashing import sha256
+
+
+class Stored(NamedTuple):
+    """The shape and type of a stored tensor."""
+
+    shape: tuple[int, ...]
+    dtype: str
+
+
+class Weights(ABC):
+    """Tensors by key. Listing them loads no values."""
+
+    entries: Mapping[str, Stored]
+
+    @abstractmethod
+    def read(self, key: str) -> np.ndarray: ...
+
+    @property
+    def variable_names(self) -> Mapping[str, str]:
+        """In an object-based checkpoint, the name that the variable under each key had."""
+        return {}
+
+
+class HeldWeights(Weights):
+    """The weights of a model that is in memory."""
+
+    def __init__(self, entries: Mapping[str, Stored], reader: Callable[[str], np.ndarray]) -> None:
+        self.entries = entries
+        self._reader = reader
+
+    def read(self, key: str) -> np.ndarray:
+        return np.asarray(self._reader(key))
 
 
 @dataclass(frozen=True)
 class Binding:
-    """Where a variable's value is stored. `part` is TensorFlow's spec of a slice, such as "10 4 0,5:-"."""
+    """The place of a variable's stored value. `part` is TensorFlow's spec of a slice, such as "10 4 0,5:-"."""
 
     key: str
     part: str = ""
@@ -30,8 +65,9 @@ class Signature:
 
 @dataclass(frozen=True)
 class Model:
-    """`graph` is flat, and None for a checkpoint alone; `original` still has its functions, where it had any.
+    """A loaded source: its graph, its weights, and what it declares about them.
 
+    `graph` is flat, and None for a checkpoint alone; `original` still has its functions, where it had any.
     `bindings` and `trainable` go by variable node; `trainable` is None where the source does not say. `aliases` gives
     the tensor for other names that a user may type, such as Keras layers.
     """
@@ -58,11 +94,5 @@ class Model:
         return self.graph
 
     def sha256(self) -> str | None:
-        """The hash of the file, or of the hashes of several files; None for a model in memory."""
-        digests = []
-        for path in self.files:
-            with path.open("rb") as file:
-                digests.append(hashlib.file_digest(file, "sha256").hexdigest())
-        if len(digests) <= 1:
-            return next(iter(digests), None)
-        return hashlib.sha256("".join(digests).encode()).hexdigest()
+        """None for a model in memory."""
+        return sha256(*self.files) if self.files else None

@@ -1,23 +1,27 @@
 """SavedModels of TensorFlow 1 and 2, read as data: nothing in them is imported or run."""
 
 import re
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from tensorboard.compat.proto.meta_graph_pb2 import MetaGraphDef
+from tensorboard.compat.proto import meta_graph_pb2
 
 from export_sdk.errors import InputError, listed
 from export_sdk.graph.ir import without_port_zero
-from export_sdk.sources import wire
 from export_sdk.sources.checkpoint.bindings import OBJECT_KEY_SUFFIX
+from export_sdk.sources.checkpoint.reader import Checkpoint
 from export_sdk.sources.graph_files import from_meta_graph
 from export_sdk.sources.locate import SAVED_MODEL_FILES
-from export_sdk.sources.messages import as_text, not_a, parse, read_limited
+from export_sdk.sources.messages import is_text, message_type, not_a, read_message
 from export_sdk.sources.model import Model, Signature
-from export_sdk.sources.weights import Checkpoint
 
-_META_GRAPHS_FIELD = 2
+_SavedModel = message_type(
+    "SavedModel",
+    'name: "meta_graphs" number: 2 type: TYPE_MESSAGE type_name: ".tensorboard.MetaGraphDef" label: LABEL_REPEATED',
+    imports=meta_graph_pb2,
+)
 
 
 def load_saved_model(folder: Path, tag: str | None, signature: str | None) -> Model:
@@ -34,22 +38,20 @@ def load_saved_model(folder: Path, tag: str | None, signature: str | None) -> Mo
     return replace(model, path=folder, files=files, signature=_choose_signature(meta, signature, model, is_tf2))
 
 
-def _meta_graphs(file: Path) -> list[Any]:
-    data = read_limited(file)
-    if text := as_text(data):
+def _meta_graphs(file: Path) -> Sequence[Any]:
+    if is_text(file):
+        # Text spells out the types of its assets, and only TensorFlow has those.
         from tensorflow.core.protobuf.saved_model_pb2 import SavedModel
 
-        data = parse(text, SavedModel(), file, "SavedModel").SerializeToString()
-    try:
-        serialised = wire.fields(data)[_META_GRAPHS_FIELD]
-    except ValueError as error:
-        raise not_a("SavedModel", file, str(error)) from error
-    if not serialised:
+        saved = _SavedModel.FromString(read_message(file, SavedModel, "SavedModel").SerializeToString())
+    else:
+        saved = read_message(file, _SavedModel, "SavedModel")
+    if not saved.meta_graphs:
         raise not_a("SavedModel", file, "it holds no graph")
-    return [parse(item, MetaGraphDef(), file, "SavedModel") for item in serialised]
+    return saved.meta_graphs
 
 
-def _choose_graph(metas: list[Any], tag: str | None, file: Path) -> Any:
+def _choose_graph(metas: Sequence[Any], tag: str | None, file: Path) -> Any:
     if tag is None and len(metas) == 1:
         return metas[0]
     wanted = set(re.split(r"[,，\s]+", (tag or "serve").strip()))

@@ -12,8 +12,7 @@ from export_sdk.errors import InputError
 from export_sdk.graph.ir import Node, constant, make_node, node_of, shape_attr, type_attr, without_port_zero
 from export_sdk.graph.tf_private import eager_mode
 from export_sdk.sources.graph_files import from_graph_def
-from export_sdk.sources.model import Binding, Model, Signature
-from export_sdk.sources.weights import HeldWeights, Stored
+from export_sdk.sources.model import Binding, HeldWeights, Model, Signature, Stored
 
 
 def flatten_named(structure: Any, owner: str) -> list[tuple[str, Any]]:

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from export_sdk.bundle.manifest import Manifest, SampleRecord, Source, write_manifest
+from export_sdk.bundle.manifest import Manifest, SampleRecord, SourceRecord, write_manifest
 from export_sdk.bundle.samples import write_samples
 from export_sdk.feeds.samples import Samples
 from export_sdk.parity.verdict import FLOAT_MARK, FP16_MARK, judge, skipped
@@ -26,7 +26,7 @@ def manifest(**fields):
         "parity": (hop("frozen"), hop("onnx", 1e-6), skipped("hexagon", "there is no emulator here")),
         "commands": {"convert": ["snpe-tensorflow-to-dlc", "--input_network", "model.pb"]},
         "samples": SampleRecord(2, True, ("#0", "#1")),
-        "source": Source(kind="checkpoint", sha256="ab" * 32),
+        "source": SourceRecord(kind="checkpoint", sha256="ab" * 32),
     }
     return Manifest(**defaults | fields)
 

@@ -13,9 +13,9 @@ import pytest
 
 from export_sdk.bundle import atomic
 from export_sdk.bundle.atomic import staged
-from export_sdk.bundle.files import sha256
 from export_sdk.bundle.manifest import is_bundle, read_manifest
 from export_sdk.errors import InputError
+from export_sdk.system.hashing import sha256
 from tests.bundle.made_up import read_files, write_files
 from tests.shared import ROOT
 

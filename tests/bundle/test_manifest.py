@@ -9,13 +9,13 @@ import jsonschema
 import pytest
 
 from export_sdk.bundle.info import write_info
-from export_sdk.bundle.manifest import Manifest, Source, altered_files, is_bundle, read_manifest, write_manifest
+from export_sdk.bundle.manifest import Manifest, SourceRecord, altered_files, is_bundle, read_manifest, write_manifest
 from export_sdk.errors import InputError, InternalError
 from export_sdk.options.config import ExportConfig
 from export_sdk.options.files import make_config, recorded_source_hash
 from export_sdk.records import Endpoint, Hop, LayerParity
-from export_sdk.system.jsonable import schema
 from tests.bundle.made_up import HOSTILE, failed_manifest, manifest, write_bundle
+from tests.options.published import schema
 
 
 def edit(folder, change):
@@ -68,7 +68,7 @@ def test_a_moved_bundle_replays_and_not_into_its_old_folder(tmp_path, monkeypatc
     )
     (tmp_path / "out").mkdir()
     (tmp_path / "out/mine.npy").symlink_to(tmp_path / "elsewhere.npy")
-    source = Source(tmp_path / "staging/checkpoint/m", "checkpoint", "f00d")
+    source = SourceRecord(tmp_path / "staging/checkpoint/m", "checkpoint", "f00d")
     write_bundle(tmp_path / "staging", manifest(config=config, source=source))
     moved = (tmp_path / "staging").rename(tmp_path / "moved")
     text = (moved / "manifest.json").read_text("utf-8")
@@ -100,6 +100,10 @@ def test_changed_missing_and_escaping_files_are_altered(tmp_path):
         (lambda document: document["files"].update({"../x": "0" * 64}), r"\$.files"),
         (lambda document: document["files"].update({"/x": "0" * 64}), r"\$.files"),
         (lambda document: document["config"].update(resize="fold"), "resize"),
+        (lambda document: document["files"].update({"x": "0"}), r"\$.files.x"),
+        (lambda document: document["inputs"][0].update(shape=[-1]), r"\$.inputs.0.shape"),
+        (lambda document: document.update(outputs=[]), r"\$.outputs"),
+        (lambda document: document.update(quantization={"precision": "w8a8"}), r"\$.quantization"),
     ],
 )
 def test_a_wrong_manifest_is_refused(tmp_path, change, message):
@@ -115,6 +119,12 @@ def test_keys_of_a_later_release_are_passed_over(tmp_path):
         tmp_path, lambda document: [part.update(new=1) for part in (document, document["config"], *document["parity"])]
     )
     assert read_manifest(tmp_path) == written
+
+
+def test_a_null_option_has_its_default_and_the_quantisers_record_stays_as_stored(tmp_path):
+    written = write_bundle(tmp_path, failed_manifest(depth=2))
+    edit(tmp_path, lambda document: (document["config"].update(seed=None), document["quantization"].update(new=1)))
+    assert read_manifest(tmp_path) == replace(written, quantization=written.quantization | {"new": 1})
 
 
 def test_damage_gives_a_manifest_or_an_input_error(tmp_path):

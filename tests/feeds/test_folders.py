@@ -4,7 +4,13 @@ import resource
 import numpy as np
 import pytest
 
+from export_sdk.feeds.folders import natural_order
 from tests.feeds.helpers import PAIR, X, firsts, flat, load, picture, raw, refusal, tensor
+
+
+def test_only_ascii_digits_count_and_accents_keep_their_place():
+    names = ["01", "1", "2", "10", "e", "F", "z", "²", "é", "１０", "２"]
+    assert sorted(set(names), key=natural_order) == names
 
 
 def test_files_go_in_natural_order_and_strays_are_counted(tmp_path):

@@ -1,4 +1,5 @@
 import json
+import sys
 import tomllib
 from dataclasses import fields
 from pathlib import Path
@@ -12,7 +13,7 @@ from hypothesis import strategies as st
 from export_sdk.errors import InputError
 from export_sdk.options.config import ExportConfig
 from export_sdk.options.files import make_config, recorded_source_hash
-from export_sdk.system.jsonable import schema
+from tests.options.published import schema
 from tests.shared import ROOT
 
 NAMES = [field.name for field in fields(ExportConfig)]
@@ -54,6 +55,10 @@ def test_values_as_people_give_them(name, value, expected):
     [
         ({"precision": "int4"}, "--precision cannot be 'int4'. Give one of float, w8a8, w8a16, auto"),
         ({"sample_count": 0}, "--sample-count cannot be 0. Give 1 or more"),
+        ({"max_accuracy_drop": 101}, "Give 100 or less"),
+        ({"emulator_timeout": 0}, "Give more than 0"),
+        ({"scale": 0}, "other than 0"),
+        ({"dlc": "maybe"}, "true or false"),
         ({"seed": 1.5}, "whole number"),
         ({"seed": True}, "whole number"),
         ({"std": "1,0,1"}, "other than 0"),
@@ -117,6 +122,18 @@ def test_what_editors_and_web_pages_add_is_passed_over_outside_strings(tmp_path,
     assert from_file(tmp_path, text, "config").outputs == ("a//b,]\u00a0c",)
 
 
+def test_a_comment_changes_no_value(tmp_path):
+    config = from_file(tmp_path, r'/* C:\mine */ {"sdk": 2.50, "model": "a\my.pb", "tag": "\ud83d\ude00\\"}', "c.json")
+    assert (config.sdk, config.model, config.tag) == ("2.50", tmp_path / "a/my.pb", "😀\\")
+
+
+def test_strict_or_cut_off_json_does_without_the_slow_parser(tmp_path, monkeypatch):
+    monkeypatch.setitem(sys.modules, "json5", None)
+    assert from_file(tmp_path, '{"seed": 1}', "c.json").seed == 1
+    with pytest.raises(InputError, match="not valid JSON"):
+        from_file(tmp_path, '{"seed": 1', "c.json")
+
+
 def test_options_win_and_keep_their_own_base(tmp_path):
     text = 'builder = "net.py:build"\nsamples = "a"\nout_dir = "out"\noutputs = ["a", "b"]\ndlc = true'
     config = from_file(tmp_path, text, samples="b", outputs=["c"], dlc=False, out_dir=None)
@@ -136,6 +153,9 @@ def test_options_win_and_keep_their_own_base(tmp_path):
         ("c.toml", r'model = "models\my.pb"', "forward slashes"),
         ("c.toml", " \n", "empty"),
         ("c.json", '{"seed": 1, "seed": 2}', "twice"),
+        ("c.json", '// mine\n{"seed": 1, "seed": 2}', "twice"),
+        ("c.json", '// mine\n{"seed": 1 "sdk": 2}', "not valid JSON"),
+        ("c.json", r'{"model": "models\my.pb"}', "forward slashes"),
         ("c.json", "[1]", "holds no options"),
         ("c.json", "[" * 100_000, "not valid JSON"),
     ],

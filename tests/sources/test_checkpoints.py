@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from export_sdk.errors import InputError
-from export_sdk.sources.weights import Checkpoint
+from export_sdk.sources.checkpoint.reader import Checkpoint
 from tests.building import (
     assert_close,
     checkpoint,
@@ -48,6 +48,9 @@ def test_a_folder_gives_the_named_step_or_else_the_highest(tmp_path):
         assert prepared(tmp_path).model.path.name == "model-20"
         (tmp_path / "checkpoint").write_text('model_checkpoint_path: "C:\\\\runs\\\\model-500"')
         assert prepared(tmp_path).model.path.name == "model-100"
+        (tmp_path / "checkpoint").write_text('\ufeffmodel_checkpoint_path: "C:\\Users\\model-9"\nall_model_', "utf-8")
+        assert prepared(tmp_path).model.path.name == "model-9"
+        (tmp_path / "checkpoint").write_text("model-9")
         saver.save(session, str(tmp_path / "other"), write_state=False)
     with pytest.raises(InputError, match="several checkpoints"):
         prepared(tmp_path)

@@ -11,8 +11,7 @@ from export_sdk.graph import ops
 from export_sdk.graph.ir import Graph, Node, split_port
 from export_sdk.graph.shapes.declared import declared_shape
 from export_sdk.graph.tensors import static
-from export_sdk.sources.model import Binding
-from export_sdk.sources.weights import Weights
+from export_sdk.sources.model import Binding, Weights
 
 OBJECT_KEY_SUFFIX = "/.ATTRIBUTES/VARIABLE_VALUE"
 _RESTORES = ("RestoreV2", "RestoreSlice", "Restore")

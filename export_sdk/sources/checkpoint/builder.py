@@ -18,9 +18,9 @@ from export_sdk.graph.ir import node_of, without_port_zero
 from export_sdk.options.specs import InputSpec, parse_sized_inputs
 from export_sdk.sources.checkpoint.bindings import bind_variables
 from export_sdk.sources.checkpoint.objects import bind_objects, new_trackables, restore_keras_classes
+from export_sdk.sources.checkpoint.reader import Checkpoint
 from export_sdk.sources.model import Model, Signature
 from export_sdk.sources.traced import flatten_named, from_tf_graph
-from export_sdk.sources.weights import Checkpoint
 
 
 def build_model(builder: str, inputs: Sequence[str], prefix: Path) -> Model:

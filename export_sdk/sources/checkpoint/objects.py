@@ -11,8 +11,8 @@ from typing import Any
 import tensorflow as tf
 
 from export_sdk.errors import InputError, listed
+from export_sdk.sources.checkpoint.reader import Checkpoint
 from export_sdk.sources.model import Binding
-from export_sdk.sources.weights import Checkpoint
 
 
 @contextmanager

@@ -7,8 +7,6 @@ from typing import BinaryIO
 import cramjam
 import google_crc32c
 
-from export_sdk.sources.wire import varint
-
 _MAGIC = (0xDB4775248B80FB57).to_bytes(8, "little")
 _FOOTER_BYTES = 48
 _TRAILER_BYTES = 5
@@ -27,6 +25,16 @@ def is_table(path: Path) -> bool:
 def masked_crc(data: bytes) -> int:
     crc = google_crc32c.value(data)
     return (((crc >> 15) | (crc << 17)) + 0xA282EAD8) & 0xFFFFFFFF
+
+
+def varint(data: bytes, position: int) -> tuple[int, int]:
+    """The number at this position, and the position after it."""
+    value = 0
+    for index, byte in enumerate(data[position : position + 10]):
+        value |= (byte & 0x7F) << (7 * index)
+        if byte < 0x80:
+            return value, position + index + 1
+    raise ValueError("a number is cut off")
 
 
 def entries(path: Path) -> Iterator[tuple[bytes, bytes]]:

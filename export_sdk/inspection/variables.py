@@ -1,6 +1,8 @@
 """The stored tensors of a model, with the part that each plays."""
 
+import math
 import re
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Literal
@@ -8,8 +10,8 @@ from typing import Literal
 from export_sdk.graph import ops
 from export_sdk.graph.ir import Graph
 from export_sdk.sources.checkpoint.bindings import OBJECT_KEY_SUFFIX
+from export_sdk.sources.checkpoint.reader import OBJECT_GRAPH_KEY
 from export_sdk.sources.model import Model
-from export_sdk.sources.weights import OBJECT_GRAPH_KEY
 
 Role = Literal["trainable", "non-trainable", "optimizer"]
 
@@ -22,36 +24,43 @@ _UNTRAINED_KEY = re.compile(r"(moving|running)_(mean|var)|ExponentialMovingAvera
 
 @dataclass(frozen=True)
 class Variable:
-    """`key` reads it from `Model.weights`; `name` differs from that only in an object-based checkpoint."""
+    """A stored tensor. `key` is its name in the checkpoint, which differs from `name` only in an object-based one."""
 
     name: str
-    key: str
     shape: tuple[int, ...]
     dtype: str
+    count: int
+    trainable: bool
     role: Role
+    key: str
 
 
-def list_variables(model: Model) -> list[Variable]:
+def list_variables(model: Model) -> tuple[Variable, ...]:
     """Every stored tensor. Where the source does not mark what was trained, the roles are read from names."""
     if model.weights is None:
-        return []
+        return ()
     keys = {name: binding.key for name, binding in model.bindings.items()}
     trained = None if model.trainable is None else {keys[name] for name in model.trainable if name in keys}
     slots = {keys[name] for name in _optimizer_slots(model.graph or Graph()) if name in keys}
+    names = {
+        key: model.weights.variable_names.get(key) or key.removesuffix(OBJECT_KEY_SUFFIX)
+        for key in model.weights.entries
+        if key != OBJECT_GRAPH_KEY and not key.endswith("OBJECT_CONFIG_JSON")
+    }
+    uses = Counter(names.values())
     variables = []
-    for key, stored in model.weights.entries.items():
-        if key == OBJECT_GRAPH_KEY or key.endswith("OBJECT_CONFIG_JSON"):
-            continue
-        name = model.weights.variable_names.get(key) or key.removesuffix(OBJECT_KEY_SUFFIX)
+    for key, name in names.items():
+        shape, dtype = model.weights.entries[key]
         role: Role = "non-trainable"
         if trained is not None and key in trained:
             role = "trainable"
         elif key in slots or _OPTIMIZER_KEY.search(key):
             role = "optimizer"
-        elif trained is None and "float" in stored.dtype and not _UNTRAINED_KEY.search(f"{key} {name}"):
+        elif trained is None and "float" in dtype and not _UNTRAINED_KEY.search(f"{key} {name}"):
             role = "trainable"
-        variables.append(Variable(name, key, stored.shape, stored.dtype, role))
-    return variables
+        unique = name if uses[name] == 1 else key.removesuffix(OBJECT_KEY_SUFFIX)
+        variables.append(Variable(unique, shape, dtype, math.prod(shape), role == "trainable", role, key))
+    return tuple(variables)
 
 
 def _optimizer_slots(graph: Graph) -> Iterator[str]:
