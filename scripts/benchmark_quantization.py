@@ -21,7 +21,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import onnx
 from tabulate import tabulate
 
 import export_sdk
@@ -33,8 +32,8 @@ from export_sdk.options.files import make_config
 from export_sdk.parity.verdict import QUANTISED_MARK, judge
 from export_sdk.qualcomm.chips import find_chip
 from export_sdk.qualcomm.native.hexagon import HexagonRunner
-from export_sdk.quantize.float_graph import open_session
 from export_sdk.records import Hop
+from export_sdk.runners.onnx import cpu_session
 
 RESNET = "ResNet-18"
 PREPROCESSING: dict[str, dict[str, Any]] = {
@@ -150,7 +149,7 @@ class Bench:
 def quantize_stock(source: Path, destination: Path, feeds: Iterator[dict[str, np.ndarray]]) -> None:
     """ONNX Runtime's recipe for QNN, per channel and min-max, after its own graph optimisation."""
     optimized = destination.with_suffix(".float.onnx")
-    open_session(onnx.load(source), str(optimized))
+    cpu_session(str(source), save_as=str(optimized))
     from onnxruntime.quantization import CalibrationDataReader, QuantType, quantize
     from onnxruntime.quantization.execution_providers.qnn import get_qnn_qdq_config
 

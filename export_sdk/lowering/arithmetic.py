@@ -4,6 +4,7 @@ import functools
 import math
 
 import numpy as np
+from onnx_ir import Value
 
 from export_sdk.graph.ir import Node
 from export_sdk.lowering.builder import Builder, Rule
@@ -29,16 +30,16 @@ _DIRECT = {
 }
 
 
-def _number(b: Builder, node: Node, value: float) -> str:
+def _number(b: Builder, node: Node, value: float) -> Value:
     """A scalar of the type that the node works on."""
     return b.constant(value, b.dtype(node.inputs[0]))
 
 
-def _square(b: Builder, source: str) -> str:
+def _square(b: Builder, source: Value) -> Value:
     return b.emit("Mul", source, source)
 
 
-def _erfc(b: Builder, node: Node) -> str:
+def _erfc(b: Builder, node: Node) -> Value:
     """erfc(-x * c) as erf(x / (1 / c)) + 1: the backend has the error function only inside that spelling of GELU."""
     one, scaling = _number(b, node, 1), b.graph[node.inputs[0]]
     for tensor, other in (scaling.inputs, scaling.inputs[::-1]) if scaling.op == "Mul" else ():
@@ -49,18 +50,18 @@ def _erfc(b: Builder, node: Node) -> str:
     return b.emit("Sub", one, b.emit("Erf", *b.inputs(node)))
 
 
-def _is_finite(b: Builder, node: Node) -> str:
+def _is_finite(b: Builder, node: Node) -> Value:
     largest = _number(b, node, float(np.finfo(b.dtype(node.inputs[0])).max))
     return b.emit("LessOrEqual" if node.op == "IsFinite" else "Greater", b.emit("Abs", *b.inputs(node)), largest)
 
 
-def _negative(b: Builder, node: Node) -> str:
+def _negative(b: Builder, node: Node) -> Value:
     if b.dtype(node.name).startswith("float"):
         return b.emit("Neg", *b.inputs(node))
     return b.emit("Sub", _number(b, node, 0), *b.inputs(node))
 
 
-def _one_hot(b: Builder, node: Node) -> str:
+def _one_hot(b: Builder, node: Node) -> Value:
     positions, _, on, off = node.inputs
     shape = b.shape(node.name)
     axis = node.attr("axis", -1) % len(shape)
@@ -69,7 +70,7 @@ def _one_hot(b: Builder, node: Node) -> str:
     return b.reshape(b.emit("Where", chosen, b.tensor(on), b.tensor(off)), shape)
 
 
-def _floor_division(b: Builder, node: Node) -> str | None:
+def _floor_division(b: Builder, node: Node) -> Value | None:
     """Runtimes round a quotient of integers differently, so the remainder is taken off first."""
     if b.dtype(node.name).startswith("float"):
         return None
@@ -78,7 +79,7 @@ def _floor_division(b: Builder, node: Node) -> str | None:
     return remainder if node.op == "FloorMod" else b.emit("Div", b.emit("Sub", dividend, remainder), divisor)
 
 
-def _softsign(b: Builder, node: Node) -> str:
+def _softsign(b: Builder, node: Node) -> Value:
     return b.emit("Div", *b.inputs(node), b.emit("Add", b.emit("Abs", *b.inputs(node)), _number(b, node, 1)))
 
 

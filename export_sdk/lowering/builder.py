@@ -1,15 +1,19 @@
 """Collects the ONNX nodes and weights that the rules make."""
 
 from collections.abc import Callable, Collection, Sequence
+from operator import methodcaller
 from typing import Any
 
 import numpy as np
-import onnx
-from onnx import helper
+import onnx_ir as ir
+from onnx_ir import Value
+from onnx_ir.passes.common import RemoveUnusedNodesPass
 
 from export_sdk.graph.inference import InferenceGraph
 from export_sdk.graph.ir import Node, tensor_name, with_port
 from export_sdk.graph.tensors import static
+from export_sdk.lowering.links import TENSOR, WEIGHTS, Rearrangement, WeightSource
+from export_sdk.lowering.onnx_graph import Operand, add_constant, array_of
 
 OPSET = 17
 MAX_RANK = 5
@@ -17,22 +21,17 @@ _IR_VERSION = 8
 
 
 class NotLowerable(Exception):
-    """This node has no exactly equivalent form in ONNX; the text says why."""
+    """The reason why a node has no exactly equivalent form in ONNX."""
 
 
-def source_node(onnx_name: str) -> str:
-    """The TensorFlow node that an ONNX node or tensor was made for."""
-    return onnx_name.partition(":")[0]
-
-
-def element_type(dtype: str | np.dtype) -> int:
-    return helper.np_dtype_to_tensor_dtype(np.dtype(dtype))
+def _element_type(dtype: str) -> ir.DataType:
+    return ir.DataType.from_numpy(np.dtype(dtype))
 
 
 class Builder:
-    """A TensorFlow tensor keeps its name ("add:0"), layout and values. Steps on the way are named "add:Mul3".
+    """An ONNX graph in the making, in which a TensorFlow tensor keeps its name ("add:0"), layout and values.
 
-    Methods that ask about a tensor take its TensorFlow name; those that add to the graph take and give ONNX names.
+    Steps on the way are named "add:Mul3". Methods that ask about a tensor take its TensorFlow name.
     """
 
     def __init__(self, model: InferenceGraph, guarded: Collection[str] = ()) -> None:
@@ -40,12 +39,12 @@ class Builder:
         self.graph = model.graph
         self.guarded = guarded
         self.absorbed: set[str] = set()
-        self.results: dict[str, str] = {}
+        self.results: dict[str, Value] = {}
         self._readers = model.graph.consumers()
         self._outputs = {output.name for output in model.outputs}
-        self._nodes: list[onnx.NodeProto] = []
-        self._weights: dict[str, np.ndarray] = {}
-        self._too_deep: dict[str, str] = {}
+        self._onnx = ir.Graph([], [], nodes=[], opset_imports={"": OPSET}, name="model")
+        self._values: dict[str, Value] = {}
+        self._too_deep: dict[Value, Value] = {}
         self.begin("")
 
     def shape(self, tensor: str) -> tuple[int, ...]:
@@ -84,111 +83,107 @@ class Builder:
         self._name = self._result_name = name
         self._count = 0
         # What this node's rule reads in place of a tensor.
-        self.stand_ins: dict[str, str] = {}
-        self._first = len(self._nodes)
+        self.stand_ins: dict[str, Value] = {}
+        self._unnamed: set[Value] = set()
 
     def absorb(self, node: Node) -> None:
         """The current rule computes this later node too, so its result takes that node's name."""
         self.absorbed.add(node.name)
         self._result_name = node.name
 
-    def finish(self, results: Sequence[str]) -> None:
+    def finish(self, results: Sequence[Value]) -> None:
         """Give the rule's results their TensorFlow names."""
-        own = self._nodes[self._first :]
-        made = {name for node in own for name in node.output}
-        names: dict[str, str] = {}
         for port, result in enumerate(results):
-            tensor = tensor_name(self._result_name, port)
-            if result not in made or result in names:
+            if result not in self._unnamed:
                 result = self.emit("Identity", result)
-            names[result] = self.results[tensor] = with_port(tensor)
-            if result in self._too_deep:
-                self._too_deep[names[result]] = self._too_deep[result]
-        for node in self._nodes[self._first :]:
-            node.input[:] = [names.get(name, name) for name in node.input]
-            node.output[:] = [names.get(name, name) for name in node.output]
+            self._unnamed.remove(result)
+            tensor = tensor_name(self._result_name, port)
+            self.results[tensor] = result
+            self._link(result, tensor)
+
+    def _link(self, value: Value, tensor: str) -> None:
+        value.name = with_port(tensor)
+        value.meta.update({TENSOR: tensor, WEIGHTS: WeightSource(tensor)})
+        self._values[tensor] = value
 
     def _free_name(self, kind: str) -> str:
         self._count += 1
         return f"{self._name}:{kind}{self._count}"
 
-    def tensor(self, tensor: str) -> str:
-        """The ONNX name of a TensorFlow tensor. A constant enters the graph when it is first asked for."""
-        if tensor in self.stand_ins:
-            return self.stand_ins[tensor]
-        if (value := self.graph[tensor].value) is not None:
-            self._weights[with_port(tensor)] = value
-        return with_port(tensor)
+    def tensor(self, tensor: str) -> Value:
+        """A TensorFlow tensor's value. A constant or an input enters the graph when it is first asked for."""
+        if tensor not in self._values:
+            array = self.graph[tensor].value
+            self._link(Value() if array is None else add_constant(self._onnx, with_port(tensor), array), tensor)
+        return self.stand_ins.get(tensor, self._values[tensor])
 
-    def inputs(self, node: Node) -> list[str]:
+    def inputs(self, node: Node) -> list[Value]:
         return [self.tensor(tensor) for tensor in node.inputs]
 
-    def constant(self, value: Any, dtype: str | None = None) -> str:
-        name = self._free_name("const")
-        self._weights[name] = np.asarray(value, dtype)
-        return name
+    def constant(self, value: Any, dtype: str | None = None) -> Value:
+        return add_constant(self._onnx, self._free_name("const"), np.asarray(value, dtype))
 
-    def integers(self, values: Any) -> str:
+    def integers(self, values: Any) -> Value:
         return self.constant(values, "int64")
 
-    def emit_many(self, op: str, inputs: Sequence[str], count: int, **attributes: Any) -> list[str]:
+    def emit_many(self, op: str, inputs: Sequence[Operand], count: int, **attributes: Any) -> list[Value]:
         name = self._free_name(op)
-        outputs = [f"{name}_{port}" for port in range(count)]
-        self._nodes.append(helper.make_node(op, inputs, outputs, name, **attributes))
+        outputs = [Value(name=f"{name}_{port}") for port in range(count)]
+        self._onnx.append(ir.node(op, inputs, attributes, outputs=outputs, name=name))
+        self._unnamed.update(outputs)
         return outputs
 
-    def emit(self, op: str, *inputs: str, **attributes: Any) -> str:
+    def emit(self, op: str, *inputs: Operand, **attributes: Any) -> Value:
         return self.emit_many(op, inputs, 1, **attributes)[0]
 
-    def reshape(self, source: str, shape: Sequence[int]) -> str:
+    def _rearranged(self, source: Value, step: Rearrangement, emit: Callable[[], Value]) -> Value:
+        """The value in another layout, with its link. A constant takes the step now; `emit` serves any other."""
+        array = array_of(source)
+        result = emit() if array is None else self.constant(step(array))
+        if WEIGHTS in source.meta:
+            result.meta[WEIGHTS] = source.meta[WEIGHTS].then(step)
+        return result
+
+    def reshape(self, source: Value, shape: Sequence[int]) -> Value:
         """Reads past an earlier Reshape to more axes than the backend has, which may then go unused."""
         source = self._too_deep.get(source, source)
-        result = self.emit("Reshape", source, self.integers(shape))
+        step = methodcaller("reshape", shape)
+        result = self._rearranged(source, step, lambda: self.emit("Reshape", source, self.integers(shape)))
         if len(shape) > MAX_RANK:
             self._too_deep[result] = source
         return result
 
-    def gather(self, source: str, positions: Any, axis: int) -> str:
+    def transpose(self, source: Value, order: Sequence[int]) -> Value:
+        if list(order) == sorted(order):
+            return source
+        step = methodcaller("transpose", order)
+        return self._rearranged(source, step, lambda: self.emit("Transpose", source, perm=list(order)))
+
+    def gather(self, source: Value, positions: Any, axis: int) -> Value:
         return self.emit("Gather", source, self.constant(positions, "int32"), axis=axis)
 
-    def transpose(self, source: str, order: Sequence[int]) -> str:
-        return source if list(order) == sorted(order) else self.emit("Transpose", source, perm=list(order))
+    def cast(self, source: Value, dtype: str) -> Value:
+        return self.emit("Cast", source, to=_element_type(dtype).value)
 
-    def cast(self, source: str, dtype: str) -> str:
-        return self.emit("Cast", source, to=element_type(dtype))
-
-    def converted(self, tensor: str, dtype: str) -> str:
+    def converted(self, tensor: str, dtype: str) -> Value:
         """A TensorFlow tensor in this type. The emulator misreads uint8 when it casts that straight to a float."""
         source = self.tensor(tensor)
         if self.dtype(tensor) == dtype:
             return source
         return self.cast(self.cast(source, "int32") if self.dtype(tensor) == "uint8" else source, dtype)
 
-    def _value_info(self, tensor: str) -> onnx.ValueInfoProto:
-        return helper.make_tensor_value_info(with_port(tensor), element_type(self.dtype(tensor)), self.shape(tensor))
-
-    def to_model(self, inputs: Sequence[str], outputs: Sequence[str]) -> onnx.ModelProto:
-        """The nodes that these outputs need. Weights are views until here, so each is copied once."""
-        read, needed = set(map(self.tensor, outputs)), []
-        for node in reversed(self._nodes):
-            if not read.isdisjoint(node.output):
-                read.update(node.input)
-                needed.append(node)
-        inner = self.results.keys() - set(outputs)
-        model = onnx.ModelProto(ir_version=_IR_VERSION, producer_name="export_sdk")
-        model.opset_import.append(helper.make_opsetid("", OPSET))
-        graph = model.graph
-        graph.name = "model"
-        graph.node.extend(reversed(needed))
-        graph.input.extend(map(self._value_info, inputs))
-        graph.output.extend(map(self._value_info, outputs))
-        graph.value_info.extend(self._value_info(t) for t, name in self.results.items() if t in inner and name in read)
-        for name, value in self._weights.items():
-            if name in read:
-                kind = element_type(value.dtype)
-                graph.initializer.add(name=name, data_type=kind, dims=value.shape, raw_data=value.tobytes())
+    def to_model(self, inputs: Sequence[str], outputs: Sequence[str]) -> ir.Model:
+        """The nodes that these outputs need."""
+        self._onnx.inputs.extend(map(self.tensor, inputs))
+        self._onnx.outputs.extend(map(self.tensor, outputs))
+        model = ir.Model(self._onnx, ir_version=_IR_VERSION, producer_name="export_sdk")
+        RemoveUnusedNodesPass()(model)
+        inner = [tensor for tensor, value in self.results.items() if value.uses()]
+        for tensor in (*inputs, *inner, *outputs):
+            self._values[tensor].dtype = _element_type(self.dtype(tensor))
+            self._values[tensor].shape = ir.Shape(self.shape(tensor))
         return model
 
 
 # Gives the ONNX tensor for each port of the node, or None to leave the node to tf2onnx.
-Rule = Callable[[Builder, Node], str | list[str] | None]
+Rule = Callable[[Builder, Node], Value | list[Value] | None]

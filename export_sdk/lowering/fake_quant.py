@@ -1,12 +1,14 @@
 """The FakeQuant ops of quantisation-aware training."""
 
 import numpy as np
+from onnx_ir import Value
 
 from export_sdk.graph.ir import Node
 from export_sdk.lowering.builder import Builder, Rule
+from export_sdk.lowering.links import FAKE_QUANT
 
 
-def _fake_quant(b: Builder, node: Node) -> str:
+def _fake_quant(b: Builder, node: Node) -> Value:
     """Weights are rounded now. Eight bits on an activation become a pair of nodes, whose range the quantiser keeps."""
     bits, first = node.attr("num_bits", 8), int(node.attr("narrow_range", False))
     last = 2**bits - 1
@@ -36,4 +38,4 @@ def _fake_quant(b: Builder, node: Node) -> str:
     return b.emit("Mul", steps, b.constant(step))
 
 
-RULES: dict[str, Rule] = {f"FakeQuantWithMinMax{kind}": _fake_quant for kind in ("Args", "Vars", "VarsPerChannel")}
+RULES: dict[str, Rule] = dict.fromkeys(FAKE_QUANT, _fake_quant)

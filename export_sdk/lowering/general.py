@@ -7,12 +7,13 @@ from collections.abc import Sequence
 
 import numpy as np
 import onnx
-from onnx import numpy_helper
+import onnx_ir as ir
 
 from export_sdk.errors import one_line
 from export_sdk.graph import protos
 from export_sdk.graph.ir import Graph, Node, constant, placeholder, tensor_name, with_port
 from export_sdk.lowering.builder import OPSET, Builder, NotLowerable
+from export_sdk.lowering.onnx_graph import names
 from export_sdk.records import Arrays
 from export_sdk.runners.onnx import cpu_session
 
@@ -74,15 +75,16 @@ def _prove(graph: Graph, model: onnx.ModelProto, feed: Arrays) -> None:
             raise NotLowerable(f"{_NO_FORM}, only a similar one")
 
 
-def lower_with_tf2onnx(b: Builder, node: Node) -> list[str]:
+def lower_with_tf2onnx(b: Builder, node: Node) -> list[ir.Value]:
     operands = [f"operand{index}" for index in range(len(node.inputs))]
     graph, feed = _alone(b, node, operands)
     model = _convert(graph, list(feed))
     _prove(graph, model, feed)
-    names = {"": "", **dict(zip(map(with_port, operands), b.inputs(node), strict=True))}
-    names |= {weight.name: b.constant(numpy_helper.to_array(weight)) for weight in model.graph.initializer}
-    for step in model.graph.node:
-        attributes = {attribute.name: onnx.helper.get_attribute_value(attribute) for attribute in step.attribute}
-        results = b.emit_many(step.op_type, [names[name] for name in step.input], len(step.output), **attributes)
-        names.update(zip(step.output, results, strict=True))
-    return [names[output.name] for output in model.graph.output]
+    form = ir.from_proto(model).graph
+    values = dict(zip(map(with_port, operands), b.inputs(node), strict=True))
+    values |= {name: b.constant(weight.numpy()) for name, weight in form.initializers.tensor_items()}
+    for step in form:
+        inputs = [values[name] if name else None for name in names(step.inputs)]
+        results = b.emit_many(step.op_type, inputs, len(step.outputs), **step.attributes)
+        values.update(zip(names(step.outputs), results, strict=True))
+    return [values[name] for name in names(form.outputs)]

@@ -3,58 +3,65 @@
 from collections.abc import Sequence
 
 import numpy as np
+from onnx_ir import Value
 
 from export_sdk.graph.ir import Node
 from export_sdk.graph.ops import is_channels_first
 from export_sdk.lowering.builder import Builder, NotLowerable, Rule
+from export_sdk.lowering.links import WEIGHTS, WeightSource
 from export_sdk.lowering.windows import Window, channels, enter, guarded_input, leave, sliding_window, spatial
 
 _CONVOLUTIONS = ("Conv2D", "Conv3D", "DepthwiseConv2dNative")
 
 
-def _filter(b: Builder, tensor: str, shape: Sequence[int]) -> str:
+def _filter(b: Builder, tensor: str, shape: Sequence[int]) -> Value:
     """A filter of [*window, a, b] as [b, a, *window]."""
     order = [len(shape) - 1, len(shape) - 2, *range(len(shape) - 2)]
-    if (value := b.graph.value(tensor)) is not None:
-        return b.constant(value.reshape(shape).transpose(order))
     return b.transpose(b.reshape(b.tensor(tensor), shape), order)
 
 
-def _spread_filter(b: Builder, tensor: str, window: Window) -> tuple[str, Window]:
+def _dilated_filter(b: Builder, tensor: str, window: Window) -> tuple[Value, Window]:
     """The backend has no dilations in three dimensions, so zeros go between the taps."""
-    taps, rates = b.value(tensor).transpose(4, 3, 0, 1, 2), window["dilations"]
-    reach = [(size - 1) * rate + 1 for size, rate in zip(taps.shape[2:], rates, strict=True)]
-    spread = np.zeros((*taps.shape[:2], *reach), taps.dtype)
-    spread[..., :: rates[0], :: rates[1], :: rates[2]] = taps
-    return b.constant(spread), {**window, "kernel_shape": reach, "dilations": [1, 1, 1]}
+    shape, rates = b.value(tensor).shape, window["dilations"]
+    reach = [(size - 1) * rate + 1 for size, rate in zip(shape[:3], rates, strict=True)]
+
+    def dilate(taps: np.ndarray) -> np.ndarray:
+        dilated = np.zeros((shape[4], shape[3], *reach), taps.dtype)
+        dilated[..., :: rates[0], :: rates[1], :: rates[2]] = taps.transpose(4, 3, 0, 1, 2)
+        return dilated
+
+    weights = b.constant(dilate(b.value(tensor)))
+    weights.meta[WEIGHTS] = WeightSource(tensor, (dilate,))
+    return weights, {**window, "kernel_shape": reach, "dilations": [1, 1, 1]}
 
 
-def absorbed_bias(b: Builder, node: Node) -> list[str]:
+def absorbed_bias(b: Builder, node: Node) -> list[Value]:
     """The bias that is added right after this layer, if any. Integer arithmetic needs it inside the layer."""
     reader, shape = b.only_reader(node), b.shape(node.name)
     if reader is None or reader.op not in ("BiasAdd", "Add", "AddV2") or any(map(is_channels_first, (node, reader))):
         return []
-    bias = b.graph.value(reader.inputs[reader.inputs[0] == node.name])
+    tensor = reader.inputs[1] if reader.inputs[0] == node.name else reader.inputs[0]
+    bias = b.graph.value(tensor)
     if bias is None or bias.shape[-1:] != shape[-1:] or bias.size != shape[-1] or bias.ndim > len(shape):
         return []
     b.absorb(reader)
-    return [b.constant(bias.reshape(-1))]
+    return [b.reshape(b.tensor(tensor), [-1])]
 
 
-def _convolve(b: Builder, node: Node, data: str, window: Window) -> str:
+def _convolve(b: Builder, node: Node, data: str, window: Window) -> Value:
     *kernel, depth, count = b.shape(node.inputs[1])
     if node.op == "DepthwiseConv2dNative":
         depth, count = 1, depth * count
     source = enter(b, node, guarded_input(b, node, data))
     if node.op == "Conv3D" and max(window["dilations"]) > 1:
-        weights, window = _spread_filter(b, node.inputs[1], window)
+        weights, window = _dilated_filter(b, node.inputs[1], window)
     else:
         weights = _filter(b, node.inputs[1], [*kernel, depth, count])
     operands = [source, weights, *absorbed_bias(b, node)]
     return leave(b, node, b.emit("Conv", *operands, group=channels(node, b.shape(data)) // depth, **window))
 
 
-def _convolution(b: Builder, node: Node) -> str:
+def _convolution(b: Builder, node: Node) -> Value:
     shape, kernel = b.shape(node.inputs[0]), b.shape(node.inputs[1])[:-2]
     if len(shape) != len(kernel) + 2:
         raise NotLowerable("it has more than one batch axis")
@@ -69,7 +76,7 @@ def _acts_on_channels(b: Builder, node: Node) -> bool:
     return all(value is not None and value.ndim <= 1 for value in values)
 
 
-def _dilated_convolution(b: Builder, node: Node) -> str | None:
+def _dilated_convolution(b: Builder, node: Node) -> Value | None:
     """SpaceToBatchND -> convolution -> (bias, batch norm) -> BatchToSpaceND, as one convolution with dilations."""
     layer = b.only_reader(node)
     if layer is None or layer.op not in _CONVOLUTIONS or layer.inputs[0] != node.name or is_channels_first(layer):
@@ -97,13 +104,13 @@ def _dilated_convolution(b: Builder, node: Node) -> str | None:
     return result
 
 
-def _on_channels(b: Builder, node: Node, source: str) -> str:
+def _on_channels(b: Builder, node: Node, source: Value) -> Value:
     if node.op == "FusedBatchNorm":
         return _normalised(b, node, source)
     return b.emit("Mul" if node.op == "Mul" else "Add", source, b.tensor(node.inputs[1]))
 
 
-def _transposed_convolution(b: Builder, node: Node) -> str:
+def _transposed_convolution(b: Builder, node: Node) -> Value:
     _, weights, data = node.inputs
     large, small, filter_shape = b.shape(node.name), b.shape(data), b.shape(weights)
     window = sliding_window(node, large, small, filter_shape[:-2])
@@ -120,19 +127,19 @@ def _transposed_convolution(b: Builder, node: Node) -> str:
     return leave(b, node, b.emit("ConvTranspose", *operands, group=group, output_padding=extra, **window))
 
 
-def _rearrange_blocks(b: Builder, node: Node) -> str:
+def _rearrange_blocks(b: Builder, node: Node) -> Value:
     result = b.emit(node.op, enter(b, node, b.tensor(node.inputs[0])), blocksize=node.attr("block_size"))
     return leave(b, node, result)
 
 
-def _bias_add(b: Builder, node: Node) -> str:
+def _bias_add(b: Builder, node: Node) -> Value:
     data, bias = b.inputs(node)
     if is_channels_first(node):
         bias = b.reshape(bias, [-1] + [1] * (len(b.shape(node.name)) - 2))
     return b.emit("Add", data, bias)
 
 
-def _normalised(b: Builder, node: Node, source: str) -> str:
+def _normalised(b: Builder, node: Node, source: Value) -> Value:
     if node.attr("is_training", True):
         raise NotLowerable("it is in training mode")
     scale, offset, mean, variance = (b.value(tensor).astype(np.float64) for tensor in node.inputs[1:5])
@@ -142,7 +149,7 @@ def _normalised(b: Builder, node: Node, source: str) -> str:
     return b.emit("Add", b.emit("Mul", source, factor), shift)
 
 
-def _batch_norm(b: Builder, node: Node) -> str:
+def _batch_norm(b: Builder, node: Node) -> Value:
     return _normalised(b, node, b.tensor(node.inputs[0]))
 
 

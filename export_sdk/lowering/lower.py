@@ -3,7 +3,7 @@
 from collections.abc import Collection, Mapping
 from pathlib import Path
 
-import onnx
+import onnx_ir as ir
 
 from export_sdk.errors import BlockedError, listed
 from export_sdk.graph.inference import InferenceGraph
@@ -12,6 +12,7 @@ from export_sdk.graph.tensors import is_numeric
 from export_sdk.lowering import arithmetic, fake_quant, layers, movement, pools, products, reductions, resizing
 from export_sdk.lowering.builder import Builder, NotLowerable
 from export_sdk.lowering.general import lower_with_tf2onnx
+from export_sdk.lowering.onnx_graph import to_bytes
 
 _RULES = {
     op: rule
@@ -21,7 +22,7 @@ _RULES = {
 
 
 class NodesRefused(BlockedError):
-    """`reasons` says, for each TensorFlow node that stands in the way of a DLC, why; `judge` is who says so."""
+    """A refusal of TensorFlow nodes that stand in the way of a DLC: `reasons` has why, and `judge` who says so."""
 
     def __init__(self, reasons: Mapping[str, str], judge: str = "the lowering to ONNX") -> None:
         super().__init__(f"No DLC can be written: {judge} refuses {listed(list(reasons))}.", "`check` has the fix.")
@@ -47,7 +48,7 @@ def _lower_node(b: Builder, node: Node) -> None:
         results = _RULES[node.op](b, node) if node.op in _RULES else None
         if results is None:
             results = lower_with_tf2onnx(b, node)
-        b.finish([results] if isinstance(results, str) else results)
+        b.finish([results] if isinstance(results, ir.Value) else results)
 
 
 def _lower_nodes(b: Builder, left_out: set[str]) -> dict[str, str]:
@@ -67,7 +68,7 @@ def _lower_nodes(b: Builder, left_out: set[str]) -> dict[str, str]:
     return reasons
 
 
-def lower(model: InferenceGraph, guarded: Collection[str] = ()) -> onnx.ModelProto:
+def lower(model: InferenceGraph, guarded: Collection[str] = ()) -> ir.Model:
     """The model as ONNX. The nodes named in `guarded` take the forms that qualcomm/guards.py describes."""
     b = Builder(model, guarded)
     if reasons := _lower_nodes(b, set()):
@@ -75,7 +76,7 @@ def lower(model: InferenceGraph, guarded: Collection[str] = ()) -> onnx.ModelPro
     return b.to_model([entry.name for entry in model.inputs], list(dict.fromkeys(o.name for o in model.outputs)))
 
 
-def lower_in_part(model: InferenceGraph, without: Collection[str]) -> tuple[onnx.ModelProto, dict[str, str]]:
+def lower_in_part(model: InferenceGraph, without: Collection[str]) -> tuple[ir.Model, dict[str, str]]:
     """All that can be lowered, with inputs and outputs around each gap, and why the nodes in the gaps cannot."""
     b, left_out = Builder(model), set(without)
     reasons = _lower_nodes(b, left_out)
@@ -86,5 +87,8 @@ def lower_in_part(model: InferenceGraph, without: Collection[str]) -> tuple[onnx
     return b.to_model(list(dict.fromkeys(given)), list(dict.fromkeys(made))), reasons
 
 
-def write_onnx(model: InferenceGraph, path: Path, guarded: Collection[str] = ()) -> None:
-    path.write_bytes(lower(model, guarded).SerializeToString())
+def write_onnx(model: InferenceGraph, path: Path, guarded: Collection[str] = ()) -> ir.Model:
+    """Returns the graph too: the file lacks its links."""
+    lowered = lower(model, guarded)
+    path.write_bytes(to_bytes(lowered))
+    return lowered

@@ -4,16 +4,17 @@ import math
 from collections.abc import Sequence
 
 import numpy as np
+from onnx_ir import Value
 
 from export_sdk.graph.ir import Node
 from export_sdk.lowering.builder import MAX_RANK, Builder, Rule
 
 
-def _reshape(b: Builder, node: Node) -> str:
+def _reshape(b: Builder, node: Node) -> Value:
     return b.reshape(b.tensor(node.inputs[0]), b.shape(node.name))
 
 
-def _transpose(b: Builder, node: Node) -> str:
+def _transpose(b: Builder, node: Node) -> Value:
     source, shape = b.tensor(node.inputs[0]), b.shape(node.inputs[0])
     order = b.axes(node.inputs[1], len(shape))
     if len(shape) <= MAX_RANK:
@@ -29,7 +30,7 @@ def _transpose(b: Builder, node: Node) -> str:
     return b.reshape(source, b.shape(node.name))
 
 
-def _tile(b: Builder, node: Node) -> str:
+def _tile(b: Builder, node: Node) -> Value:
     source, shape, counts = b.tensor(node.inputs[0]), b.shape(node.inputs[0]), b.value(node.inputs[1]).tolist()
     if len(shape) <= MAX_RANK:
         return b.emit("Tile", source, b.integers(counts))
@@ -39,7 +40,7 @@ def _tile(b: Builder, node: Node) -> str:
     return b.reshape(source, b.shape(node.name))
 
 
-def _gather(b: Builder, node: Node) -> str | None:
+def _gather(b: Builder, node: Node) -> Value | None:
     source, positions = map(b.tensor, node.inputs[:2])
     shape, picks = b.shape(node.inputs[0]), b.shape(node.inputs[1])
     axis = b.axes(node.inputs[2], len(shape))[0] if node.op == "GatherV2" else 0
@@ -55,38 +56,38 @@ def _gather(b: Builder, node: Node) -> str | None:
     return b.reshape(b.emit("Gather", b.reshape(source, [rows * shape[axis], -1]), positions), b.shape(node.name))
 
 
-def _reverse(b: Builder, node: Node) -> str:
+def _reverse(b: Builder, node: Node) -> Value:
     shape = b.shape(node.name)
     axes = b.axes(node.inputs[1], len(shape))
     ranges = [range(size)[:: -1 if axis in axes else 1] for axis, size in enumerate(shape)]
     return _take(b, b.tensor(node.inputs[0]), shape, ranges)
 
 
-def _joined(b: Builder, node: Node, parts: Sequence[str], axis: int) -> str:
+def _joined(b: Builder, node: Node, parts: Sequence[str], axis: int) -> Value:
     """The parts side by side as rows, which suits any rank."""
     shape = b.shape(node.name)
     rows = [b.reshape(b.tensor(part), [math.prod(shape[:axis]), -1]) for part in parts]
     return b.reshape(b.emit("Concat", *rows, axis=1), shape)
 
 
-def _concat(b: Builder, node: Node) -> str:
+def _concat(b: Builder, node: Node) -> Value:
     axis_tensor, *parts = node.inputs if node.op == "Concat" else (node.inputs[-1], *node.inputs[:-1])
     rank, filled = len(b.shape(node.name)), [part for part in parts if 0 not in b.shape(part)]
     axis = b.axes(axis_tensor, rank)[0]
     return _joined(b, node, filled, axis) if rank > MAX_RANK else b.emit("Concat", *map(b.tensor, filled), axis=axis)
 
 
-def _pack(b: Builder, node: Node) -> str:
+def _pack(b: Builder, node: Node) -> Value:
     return _joined(b, node, node.inputs, node.attr("axis", 0) % len(b.shape(node.name)))
 
 
-def _split_into(b: Builder, tensor: str, axis: int, sizes: Sequence[int]) -> list[str]:
+def _split_into(b: Builder, tensor: str, axis: int, sizes: Sequence[int]) -> list[Value]:
     if len(sizes) == 1:
         return [b.tensor(tensor)]
     return b.emit_many("Split", [b.tensor(tensor), b.integers(sizes)], len(sizes), axis=axis)
 
 
-def _split(b: Builder, node: Node) -> list[str]:
+def _split(b: Builder, node: Node) -> list[Value]:
     data, axis_tensor = node.inputs[::-1] if node.op == "Split" else node.inputs[::2]
     axis, count = b.axes(axis_tensor, len(b.shape(data)))[0], node.attr("num_split")
     sizes = [b.shape(data)[axis] // count] * count if node.op == "Split" else b.value(node.inputs[1]).tolist()
@@ -94,14 +95,14 @@ def _split(b: Builder, node: Node) -> list[str]:
     return _split_into(b, data, axis, [rest if size < 0 else size for size in sizes])
 
 
-def _unpack(b: Builder, node: Node) -> list[str]:
+def _unpack(b: Builder, node: Node) -> list[Value]:
     shape = b.shape(node.inputs[0])
     axis = node.attr("axis", 0) % len(shape)
     parts = _split_into(b, node.inputs[0], axis, [1] * shape[axis])
     return [b.reshape(part, shape[:axis] + shape[axis + 1 :]) for part in parts]
 
 
-def _take(b: Builder, source: str, shape: Sequence[int], ranges: Sequence[range]) -> str:
+def _take(b: Builder, source: Value, shape: Sequence[int], ranges: Sequence[range]) -> Value:
     """Keep these positions of each axis."""
     forward = {}
     for axis, kept in enumerate(ranges):
@@ -115,13 +116,13 @@ def _take(b: Builder, source: str, shape: Sequence[int], ranges: Sequence[range]
     return b.emit("Slice", source, *map(b.integers, (starts, stops, list(forward), steps)))
 
 
-def _slice(b: Builder, node: Node) -> str:
+def _slice(b: Builder, node: Node) -> Value:
     starts = b.value(node.inputs[1]).tolist()
     ranges = [range(start, start + size) for start, size in zip(starts, b.shape(node.name), strict=True)]
     return _take(b, b.tensor(node.inputs[0]), b.shape(node.inputs[0]), ranges)
 
 
-def _strided_slice(b: Builder, node: Node) -> str:
+def _strided_slice(b: Builder, node: Node) -> Value:
     shape = b.shape(node.inputs[0])
     entries = list(zip(*(b.value(tensor).tolist() for tensor in node.inputs[1:]), strict=True))
 
@@ -145,12 +146,12 @@ def _strided_slice(b: Builder, node: Node) -> str:
     return result if tuple(map(len, ranges)) == b.shape(node.name) else b.reshape(result, b.shape(node.name))
 
 
-def _pad(b: Builder, node: Node) -> str:
+def _pad(b: Builder, node: Node) -> Value:
     data, paddings, *fill = node.inputs
     return b.emit("Pad", b.tensor(data), b.integers(b.value(paddings).T.reshape(-1)), *map(b.tensor, fill))
 
 
-def _mirror_pad(b: Builder, node: Node) -> str:
+def _mirror_pad(b: Builder, node: Node) -> Value:
     source, paddings = b.tensor(node.inputs[0]), b.value(node.inputs[1])
     mode = node.attr("mode").lower()
     if mode == "reflect" and len(paddings) < MAX_RANK:

@@ -3,11 +3,21 @@
 import math
 
 import numpy as np
+from onnx_ir import Value
 
 from export_sdk.graph.ir import Node
 from export_sdk.graph.ops import is_channels_first
 from export_sdk.lowering.builder import Builder, Rule
-from export_sdk.lowering.windows import Window, channels, enter, guarded_input, leave, sliding_window, spatial
+from export_sdk.lowering.windows import (
+    Window,
+    channels,
+    enter,
+    guarded_input,
+    leave,
+    padding_factors,
+    sliding_window,
+    spatial,
+)
 
 
 def has_awkward_strides(node: Node) -> bool:
@@ -16,7 +26,7 @@ def has_awkward_strides(node: Node) -> bool:
     return any(stride > size or 1 < stride < size > 3 for size, stride in axes)
 
 
-def _pool(b: Builder, node: Node) -> str:
+def _pool(b: Builder, node: Node) -> Value:
     if channels(node, node.attr("ksize")) != 1:
         return _max_pool_of_channels(b, node)
     window = sliding_window(node, b.shape(node.inputs[0]), b.shape(node.name), spatial(node, node.attr("ksize")))
@@ -31,7 +41,7 @@ def _pool(b: Builder, node: Node) -> str:
     return leave(b, node, b.emit("MaxPool" if node.op.startswith("Max") else "AveragePool", source, **window))
 
 
-def _average_by_convolution(b: Builder, node: Node, window: Window) -> str:
+def _average_by_convolution(b: Builder, node: Node, window: Window) -> Value:
     """A depthwise convolution of equal weights. It counts the padding, which a factor for each position undoes."""
     shape, kernel = b.shape(node.inputs[0]), window["kernel_shape"]
     count, dtype = channels(node, shape), b.dtype(node.name)
@@ -39,15 +49,12 @@ def _average_by_convolution(b: Builder, node: Node, window: Window) -> str:
     result = leave(b, node, b.emit("Conv", enter(b, node, b.tensor(node.inputs[0])), weights, group=count, **window))
     if not any(window["pads"]):
         return result
-    factors = []
-    for axis, (size, steps) in enumerate(zip(spatial(node, shape), spatial(node, b.shape(node.name)), strict=True)):
-        starts = np.arange(steps) * window["strides"][axis] - window["pads"][axis]
-        factors.append(kernel[axis] / (np.minimum(starts + kernel[axis], size) - np.maximum(starts, 0)))
-    by_position = np.expand_dims(np.outer(*factors), (0, 1) if is_channels_first(node) else (0, 3))
+    factors = padding_factors(window, spatial(node, shape))
+    by_position = np.expand_dims(factors, (0, 1) if is_channels_first(node) else (0, 3))
     return b.emit("Mul", result, b.constant(by_position, dtype))
 
 
-def _max_pool_then_stride(b: Builder, node: Node, source: str, window: Window) -> str:
+def _max_pool_then_stride(b: Builder, node: Node, source: Value, window: Window) -> Value:
     dense = b.emit("MaxPool", source, kernel_shape=window["kernel_shape"], pads=window["pads"])
     stops = [
         (steps - 1) * stride + 1
@@ -56,18 +63,18 @@ def _max_pool_then_stride(b: Builder, node: Node, source: str, window: Window) -
     return b.emit("Slice", dense, *map(b.integers, ([0, 0], stops, [2, 3], window["strides"])))
 
 
-def _max_pool_of_channels(b: Builder, node: Node) -> str:
+def _max_pool_of_channels(b: Builder, node: Node) -> Value:
     """TensorFlow allows this only with windows that lie side by side."""
     groups = b.reshape(b.tensor(node.inputs[0]), [-1, channels(node, node.attr("ksize"))])
     return b.reshape(b.emit("ReduceMax", groups, axes=[1]), b.shape(node.name))
 
 
-def _max_pool_3d(b: Builder, node: Node, window: Window) -> str:
+def _max_pool_3d(b: Builder, node: Node, window: Window) -> Value:
     """The backend pools only planes: first each plane of the volume, then along the depth."""
     (batch, depth, *plane), result_shape = b.shape(node.inputs[0]), b.shape(node.name)
     kernel, strides, pads = window["kernel_shape"], window["strides"], window["pads"]
 
-    def pool(source: str, shape: list[int], **attributes: list[int]) -> str:
+    def pool(source: Value, shape: list[int], **attributes: list[int]) -> Value:
         pooled = b.emit("MaxPool", b.transpose(b.reshape(source, shape), [0, 3, 1, 2]), **attributes)
         return b.transpose(pooled, [0, 2, 3, 1])
 

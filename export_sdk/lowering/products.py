@@ -2,22 +2,22 @@
 
 import math
 
+from onnx_ir import Value
+
 from export_sdk.graph.ir import Node
 from export_sdk.lowering.builder import Builder, Rule
 from export_sdk.lowering.layers import absorbed_bias
 
 
-def _swapped(b: Builder, tensor: str, swap: bool) -> str:
+def _swapped(b: Builder, tensor: str, swap: bool) -> Value:
     """The tensor, with its last two axes exchanged if `swap`."""
     if not swap:
         return b.tensor(tensor)
-    if (value := b.graph.value(tensor)) is not None:
-        return b.constant(value.swapaxes(-1, -2))
     rank = len(b.shape(tensor))
     return b.transpose(b.tensor(tensor), [*range(rank - 2), rank - 1, rank - 2])
 
 
-def _matrix_product(b: Builder, node: Node) -> str:
+def _matrix_product(b: Builder, node: Node) -> Value:
     left = _swapped(b, node.inputs[0], node.attr("transpose_a") or node.attr("adj_x"))
     right = _swapped(b, node.inputs[1], node.attr("transpose_b") or node.attr("adj_y"))
     if node.op == "MatMul" and b.graph.value(node.inputs[1]) is not None and b.dtype(node.name) == "float32":
@@ -30,7 +30,7 @@ def _spelt_out(term: str, rank: int) -> str:
     return term.replace("...", "".join(map(str, reversed(range(rank - len(term) + 3)))))
 
 
-def _einsum(b: Builder, node: Node) -> str | None:
+def _einsum(b: Builder, node: Node) -> Value | None:
     """Each side becomes [shared axes, its own, summed axes], for one product of matrices."""
     terms = node.attr("equation").replace("->", ",").split(",")
     shapes = [b.shape(tensor) for tensor in (*node.inputs, node.name)]
@@ -46,11 +46,9 @@ def _einsum(b: Builder, node: Node) -> str | None:
     summed = [axis for axis in left if axis not in result]
     rows, columns = ([axis for axis in result if axis not in other] for other in (right, left))
 
-    def matrices(tensor: str, term: str, *groups: list[str]) -> str:
+    def matrices(tensor: str, term: str, *groups: list[str]) -> Value:
         order = [term.index(axis) for group in (shared, *groups) for axis in group]
         shape = [math.prod(map(sizes.__getitem__, group)) for group in ((shared, *groups) if shared else groups)]
-        if (value := b.graph.value(tensor)) is not None:
-            return b.constant(value.transpose(order).reshape(shape))
         return b.reshape(b.transpose(b.tensor(tensor), order), shape)
 
     operands = matrices(node.inputs[0], left, rows, summed), matrices(node.inputs[1], right, summed, columns)

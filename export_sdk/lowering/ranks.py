@@ -3,6 +3,8 @@
 import itertools
 import math
 
+from onnx_ir import Value
+
 from export_sdk.graph.ir import Node
 from export_sdk.lowering.builder import MAX_RANK, Builder, Rule
 
@@ -26,18 +28,15 @@ def _merged_shapes(result: tuple[int, ...], operands: list[tuple[int, ...]]) -> 
 def with_few_axes(rule: Rule) -> Rule:
     """The element-wise rule, made to work at any rank."""
 
-    def merging(b: Builder, node: Node) -> str | list[str] | None:
+    def merging(b: Builder, node: Node) -> Value | list[Value] | None:
         shape = b.shape(node.name)
         if _is_safe(b, node):
             return rule(b, node)
         operands = [tensor for tensor in dict.fromkeys(node.inputs) if b.shape(tensor)]
         for tensor, merged in zip(operands, _merged_shapes(shape, list(map(b.shape, operands))), strict=True):
-            value = b.graph.value(tensor)
-            b.stand_ins[tensor] = (
-                b.reshape(b.tensor(tensor), merged) if value is None else b.constant(value.reshape(merged))
-            )
+            b.stand_ins[tensor] = b.reshape(b.tensor(tensor), merged)
         result = rule(b, node)
         b.stand_ins.clear()
-        return b.reshape(result, shape) if isinstance(result, str) else result
+        return b.reshape(result, shape) if isinstance(result, Value) else result
 
     return merging

@@ -4,13 +4,15 @@ import functools
 import itertools
 import math
 
+from onnx_ir import Value
+
 from export_sdk.graph.ir import Node
 from export_sdk.lowering.builder import MAX_RANK, Builder, Rule
 
 _REDUCTIONS = {"Max": "ReduceMax", "Mean": "ReduceMean", "Min": "ReduceMin", "Sum": "ReduceSum"}
 
 
-def _along(b: Builder, node: Node, axes: list[int]) -> tuple[str, list[int]]:
+def _along(b: Builder, node: Node, axes: list[int]) -> tuple[Value, list[int]]:
     """The node's input and these axes of it. From rank 5, neighbours that are both reduced or both kept are merged."""
     source, shape = b.tensor(node.inputs[0]), b.shape(node.inputs[0])
     if len(shape) < MAX_RANK:
@@ -20,7 +22,7 @@ def _along(b: Builder, node: Node, axes: list[int]) -> tuple[str, list[int]]:
     return merged, [place for place, (reduced, _) in enumerate(runs) if reduced]
 
 
-def _shaped(b: Builder, node: Node, result: str) -> str:
+def _shaped(b: Builder, node: Node, result: Value) -> Value:
     return result if len(b.shape(node.inputs[0])) < MAX_RANK else b.reshape(result, b.shape(node.name))
 
 
@@ -28,7 +30,7 @@ def _given_axes(b: Builder, node: Node) -> list[int]:
     return b.axes(node.inputs[1], len(b.shape(node.inputs[0])))
 
 
-def _reduce(b: Builder, node: Node) -> str:
+def _reduce(b: Builder, node: Node) -> Value:
     source, axes = _along(b, node, _given_axes(b, node))
     keep = int(node.attr("keep_dims", False))
     if not axes:
@@ -38,18 +40,18 @@ def _reduce(b: Builder, node: Node) -> str:
     return _shaped(b, node, b.emit(_REDUCTIONS[node.op], source, axes=axes, keepdims=keep))
 
 
-def _position(b: Builder, node: Node) -> str:
+def _position(b: Builder, node: Node) -> Value:
     source, (axis,) = _along(b, node, _given_axes(b, node))
     result = b.emit(node.op, source, axis=axis, keepdims=0)
     return _shaped(b, node, result if b.dtype(node.name) == "int64" else b.cast(result, b.dtype(node.name)))
 
 
-def _softmax(b: Builder, node: Node) -> str:
+def _softmax(b: Builder, node: Node) -> Value:
     source, _ = _along(b, node, [len(b.shape(node.name)) - 1])
     return _shaped(b, node, b.emit(node.op, source, axis=-1))
 
 
-def _product(b: Builder, node: Node) -> str:
+def _product(b: Builder, node: Node) -> Value:
     """The backend cannot reduce by multiplying, so halves are multiplied until one value is left."""
     shape = b.shape(node.inputs[0])
     axes = sorted(set(_given_axes(b, node)))

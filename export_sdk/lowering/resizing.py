@@ -1,6 +1,7 @@
 """Image resizes. Where ONNX's Resize is only similar, TensorFlow itself is asked which pixels it mixes, and how."""
 
 import numpy as np
+from onnx_ir import Value
 
 from export_sdk.graph.ir import Graph, Node, constant
 from export_sdk.lowering.builder import Builder, Rule
@@ -20,23 +21,23 @@ def _resized(b: Builder, node: Node, axis: int, columns: np.ndarray) -> np.ndarr
         return runner.run({}, ["probe"])["probe"][0, :, 0, :]
 
 
-def _source(b: Builder, node: Node) -> str:
+def _source(b: Builder, node: Node) -> Value:
     return b.converted(node.inputs[0], b.dtype(node.name))
 
 
-def _resize(b: Builder, node: Node, coordinates: str, **how: str) -> str:
+def _resize(b: Builder, node: Node, coordinates: str, **how: str) -> Value:
     batch, height, width, channels = b.shape(node.name)
-    operands = b.transpose(_source(b, node), [0, 3, 1, 2]), "", "", b.integers([batch, channels, height, width])
+    operands = b.transpose(_source(b, node), [0, 3, 1, 2]), None, None, b.integers([batch, channels, height, width])
     return b.transpose(b.emit("Resize", *operands, coordinate_transformation_mode=coordinates, **how), [0, 2, 3, 1])
 
 
-def _bilinear(b: Builder, node: Node) -> str:
+def _bilinear(b: Builder, node: Node) -> Value:
     if node.attr("align_corners"):
         return _resize(b, node, "align_corners", mode="linear")
     return _resize(b, node, "half_pixel" if node.attr("half_pixel_centers") else "asymmetric", mode="linear")
 
 
-def _nearest(b: Builder, node: Node) -> str:
+def _nearest(b: Builder, node: Node) -> Value:
     """Resize where each pixel is simply repeated. Otherwise runtimes round differently, so the pixels are listed."""
     before, after = b.shape(node.inputs[0]), b.shape(node.name)
     picks = {axis: _resized(b, node, axis, np.arange(before[axis])[:, None])[:, 0] for axis in (1, 2)}
@@ -45,7 +46,7 @@ def _nearest(b: Builder, node: Node) -> str:
     return b.gather(b.gather(_source(b, node), picks[1], 1), picks[2], 2)
 
 
-def _by_matrices(b: Builder, node: Node) -> str:
+def _by_matrices(b: Builder, node: Node) -> Value:
     """These resizes are linear along each axis, so each axis is one matrix product."""
     result = _source(b, node)
     for axis, there, back in ((1, [0, 2, 3, 1], [0, 3, 1, 2]), (2, [0, 1, 3, 2], [0, 1, 3, 2])):

@@ -3,10 +3,12 @@
 from collections.abc import Sequence
 
 import numpy as np
+from onnx_ir import Value
 
 from export_sdk.graph.ir import Node
 from export_sdk.graph.ops import is_channels_first
 from export_sdk.lowering.builder import Builder
+from export_sdk.lowering.links import TENSOR
 
 # ONNX's attributes kernel_shape, strides, dilations and pads.
 Window = dict[str, list[int]]
@@ -20,12 +22,12 @@ def channels(node: Node, shape: Sequence[int]) -> int:
     return shape[1] if is_channels_first(node) else shape[-1]
 
 
-def enter(b: Builder, node: Node, source: str) -> str:
+def enter(b: Builder, node: Node, source: Value) -> Value:
     rank = len(b.shape(node.name))
     return source if is_channels_first(node) else b.transpose(source, [0, rank - 1, *range(1, rank - 1)])
 
 
-def leave(b: Builder, node: Node, result: str) -> str:
+def leave(b: Builder, node: Node, result: Value) -> Value:
     return result if is_channels_first(node) else b.transpose(result, [0, *range(2, len(b.shape(node.name))), 1])
 
 
@@ -43,9 +45,22 @@ def sliding_window(node: Node, large: Sequence[int], small: Sequence[int], kerne
     return {"kernel_shape": list(kernel), "strides": strides, "dilations": dilations, "pads": pads}
 
 
-def guarded_input(b: Builder, node: Node, tensor: str) -> str:
+def padding_factors(window: Window, sizes: Sequence[int]) -> np.ndarray:
+    """For each position of the window, what makes a mean that counts the padding into one that does not."""
+    factors = np.ones(())
+    for axis, (size, width, stride) in enumerate(zip(sizes, window["kernel_shape"], window["strides"], strict=True)):
+        before, after = window["pads"][axis :: len(sizes)]
+        starts = np.arange(-before, size + after - width + 1, stride)
+        inside = np.minimum(starts + width, size) - np.maximum(starts, 0)
+        factors = np.multiply.outer(factors, width / inside)
+    return factors
+
+
+def guarded_input(b: Builder, node: Node, tensor: str) -> Value:
     """For a guarded node, the tensor behind a Clip that changes no value, but keeps the backend from fusing."""
     if node.name not in b.guarded:
         return b.tensor(tensor)
     limits = np.finfo(b.dtype(tensor))
-    return b.emit("Clip", b.tensor(tensor), b.constant(limits.min), b.constant(limits.max))
+    result = b.emit("Clip", b.tensor(tensor), b.constant(limits.min), b.constant(limits.max))
+    result.meta[TENSOR] = tensor
+    return result

@@ -6,6 +6,8 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
+import onnx_ir as ir
+
 from export_sdk.bundle import layout
 from export_sdk.lowering.lower import NodesRefused, write_onnx
 from export_sdk.parity.examiner import Examiner
@@ -31,6 +33,7 @@ class _Candidate:
     """One lowering of the model, in a file of its own, with these layers in their equivalent form."""
 
     path: Path
+    lowered: ir.Model
     guarded: tuple[str, ...]
 
 
@@ -144,12 +147,11 @@ class FloatBuild:
 
     def _candidate(self, guarded: Sequence[str]) -> _Candidate:
         path = fresh_path(self._workspace, layout.FLOAT_ONNX)
-        write_onnx(self._model, path, guarded)
-        return _Candidate(path, tuple(guarded))
+        return _Candidate(path, write_onnx(self._model, path, guarded), tuple(guarded))
 
     def _adopt(self, candidate: _Candidate) -> None:
         self.made.files = {layout.FLOAT_ONNX: candidate.path}
-        self.guarded = candidate.guarded
+        self.lowered, self.guarded = candidate.lowered, candidate.guarded
 
     def _emulator(self, graph: Path, deadline: float | None = None) -> HexagonRunner:
         seconds = self._target.emulator_timeout if deadline is None else deadline - time.monotonic()

@@ -76,7 +76,7 @@ def _quantise(
         return HexagonRunner(graph, target.chip.soc_model, seconds)
 
     emulator = None if target.obstacle else Emulator(open_emulator, target.emulator_timeout)
-    quantised = quantize(build.onnx, examiner, options, target.may_use_fp16, emulator, workspace, progress)
+    quantised = quantize(build.lowered, examiner, options, target.may_use_fp16, emulator, workspace, progress)
     overrides = fresh_path(workspace, layout.OVERRIDES)
     overrides.write_text(json.dumps(quantised.overrides, indent=1) + "\n", encoding="utf-8")
     made = build.made

@@ -7,6 +7,7 @@ from export_sdk.bundle import layout
 from export_sdk.errors import BlockedError
 from export_sdk.graph.inference import InferenceGraph
 from export_sdk.lowering.lower import NodesRefused, lower_in_part
+from export_sdk.lowering.onnx_graph import to_bytes
 from export_sdk.qualcomm import one_layer
 from export_sdk.qualcomm.chips import DEFAULT_CHIP, Chip
 from export_sdk.qualcomm.findings.control_flow import branch_findings, loop_findings
@@ -74,14 +75,13 @@ def all_refusals(model: InferenceGraph, target: Target) -> list[Finding]:
     findings = refusal_findings(model, NodesRefused(reasons), target)
     if reason := unavailable_reason():
         return [*findings, Finding("info", None, f"Qualcomm's validator was not asked: {reason}.")]
-    if not partial.graph.node:
+    if not partial.graph.num_nodes():
         return findings
     # A chip without fp16 refuses every float node, which says nothing about the ops.
     op_judge = target.chip if target.chip.fp16 else DEFAULT_CHIP
     with scratch_folder() as folder, start_worker(target.emulator_timeout) as worker:
         graph = folder / layout.FLOAT_ONNX
-        graph.write_bytes(partial.SerializeToString())
-        del partial
+        graph.write_bytes(to_bytes(partial))
         try:
             findings += [] if target.quantised else fp16_findings(target.chip)
             write_dlc(worker, graph, folder / layout.DLC, op_judge.soc_model)

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from export_sdk.feeds.samples import Samples
 from export_sdk.graph.ir import with_port
-from export_sdk.lowering.builder import source_node
+from export_sdk.lowering.links import source_node
 from export_sdk.parity.metrics import MAX_DB
 from export_sdk.quantize.harm import harm_by_layer, measure_harms
 from export_sdk.quantize.scoring import NoiseMeter, decibels

@@ -11,10 +11,10 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 import numpy as np
-from onnx import NodeProto
+import onnx_ir as ir
 
-from export_sdk.quantize.float_graph import integers
-from export_sdk.quantize.network import Layer, Network
+from export_sdk.lowering.onnx_graph import array_of, attribute, name_of, names, operand
+from export_sdk.quantize.network import Layer, Network, clip_bounds
 from export_sdk.records import Arrays
 
 # Each name's power and headroom: gain = (the tensor's peak / the channel's peak / headroom) ** power.
@@ -49,13 +49,13 @@ class Equalizer:
 
     def __init__(self, network: Network) -> None:
         self._network = network
-        self._shapes = network.graph.shapes
+        self._shapes = network.shapes
         self._parents = [_FIXED]
         self._channels: dict[str, _Channels] = {}
         self._kernels = {layer.name: layer for layer in network.layers if network.is_tunable(layer)}
-        for node in network.graph.nodes:
+        for node in network.model.graph:
             self._follow(node)
-        self._fix([*network.outputs, *network.graph.trained])
+        self._fix([*network.outputs, *network.trained])
         self._roots = np.array([self._root(channel) for channel in range(len(self._parents))])
 
     @property
@@ -63,8 +63,8 @@ class Equalizer:
         """The tensors whose values `peaks` needs."""
         makers = self._network.maker
         layers = [makers[name] for name in self._channels if name in makers]
-        names = [name for layer in layers if layer.node for name in (layer.outputs[0], layer.node.output[0])]
-        return [name for name in dict.fromkeys(names) if self._roots[self._channels[name].ids].any()]
+        ends = [name for layer in layers if layer.node for name in (layer.outputs[0], name_of(layer.node.outputs[0]))]
+        return [name for name in dict.fromkeys(ends) if self._roots[self._channels[name].ids].any()]
 
     def peaks(self, runs: Iterable[Arrays]) -> Arrays:
         """For each channel of each layer's output, a magnitude that other samples are unlikely to exceed."""
@@ -91,7 +91,8 @@ class Equalizer:
             )
             if layer.fused and layer.node:
                 # A channel that a Relu silenced in these samples may speak in others.
-                peak = np.maximum(peak, (highs[layer.node.output[0]] - lows[layer.node.output[0]]) / 4)
+                unclipped = name_of(layer.node.outputs[0])
+                peak = np.maximum(peak, (highs[unclipped] - lows[unclipped]) / 4)
             peaks[name] = np.fmin(peak * surprise, largest)
         return peaks
 
@@ -106,7 +107,7 @@ class Equalizer:
             )
         room[np.isinf(room)] = room[_FIXED] = 1
         gains = np.clip((room / headroom) ** power, 1, _MAX_GAIN).astype(np.float32)[self._roots]
-        constants = dict(self._network.graph.constants)
+        constants = dict(self._network.constants)
         for layer in self._kernels.values():
             self._scale(layer, gains, constants)
         changed = {name: self._channels[name] for name in peaks if (gains[self._channels[name].ids] > 1).any()}
@@ -115,78 +116,79 @@ class Equalizer:
     def _scale(self, layer: Layer, gains: np.ndarray, constants: Arrays) -> None:
         assert layer.node is not None
         kernel = constants[layer.kernel]
-        if (read := self._channels.get(layer.node.input[0])) and read.axis == 1:
-            groups = integers(layer.node, "group", [1])[0]
+        if (read := self._channels.get(name_of(layer.node.inputs[0]))) and read.axis == 1:
+            groups = attribute(layer.node, "group", 1)
             grouped = kernel.reshape(groups, len(kernel) // groups, kernel.shape[1], -1)
             kernel = (grouped / gains[read.ids].reshape(groups, 1, -1, 1)).reshape(kernel.shape)
-        if written := self._channels.get(layer.node.output[0]):
+        if written := self._channels.get(name_of(layer.node.outputs[0])):
             kernel = kernel * gains[written.ids].reshape(-1, *[1] * (kernel.ndim - 1))
             constants[layer.bias] = constants[layer.bias] * gains[written.ids]
         constants[layer.kernel] = kernel
 
-    def _follow(self, node: NodeProto) -> None:
-        known = all(name in self._shapes for name in (*node.input, *node.output) if name)
+    def _follow(self, node: ir.Node) -> None:
+        inputs, outputs = names(node.inputs), names(node.outputs)
+        known = all(name in self._shapes for name in (*inputs, *outputs) if name)
         result = None
         if known and node.name in self._kernels:
-            if node.input[0] in self._channels and self._channels[node.input[0]].axis != 1:
-                self._fix(node.input[:1])
+            if inputs[0] in self._channels and self._channels[inputs[0]].axis != 1:
+                self._fix(inputs[:1])
             first = len(self._parents)
-            self._parents += range(first, first + self._shapes[node.output[0]][1])
+            self._parents += range(first, first + self._shapes[outputs[0]][1])
             result = _Channels(1, np.arange(first, len(self._parents)))
-        elif known and len(node.output) == 1 and any(name in self._channels for name in node.input):
+        elif known and len(outputs) == 1 and any(name in self._channels for name in inputs):
             result = self._through(node)
         if result is None:
-            self._fix(node.input)
+            self._fix(inputs)
         else:
-            self._channels[node.output[0]] = result
+            self._channels[outputs[0]] = result
 
-    def _through(self, node: NodeProto) -> _Channels | None:
+    def _through(self, node: ir.Node) -> _Channels | None:
         """The output's channels, if the op passes a gain on."""
         if node.op_type in _JOINING or node.op_type == "Concat":
             return self._joined(node)
-        inputs = list(node.input)
+        inputs = names(node.inputs)
         if node.op_type == "Mul" and inputs[0] not in self._channels:
             inputs.reverse()
         self._fix(inputs[1:])
         channels = self._channels.get(inputs[0])
         if channels is None:
             return None
-        before, after = self._shapes[inputs[0]], self._shapes[node.output[0]]
+        before, after = self._shapes[inputs[0]], self._shapes[name_of(node.outputs[0])]
         if node.op_type in _RESHAPING:
             return _reshaped(node, channels, before, after)
         if node.op_type == "Clip":
-            bounds = self._network.clip_bounds(node)
+            bounds = clip_bounds(node)
             return channels if bounds is not None and (bounds[0] == 0 or bounds[0] < -_UNBOUNDED) else None
         if node.op_type in _ELEMENTWISE:
             return channels if before == after else None
         if node.op_type in _ALONG_OTHER_AXES and channels.axis == 1 and before[:2] == after[:2]:
-            return channels if self._keeps_channels_apart(node) else None
+            return channels if self._keeps_channels_apart(node, len(before)) else None
         return None
 
-    def _keeps_channels_apart(self, node: NodeProto) -> bool:
-        constants, rank = self._network.graph.constants, len(self._shapes[node.input[0]])
+    def _keeps_channels_apart(self, node: ir.Node, rank: int) -> bool:
         if node.op_type == "ReduceMean":
-            return all(axis % rank > 1 for axis in integers(node, "axes", [0]))
+            return all(axis % rank > 1 for axis in attribute(node, "axes", [0]))
         if node.op_type == "Pad":
-            pads = constants.get(node.input[1])
-            with_zeros = node.output[0] not in self._network.maker
+            pads = array_of(node.inputs[1])
+            with_zeros = name_of(node.outputs[0]) not in self._network.maker
             return with_zeros and pads is not None and len(pads) == 2 * rank and not pads[1::rank].any()
         if node.op_type == "Slice":
-            return len(node.input) < 5 or bool(np.all(constants.get(node.input[4], np.array(-1)) > 0))
+            steps = array_of(node.inputs[4]) if operand(node, 4) else np.ones(1)
+            return steps is not None and bool(np.all(steps > 0))
         return True
 
-    def _joined(self, node: NodeProto) -> _Channels | None:
-        shape = self._shapes[node.output[0]]
-        parts = [self._channels.get(name) for name in node.input]
+    def _joined(self, node: ir.Node) -> _Channels | None:
+        inputs, shape = names(node.inputs), self._shapes[name_of(node.outputs[0])]
+        parts = [self._channels.get(name) for name in inputs]
         axes = {part.axis for part in parts if part}
-        if len(axes) > 1 or any(len(self._shapes[name]) != len(shape) for name in node.input):
+        if len(axes) > 1 or any(len(self._shapes[name]) != len(shape) for name in inputs):
             return None
         axis = axes.pop()
         ids = [
             part.ids if part else np.full(self._shapes[name][axis], _FIXED)
-            for part, name in zip(parts, node.input, strict=True)
+            for part, name in zip(parts, inputs, strict=True)
         ]
-        if node.op_type == "Concat" and integers(node, "axis", [])[0] % len(shape) == axis:
+        if node.op_type == "Concat" and attribute(node, "axis") % len(shape) == axis:
             return _Channels(axis, np.concatenate(ids))
         if any(len(other) != shape[axis] for other in ids):
             return None
@@ -210,11 +212,9 @@ class Equalizer:
         return channel
 
 
-def _reshaped(
-    node: NodeProto, channels: _Channels, before: tuple[int, ...], after: tuple[int, ...]
-) -> _Channels | None:
+def _reshaped(node: ir.Node, channels: _Channels, before: tuple[int, ...], after: tuple[int, ...]) -> _Channels | None:
     if node.op_type == "Transpose":
-        return _Channels(integers(node, "perm", list(range(len(before)))[::-1]).index(channels.axis), channels.ids)
+        return _Channels(attribute(node, "perm", list(range(len(before)))[::-1]).index(channels.axis), channels.ids)
     if not math.prod(after):
         return None
     everywhere = np.broadcast_to(channels.spread(channels.ids, len(before)), before).reshape(after)

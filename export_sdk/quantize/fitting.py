@@ -8,8 +8,10 @@ from itertools import islice
 import numpy as np
 
 from export_sdk.feeds.samples import Samples
+from export_sdk.lowering.onnx_graph import name_of
 from export_sdk.quantize.encodings import Encoding, Range, Recipe
 from export_sdk.quantize.equalization import Equalizer
+from export_sdk.quantize.network import Layer
 from export_sdk.quantize.ranges import FOLDS, Spread, choose_ranges, hidden_by_noise
 from export_sdk.quantize.rounding import InputMoments
 from export_sdk.quantize.simulation import Simulation
@@ -39,7 +41,7 @@ class _Statistics:
     floats: Arrays
     gains: Arrays
     spreads: dict[str, Spread]
-    moments: dict[str, InputMoments]
+    moments: dict[Layer, InputMoments]
     counted: bool = False
     kernels: dict[str, Arrays] = field(default_factory=dict)
 
@@ -68,7 +70,7 @@ class Fitter:
         rounded, grids = {}, {}
         kernels = seen.kernels.setdefault(methods.rounding, {})
         for layer in filter(lambda layer: layer.kernel, self._network.layers):
-            kernel, moments = seen.floats[layer.kernel], seen.moments.get(layer.name)
+            kernel, moments = seen.floats[layer.kernel], seen.moments.get(layer)
             trained = self._network.trained_kernels.get(layer.kernel)
             grid = grids[layer.kernel] = trained or Encoding.per_channel(kernel, layer.channel_axis)
             if layer.kernel not in kernels:
@@ -86,7 +88,7 @@ class Fitter:
         """One clipped value ruins an output of a few, so it gets all the room that the noise before it can hide."""
         network, simulation = self._network, self._simulation
         owners = {network.owner[name] for name in network.outputs if name in network.owner}
-        small = sorted(name for name in owners if 0 < math.prod(network.graph.shapes.get(name, [0])) <= _FEW_VALUES)
+        small = sorted(name for name in owners if 0 < math.prod(network.shapes.get(name, [0])) <= _FEW_VALUES)
         if not small:
             return {}
         others = {*network.maker, *recipe.floats}.difference(small)
@@ -99,19 +101,20 @@ class Fitter:
 
     def _observe(self, equalization: str) -> _Statistics:
         network = self._network
-        floats, gains = network.graph.constants, Arrays()
+        floats, gains = network.constants, Arrays()
         if equalization != NONE and self._equalizer.watched:
             self._peaks = self._peaks or self._equalizer.peaks(self._runs(floats, self._equalizer.watched))
             floats, gains = self._equalizer.apply(self._peaks, equalization)
-        nodes = {layer.name: layer.node for layer in network.layers if layer.node and network.is_tunable(layer)}
-        moments = {name: InputMoments(node, floats[node.input[1]].shape) for name, node in nodes.items()}
+        tunable = {layer: layer.node for layer in network.layers if layer.node and network.is_tunable(layer)}
+        moments = {layer: InputMoments(node, floats[layer.kernel].shape) for layer, node in tunable.items()}
+        sources = {layer: name_of(node.inputs[0]) for layer, node in tunable.items()}
         spreads = {name: Spread(min(FOLDS, len(self._samples))) for name in network.maker}
-        fetch = list(dict.fromkeys([*spreads, *(node.input[0] for node in nodes.values())]))
+        fetch = list(dict.fromkeys([*spreads, *sources.values()]))
         for index, run in enumerate(self._runs(floats, fetch)):
             for name, spread in spreads.items():
                 spread.stretch(index, run[name])
-            for name, node in nodes.items():
-                moments[name].add(run[node.input[0]])
+            for layer, source in sources.items():
+                moments[layer].add(run[source])
         return _Statistics(equalization, floats, gains, spreads, moments)
 
     def _runs(self, constants: Arrays, fetch: Sequence[str]) -> Iterator[Arrays]:

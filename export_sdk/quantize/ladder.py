@@ -17,9 +17,7 @@ def is_cured(harm: Harm, plan: Plan) -> bool:
 
 def raising_costs(network: Network) -> dict[str, float]:
     """What one level more costs: 1 for each layer, and as much again for an average layer's work and its weights."""
-    sizes = {
-        layer.name: sum(network.graph.constants[name].size for name in layer.constants) for layer in network.layers
-    }
+    sizes = {layer.name: sum(network.constants[name].size for name in layer.constants) for layer in network.layers}
     count = len(network.layers)
     macs, size = sum(layer.macs for layer in network.layers) or 1, sum(sizes.values()) or 1
     return {

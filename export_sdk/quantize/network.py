@@ -5,18 +5,18 @@ from collections import defaultdict
 from dataclasses import dataclass, field
 
 import numpy as np
-from onnx import NodeProto
+import onnx_ir as ir
 
+from export_sdk.lowering.links import WEIGHTS, WeightSource
+from export_sdk.lowering.onnx_graph import attribute, is_float, name_of, names, number_of, operand, shape_of
 from export_sdk.quantize.encodings import LEVELS, Encoding, Level, Plan, Range, Recipe
-from export_sdk.quantize.float_graph import FloatGraph, attribute, integers
+from export_sdk.quantize.optimizer import MULTIPLYING, REARRANGING
+from export_sdk.quantize.rewrites import TRAINED
 
 # Their output has the grid of their first input. Those that interpolate round to it again.
 INTERPOLATING = frozenset({"AveragePool", "Resize"})
-_SHARING = INTERPOLATING | {
-    *("Reshape", "Transpose", "Squeeze", "Unsqueeze", "Flatten", "Identity", "Slice", "Split", "Pad", "Tile", "Expand"),
-    *("Gather", "GatherElements", "DepthToSpace", "SpaceToDepth", "MaxPool", "TopK"),
-}
-_MULTIPLYING = ("Conv", "ConvTranspose", "Gemm", "MatMul")
+_SELECTING = ("Slice", "Split", "Pad", "Tile", "Expand", "Gather", "GatherElements", "MaxPool", "TopK")
+_SHARING = frozenset({*INTERPOLATING, *REARRANGING, *_SELECTING})
 # The HTP prescribes the 16-bit grids of these, and ONNX Runtime the range of a Softmax.
 _FIXED_RANGES: dict[str, Range] = {"Sigmoid": (0.0, 1.0), "Softmax": (0.0, 1.0), "Tanh": (-1.0, 1.0)}
 _UNBOUNDED = (-math.inf, math.inf)
@@ -29,18 +29,19 @@ class Layer:
     """A node, the activations that are `fused` into its output range, and the nodes that only move its result.
 
     A graph input is a layer without a node. `outputs` have grids of their own, and `inputs` are the outputs of other
-    layers that it reads. `operands` are its float constants besides a kernel and bias.
+    layers that it reads. `operands` are its float constants besides a kernel and bias. `source` is the kernel's link.
     """
 
     name: str
-    node: NodeProto | None
+    node: ir.Node | None
     inputs: list[str] = field(default_factory=list)
     outputs: list[str] = field(default_factory=list)
-    fused: list[NodeProto] = field(default_factory=list)
-    movers: list[NodeProto] = field(default_factory=list)
+    fused: list[ir.Node] = field(default_factory=list)
+    movers: list[ir.Node] = field(default_factory=list)
     operands: list[str] = field(default_factory=list)
     kernel: str = ""
     bias: str = ""
+    source: WeightSource | None = None
     bounds: Range = _UNBOUNDED
     macs: int = 0
 
@@ -59,38 +60,56 @@ class Layer:
 
     def operand_encoding(self, name: str, values: np.ndarray, level: Level) -> Encoding:
         """Weights have 8 bits at every integer level; other constants are as wide as the activations they meet."""
-        multiplies = self.op in (*_MULTIPLYING, "LayerNormalization") and self.node and name == self.node.input[1]
+        has_weights = self.op in (*MULTIPLYING, "LayerNormalization")
+        is_weights = has_weights and self.node and name == name_of(self.node.inputs[1])
         finite = values[np.isfinite(values)]
-        bits = 8 if multiplies or level == "w8a8" else 16
+        bits = 8 if is_weights or level == "w8a8" else 16
         return Encoding.covering(float(finite.min(initial=0)), float(finite.max(initial=0)), bits)
 
 
-class Network:
-    """`owner` leads from each tensor that is quantised to the layer output whose grid it has."""
+def clip_bounds(node: ir.Node) -> Range | None:
+    """The bounds of a Relu, or of a Clip between constants."""
+    if node.op_type == "Relu":
+        return (0.0, math.inf)
+    if node.op_type != "Clip":
+        return None
+    low = number_of(operand(node, 1)) if operand(node, 1) else -math.inf
+    high = number_of(operand(node, 2)) if operand(node, 2) else math.inf
+    return None if low is None or high is None else (low, high)
 
-    def __init__(self, graph: FloatGraph) -> None:
-        self.graph = graph
-        self.outputs = [item.name for item in graph.frame.graph.output]
+
+class Network:
+    """A normalised model and its layers. Tensors go by name, as in a session, and `values` has each one's value.
+
+    `owner` leads from each tensor that is quantised to the layer output whose grid it has. `trained` has the grids
+    that FakeQuant gave activations.
+    """
+
+    def __init__(self, model: ir.Model) -> None:
+        self.model = model
+        graph = model.graph
+        self.values = ir.convenience.create_value_mapping(graph)
+        self.constants = {name: tensor.numpy() for name, tensor in graph.initializers.tensor_items()}
+        self.shapes = {name: shape for name, value in self.values.items() if (shape := shape_of(value)) is not None}
+        self.outputs = names(graph.outputs)
+        clips = [node for node in graph if TRAINED in node.meta]
+        self.trained: dict[str, Encoding] = {name_of(clip.outputs[0]): clip.meta[TRAINED] for clip in clips}
+        self.trained_kernels: dict[str, Encoding] = {}
         self.layers: list[Layer] = []
         self.owner: dict[str, str] = {}
         self.maker: dict[str, Layer] = {}
         self.readers: dict[str, list[Layer]] = defaultdict(list)
-        self.trained_kernels: dict[str, Encoding] = {}
-        self._consumers: dict[str, list[NodeProto]] = defaultdict(list)
-        for node in graph.nodes:
-            for name in node.input:
-                self._consumers[name].append(node)
-        for item in graph.frame.graph.input:
-            if item.name in graph.floats:
-                self._add(Layer(item.name, None, outputs=[item.name]))
-        fused: set[str] = set()
-        for node in graph.nodes:
+        for name in names(filter(is_float, graph.inputs)):
+            self._add(Layer(name, None, outputs=[name]))
+        fused: set[ir.Node] = set()
+        for node in graph:
             if self._only_moves(node):
-                self.maker[self.owner[node.input[0]]].movers.append(node)
-                self.owner |= {name: self.owner[node.input[0]] for name in node.output if name in graph.floats}
-            elif node.name not in fused and graph.floats.intersection([*node.input, *node.output]):
+                owner = self.owner[name_of(node.inputs[0])]
+                self.maker[owner].movers.append(node)
+                self.owner |= dict.fromkeys(names(filter(is_float, node.outputs)), owner)
+            elif node not in fused and any(map(is_float, [*node.inputs, *node.outputs])):
                 self._add(self._layer(node))
-                fused |= {activation.name for activation in self.layers[-1].fused}
+                fused.update(self.layers[-1].fused)
         self._share_trained_grids()
 
     def uniform(self, level: Level) -> dict[str, Level]:
@@ -98,10 +117,12 @@ class Network:
 
     def results(self, layer: Layer) -> list[str]:
         """The layer's tensors that leave it, after the nodes that move them."""
-        own = {node.name for node in layer.movers}
-        made = [*layer.outputs, *(name for node in layer.movers for name in node.output)]
-        made += layer.node.output if layer.node and not layer.outputs else []
-        return [n for n in made if n in self.outputs or any(node.name not in own for node in self._consumers[n])]
+        own = set(layer.movers)
+        made = [self.values[name] for name in layer.outputs] + [
+            value for node in layer.movers for value in node.outputs
+        ]
+        made += layer.node.outputs if layer.node and not layer.outputs else []
+        return names(value for value in made if value.is_graph_output() or not own.issuperset(value.consumers()))
 
     def is_tunable(self, layer: Layer) -> bool:
         """Whether the layer's kernel may be rescaled and rounded with care. A trained grid is left as it is."""
@@ -120,7 +141,7 @@ class Network:
         """The grid of a layer's output at an integer level."""
         bits = 8 if level == "w8a8" else 16
         layer = self.maker[tensor]
-        if trained := self.graph.trained.get(tensor):
+        if trained := self.trained.get(tensor):
             return trained if bits == 8 else Encoding.covering(*trained.range, bits)
         if bits == 16 and layer.op in ("Sigmoid", "Tanh"):
             low, high = _FIXED_RANGES[layer.op]
@@ -129,16 +150,6 @@ class Network:
             return Encoding.covering(*layer.bounds, bits)
         low, high = recipe.ranges[tensor] if bits == 8 else (_HEADROOM_16 * end for end in recipe.extremes[tensor])
         return Encoding.covering(max(low, layer.bounds[0]), min(high, layer.bounds[1]), bits)
-
-    def clip_bounds(self, node: NodeProto) -> Range | None:
-        """The bounds of a Relu, or of a Clip between constants."""
-        if node.op_type == "Relu":
-            return (0.0, math.inf)
-        if node.op_type != "Clip" or any(name and name not in self.graph.constants for name in node.input[1:]):
-            return None
-        low, high = (*node.input[1:], "", "")[:2]
-        constants = self.graph.constants
-        return (constants[low].item() if low else -math.inf, constants[high].item() if high else math.inf)
 
     def _add(self, layer: Layer) -> None:
         self.layers.append(layer)
@@ -152,57 +163,60 @@ class Network:
         for name, layer in self.maker.items():
             readers = self.readers[name]
             if len(readers) == 1 and readers[0].op == "Clip" and layer.bounds == _UNBOUNDED:
-                trained = self.graph.trained.get(readers[0].outputs[0])
+                trained = self.trained.get(readers[0].outputs[0])
                 if trained and not set(self.results(layer)) & set(self.outputs):
-                    self.graph.trained.setdefault(name, trained)
+                    self.trained.setdefault(name, trained)
 
-    def _only_moves(self, node: NodeProto) -> bool:
-        if node.op_type not in _SHARING or node.input[0] not in self.owner:
+    def _only_moves(self, node: ir.Node) -> bool:
+        if node.op_type not in _SHARING or name_of(node.inputs[0]) not in self.owner:
             return False
-        if node.op_type == "Pad" and any(node.input[2:3]) and attribute(node, "mode", b"constant") == b"constant":
-            return not np.any(self.graph.constants.get(node.input[2], 1))
+        if node.op_type == "Pad" and operand(node, 2) and attribute(node, "mode", "constant") == "constant":
+            return number_of(node.inputs[2]) == 0
         return True
 
-    def _layer(self, node: NodeProto) -> Layer:
-        graph = self.graph
-        layer = Layer(node.name, node, list(dict.fromkeys(self.owner[n] for n in node.input if n in self.owner)))
-        layer.outputs = [name for name in node.output if name in graph.floats]
-        constants = [name for name in node.input if name in graph.constants and name in graph.floats]
+    def _layer(self, node: ir.Node) -> Layer:
+        inputs = dict.fromkeys(self.owner[name] for name in names(node.inputs) if name in self.owner)
+        layer = Layer(name_of(node), node, list(inputs), names(filter(is_float, node.outputs)))
+        constants = [name for name in names(filter(is_float, node.inputs)) if name in self.constants]
         if self._has_kernel(node, constants):
             layer.kernel, layer.bias = constants
+            layer.source = self.values[layer.kernel].meta.get(WEIGHTS)
         elif node.op_type != "Clip":
             layer.operands = constants
-        layer.macs = self._count_macs(node)
-        layer.bounds = _FIXED_RANGES.get(node.op_type) or self.clip_bounds(node) or _UNBOUNDED
+        layer.macs = _count_macs(node)
+        layer.bounds = _FIXED_RANGES.get(node.op_type) or clip_bounds(node) or _UNBOUNDED
         if len(layer.outputs) == 1 and node.op_type not in {*_FIXED_RANGES, *_SHARING, "Cast"}:
             self._fuse_activations(layer)
         return layer
 
-    def _has_kernel(self, node: NodeProto, constants: list[str]) -> bool:
-        if len(node.input) != 3 or constants != node.input[1:] or self.graph.constants[constants[1]].ndim != 1:
+    def _has_kernel(self, node: ir.Node, constants: list[str]) -> bool:
+        if len(node.inputs) != 3 or constants != names(node.inputs[1:]) or self.constants[constants[1]].ndim != 1:
             return False
         if node.op_type == "Gemm":
             return bool(attribute(node, "transB")) and not attribute(node, "transA")
-        return node.op_type == "Conv" or (node.op_type == "ConvTranspose" and integers(node, "group", [1]) == [1])
+        return node.op_type == "Conv" or (node.op_type == "ConvTranspose" and attribute(node, "group", 1) == 1)
 
     def _fuse_activations(self, layer: Layer) -> None:
         """Saturating at the ends of a range does the work of a Relu or Clip, if 0 lies within its bounds."""
-        while len(consumers := self._consumers[layer.outputs[0]]) == 1 and layer.outputs[0] not in self.outputs:
-            bounds = self.clip_bounds(consumers[0])
-            if bounds is None or not bounds[0] <= 0 <= bounds[1] or layer.outputs[0] in self.graph.trained:
+        while len((result := self.values[layer.outputs[0]]).uses()) == 1 and not result.is_graph_output():
+            (activation,) = result.consumers()
+            bounds, activated = clip_bounds(activation), name_of(activation.outputs[0])
+            if bounds is None or not bounds[0] <= 0 <= bounds[1] or layer.outputs[0] in self.trained:
                 return
             merged = (max(layer.bounds[0], bounds[0]), min(layer.bounds[1], bounds[1]))
-            trained = self.graph.trained.get(consumers[0].output[0])
+            trained = self.trained.get(activated)
             # A trained range stays as it is, so it must do all of the clipping, but for narrow_range's one step.
             if trained and not np.allclose(merged, trained.range, rtol=0, atol=1.01 * float(trained.step)):
                 return
-            layer.fused.append(consumers[0])
-            layer.outputs, layer.bounds = [consumers[0].output[0]], merged
+            layer.fused.append(activation)
+            layer.outputs, layer.bounds = [activated], merged
 
-    def _count_macs(self, node: NodeProto) -> int:
-        if node.op_type not in _MULTIPLYING:
-            return 0
-        first, second, result = (self.graph.shapes.get(name, (0,)) for name in (*node.input[:2], node.output[0]))
-        if node.op_type in ("Gemm", "MatMul"):
-            return math.prod(result) * first[0 if attribute(node, "transA") else -1]
-        return math.prod(result if node.op_type == "Conv" else first) * math.prod(second[1:])
+
+def _count_macs(node: ir.Node) -> int:
+    if node.op_type not in MULTIPLYING:
+        return 0
+    shapes = map(shape_of, (*node.inputs[:2], node.outputs[0]))
+    first, second, result = ((0,) if shape is None else shape for shape in shapes)
+    if node.op_type in ("Gemm", "MatMul"):
+        return math.prod(result) * first[0 if attribute(node, "transA") else -1]
+    return math.prod(result if node.op_type == "Conv" else first) * math.prod(second[1:])

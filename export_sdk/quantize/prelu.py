@@ -9,9 +9,9 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
-from onnx import NodeProto, helper
+import onnx_ir as ir
 
-from export_sdk.quantize.float_graph import FloatGraph
+from export_sdk.lowering.onnx_graph import Operand, array_of, become, constant_for, is_float, shape_of
 
 _STEPS: dict[str, Callable[..., np.ndarray]] = {
     "Relu": lambda x: np.maximum(x, 0),
@@ -27,43 +27,41 @@ _JOINING = ("Add", "Sub", "Max", "Min")
 
 
 @dataclass(frozen=True)
-class _Bend:
-    """`at_one` and `at_minus_one` are the values of a step where `source` is 1 and -1."""
+class _Slopes:
+    """A function of `source` that is linear on each side of 0, by its values at 1 and at -1."""
 
-    source: str
+    source: Operand
     at_one: np.ndarray
     at_minus_one: np.ndarray
 
 
-def fuse_prelu(graph: FloatGraph) -> None:
-    bends: dict[str, _Bend] = {}
-    for node in graph.nodes:
-        bend = _bend(graph, node, bends)
-        shape = graph.shapes.get(node.output[0])
-        if bend is None or shape is None or shape != graph.shapes.get(bend.source):
+def fuse_prelu(graph: ir.Graph) -> None:
+    known: dict[Operand, _Slopes] = {}
+    for node in graph:
+        slopes, shape = _slopes(node, known), shape_of(node.outputs[0])
+        if slopes is None or shape is None or shape != shape_of(slopes.source):
             continue
-        if node.op_type in _JOINING and np.all(bend.at_one == 1) and np.any(bend.at_minus_one):
-            slopes = graph.add_constant(f"{node.name}/slopes", np.asarray(-bend.at_minus_one, np.float32))
-            node.CopyFrom(helper.make_node("PRelu", [bend.source, slopes], node.output, node.name))
+        if node.op_type in _JOINING and np.all(slopes.at_one == 1) and np.any(slopes.at_minus_one):
+            negative = np.asarray(-slopes.at_minus_one, np.float32)
+            become(node, "PRelu", [slopes.source, constant_for(node, "slopes", negative)])
         else:
-            bends[node.output[0]] = bend
+            known[node.outputs[0]] = slopes
 
 
-def _bend(graph: FloatGraph, node: NodeProto, bends: dict[str, _Bend]) -> _Bend | None:
-    varying = [name for name in node.input if name not in graph.constants]
-    if node.op_type not in _STEPS or not varying or node.output[0] not in graph.floats:
+def _slopes(node: ir.Node, known: dict[Operand, _Slopes]) -> _Slopes | None:
+    if node.op_type not in _STEPS or len(node.inputs) > 2 or not is_float(node.outputs[0]):
         return None
-    fixed = [graph.constants[name] for name in node.input if name in graph.constants]
-    if (node.op_type in _JOINING and any(np.any(value) for value in fixed)) or len(node.input) > 2:
+    operands = []
+    for value in node.inputs:
+        if (array := array_of(value)) is None:
+            operands.append(known.get(value, _Slopes(value, np.array(1.0), np.array(-1.0))))
+        elif node.op_type in _JOINING and array.any():
+            return None
+        else:
+            operands.append(_Slopes(None, array, array))
+    sources = [each.source for each in operands if each.source]
+    if len(set(sources)) != 1 or (node.op_type == "Mul" and len(sources) > 1):
         return None
-    if node.op_type == "Mul" and not fixed:
-        return None
-    known = [bends.get(name, _Bend(name, np.array(1.0), np.array(-1.0))) for name in varying]
-    if len({bend.source for bend in known}) > 1:
-        return None
-    by_name = dict(zip(varying, known, strict=True))
-    ends = [
-        _STEPS[node.op_type](*(getattr(by_name[n], end) if n in by_name else graph.constants[n] for n in node.input))
-        for end in ("at_one", "at_minus_one")
-    ]
-    return _Bend(known[0].source, *ends)
+    step = _STEPS[node.op_type]
+    at_one = step(*(each.at_one for each in operands))
+    return _Slopes(sources[0], at_one, step(*(each.at_minus_one for each in operands)))

@@ -11,6 +11,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from export_sdk.lowering.onnx_graph import names
 from export_sdk.quantize.encodings import Range
 from export_sdk.quantize.network import Network
 
@@ -43,7 +44,7 @@ def useful_range(network: Network, tensor: str, ranges: Mapping[str, Range]) -> 
     """The range beyond which a tensor's only reader cannot tell its values apart."""
     readers = network.readers[tensor]
     if len(readers) == 1 and (node := readers[0].node) and network.results(network.maker[tensor]) == [tensor]:
-        others = [network.owner.get(name, "") for name in node.input if name != tensor]
+        others = [network.owner.get(name, "") for name in names(node.inputs) if name != tensor]
         if node.op_type in _SATURATION and tensor not in network.outputs:
             return -_SATURATION[node.op_type], _SATURATION[node.op_type]
         rectified_sum = node.op_type == "Add" and readers[0].bounds[0] == 0 and tensor not in network.outputs

@@ -7,11 +7,11 @@ inputs correlate. That is GPTQ (Frantar et al., 2022), in the form that needs on
 import math
 
 import numpy as np
+import onnx_ir as ir
 from numpy.lib.stride_tricks import sliding_window_view
-from onnx import NodeProto
 
+from export_sdk.lowering.onnx_graph import attribute
 from export_sdk.quantize.encodings import Encoding
-from export_sdk.quantize.float_graph import attribute, integers
 
 # Errors are passed on within blocks of this many inputs, which bounds time and memory.
 _BLOCK = 1152
@@ -26,10 +26,10 @@ _DAMPING_PER_MISSING_ROW = 0.3
 class InputMoments:
     """The mean and the correlations of the values that a Conv's or Gemm's weights multiply, summed over samples."""
 
-    def __init__(self, node: NodeProto, kernel_shape: tuple[int, ...]) -> None:
+    def __init__(self, node: ir.Node, kernel_shape: tuple[int, ...]) -> None:
         self._node = node
         self._window = kernel_shape[2:]
-        self._groups = integers(node, "group", [1])[0]
+        self._groups = attribute(node, "group", 1)
         self._width = math.prod(kernel_shape[1:])
         self._blocks = -(-self._width // _BLOCK)
         size = -(-self._width // self._blocks)
@@ -86,7 +86,7 @@ class InputMoments:
     def _patches(self, values: np.ndarray) -> np.ndarray:
         """[positions, channels, *window], at no more than _ROWS_PER_SAMPLE positions."""
         rank = len(self._window)
-        strides, dilations = (integers(self._node, name, [1] * rank) for name in ("strides", "dilations"))
+        strides, dilations = (attribute(self._node, name, [1] * rank) for name in ("strides", "dilations"))
         spans = [(size - 1) * dilation + 1 for size, dilation in zip(self._window, dilations, strict=True)]
         padded = np.pad(values, [(0, 0), (0, 0), *self._padding(values.shape[2:], spans, strides)])
         windows = sliding_window_view(padded, spans, tuple(range(2, 2 + rank)))
@@ -98,11 +98,11 @@ class InputMoments:
 
     def _padding(self, sizes: tuple[int, ...], spans: list[int], strides: list[int]) -> list[tuple[int, int]]:
         mode = attribute(self._node, "auto_pad")
-        if mode not in (b"SAME_UPPER", b"SAME_LOWER"):
-            pads = integers(self._node, "pads", [0] * 2 * len(sizes))
+        if mode not in ("SAME_UPPER", "SAME_LOWER"):
+            pads = attribute(self._node, "pads", [0] * 2 * len(sizes))
             return list(zip(pads[: len(sizes)], pads[len(sizes) :], strict=True))
         totals = [max(0, span - 1 - (size - 1) % step) for size, span, step in zip(sizes, spans, strides, strict=True)]
-        firsts = [(total + (mode == b"SAME_LOWER")) // 2 for total in totals]
+        firsts = [(total + (mode == "SAME_LOWER")) // 2 for total in totals]
         return [(first, total - first) for first, total in zip(firsts, totals, strict=True)]
 
 

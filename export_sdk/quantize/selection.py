@@ -6,6 +6,7 @@ from dataclasses import asdict, dataclass, replace
 
 import numpy as np
 
+from export_sdk.lowering.onnx_graph import name_of, operand
 from export_sdk.quantize import equalization, ranges
 from export_sdk.quantize.fitting import NONE, Methods
 from export_sdk.quantize.network import Network
@@ -41,12 +42,13 @@ def telling_tensors(network: Network, samples: int) -> list[str]:
     The error of a Softmax or an ArgMax is mostly luck, so its scores stand in. So is the error of a few numbers, so
     those get the company of the nearest features that are many.
     """
-    makers = {name: node for node in network.graph.nodes for name in node.output}
     tensors = []
     for output in network.outputs:
         chosen = name = output
-        while name in makers and (network.owner.get(name) != name or makers[name].op_type == "Softmax"):
-            node, name = makers[name], next(iter(makers[name].input), "")
+        while name and (node := network.values[name].producer()):
+            if network.owner.get(name) == name and node.op_type != "Softmax":
+                break
+            name = name_of(operand(node, 0))
             if node.op_type in ("Softmax", "ArgMax", "ArgMin") and name in network.owner:
                 chosen = name
         tensors.append(chosen)
@@ -59,7 +61,7 @@ def telling_tensors(network: Network, samples: int) -> list[str]:
 
 
 def _size(network: Network, tensor: str) -> int:
-    return math.prod(network.graph.shapes.get(tensor, ()))
+    return math.prod(network.shapes.get(tensor, ()))
 
 
 def overall_db(noise: np.ndarray, counts: np.ndarray) -> float:

@@ -7,12 +7,14 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+import onnx_ir as ir
+
 from export_sdk.bundle import layout
 from export_sdk.errors import InputError, listed
 from export_sdk.feeds.samples import Samples
 from export_sdk.graph.inference import InferenceGraph
 from export_sdk.graph.ir import with_port, without_port_zero
-from export_sdk.lowering.builder import source_node
+from export_sdk.lowering.links import source_node
 from export_sdk.options.config import AccuracyOptions
 from export_sdk.parity.examiner import Examiner
 from export_sdk.parity.verdict import describe, judge, skipped, target_mark
@@ -22,7 +24,7 @@ from export_sdk.quantize.encodings import LEVELS
 from export_sdk.quantize.fitting import Methods
 from export_sdk.quantize.network import Network
 from export_sdk.quantize.normalize import normalize
-from export_sdk.quantize.overrides import build_overrides, tensorflow_names
+from export_sdk.quantize.overrides import build_overrides
 from export_sdk.quantize.record import QuantizationRecord
 from export_sdk.quantize.scoring import Budget
 from export_sdk.quantize.simulation import Simulation
@@ -52,7 +54,7 @@ class Quantized:
 
 
 def quantize(
-    float_onnx: Path,
+    lowered: ir.Model,
     examiner: Examiner,
     config: AccuracyOptions,
     allow_fp16: bool,
@@ -64,7 +66,7 @@ def quantize(
     started = time.monotonic()
     model, samples = examiner.model, examiner.samples
     split = split_samples(samples, model.inputs, config)
-    network = _load_network(float_onnx)
+    network = _load_network(lowered)
     lost_grids = pin_trained_kernels(network, model.graph)
     tuner = Tuner(
         Simulation(network),
@@ -88,8 +90,7 @@ def quantize(
             break
         tuned = higher
 
-    names = tensorflow_names(tuner.simulation, float_onnx, model.graph, tuner.calibration[0])
-    overrides, vendor_sqnr, vendor_findings = _overrides(tuner, tuned, model, names)
+    overrides, vendor_sqnr, vendor_findings = _overrides(tuner, tuned, model)
     layers = summary.layer_records(tuner, tuned, model.graph)
     record: Any = {
         "precision": config.precision,
@@ -118,9 +119,9 @@ def quantize(
     return Quantized(path, overrides, hop, record, split.calibration, findings, summary.changes(tuned))
 
 
-def _load_network(float_onnx: Path) -> Network:
-    network = Network(normalize(float_onnx))
-    others = {str(value.dtype) for value in network.graph.constants.values() if value.dtype.kind == "f"} - {"float32"}
+def _load_network(lowered: ir.Model) -> Network:
+    network = Network(normalize(lowered))
+    others = {str(value.dtype) for value in network.constants.values() if value.dtype.kind == "f"} - {"float32"}
     if others or not network.layers:
         cause = f"computes in {', '.join(sorted(others))}" if others else "has no float32 tensor"
         raise InputError(f"Only float32 can be quantised, and this model {cause}.", "Use --precision float.")
@@ -175,12 +176,10 @@ def _numbered_as_in_bundle(hop: Hop, positions: Sequence[int]) -> Hop:
     return replace(hop, outputs=outputs, reason=reason)
 
 
-def _overrides(
-    tuner: Tuner, tuned: Tuned, model: InferenceGraph, names: dict[str, str]
-) -> tuple[dict[str, Any], float, list[Finding]]:
+def _overrides(tuner: Tuner, tuned: Tuned, model: InferenceGraph) -> tuple[dict[str, Any], float, list[Finding]]:
     """The overrides, what they reach by themselves in simulation, and a warning if only they miss the budget."""
     recipe = tuner.fit(Methods(ranges=tuned.selection.methods.ranges))
-    overrides = build_overrides(tuner.network, recipe, tuned.plan, model.graph, names)
+    overrides = build_overrides(tuner.network, recipe, tuned.plan, model.graph)
     theirs, ours = tuner.score([recipe], tuned.plan), tuner.score([tuned.recipe], tuned.plan)
     if theirs.slack >= 0 or ours.slack < 0:
         return overrides, theirs.sqnr_db, []

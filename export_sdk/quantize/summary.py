@@ -5,7 +5,7 @@ from typing import Any
 
 from export_sdk.errors import listed
 from export_sdk.graph.ir import Graph
-from export_sdk.lowering.builder import source_node
+from export_sdk.lowering.links import source_node
 from export_sdk.quantize.encodings import LEVELS
 from export_sdk.quantize.fitting import NONE
 from export_sdk.quantize.harm import harm_by_layer

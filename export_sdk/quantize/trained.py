@@ -3,19 +3,9 @@
 import numpy as np
 
 from export_sdk.graph.ir import Graph, Node
-from export_sdk.lowering.builder import source_node
+from export_sdk.lowering.links import FAKE_QUANT
 from export_sdk.quantize.encodings import Encoding
 from export_sdk.quantize.network import Layer, Network
-
-FAKE_QUANT = tuple(f"FakeQuantWithMinMax{kind}" for kind in ("Args", "Vars", "VarsPerChannel"))
-
-
-def weights_node(graph: Graph, layer: Layer) -> Node | None:
-    """The node of model.pb that gives this layer its kernel."""
-    name = source_node(layer.name)
-    if not layer.kernel or name not in graph or len(graph[name].inputs) < 2:
-        return None
-    return graph[graph.origin(graph[name].inputs[1])]
 
 
 def trained_grid(graph: Graph, node: Node, layer: Layer) -> Encoding | None:
@@ -39,10 +29,10 @@ def pin_trained_kernels(network: Network, graph: Graph) -> list[str]:
     """Give each kernel its trained grid, if it lies on it. Returns the FakeQuant nodes whose grid cannot be kept."""
     lost = []
     for layer in network.layers:
-        node = weights_node(graph, layer)
+        node = graph[graph.origin(layer.source.tensor)] if layer.source else None
         if node is None or node.op not in FAKE_QUANT:
             continue
-        kernel, grid = network.graph.constants[layer.kernel], trained_grid(graph, node, layer)
+        kernel, grid = network.constants[layer.kernel], trained_grid(graph, node, layer)
         # A batch norm that was folded in afterwards scales each channel's step.
         for candidate in (grid, Encoding.per_channel(kernel, layer.channel_axis)):
             fits = candidate and (candidate.axis is None or candidate.step.size == kernel.shape[candidate.axis])

@@ -120,7 +120,7 @@ class Tuner:
 
     @cached_property
     def expected(self) -> list[Arrays]:
-        exact = self.simulation.exact(self.network.graph.constants)
+        exact = self.simulation.exact(self.network.constants)
         return [self.simulation.run(exact, feed, self.network.outputs) for feed in self.checked]
 
     def _searched(self, tuned_at: Level, levels: Sequence[Level]) -> Tuned:
@@ -146,7 +146,7 @@ class Tuner:
         plan, tensors = network.uniform(level), telling_tensors(network, len(self.held_out))
         fitters = [Fitter(simulation, self._equalizer, samples) for samples in self._fitted]
         meters = [
-            NoiseMeter(simulation, network.graph.constants, self.checked.subset(fold), tensors, self.budget.slices)
+            NoiseMeter(simulation, network.constants, self.checked.subset(fold), tensors, self.budget.slices)
             for fold in self._folds
         ]
         counts = np.sum([meter.counts for meter in meters], 0)
@@ -161,7 +161,7 @@ class Tuner:
         return selection, [fitter.fit(selection.methods) for fitter in fitters if wanted]
 
     def _count_affordable(self) -> int:
-        sizes = {name: math.prod(shape) for name, shape in self.network.graph.shapes.items()}
+        sizes = {name: math.prod(shape) for name, shape in self.network.shapes.items()}
         values = sum(sizes.get(name, 0) for name in self.network.maker)
         macs = sum(layer.macs for layer in self.network.layers) + _MACS_PER_VALUE * values
         held = 4 * sum(sizes.get(name, 0) for name in self.network.outputs)

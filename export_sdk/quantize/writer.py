@@ -5,13 +5,13 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import onnx
-from onnx import NodeProto
+import onnx_ir as ir
+from onnx_ir.passes.common import RemoveUnusedNodesPass
 
+from export_sdk.lowering.onnx_graph import constant_for, insert, name_of, names, to_bytes
 from export_sdk.quantize.encodings import Encoding, Level, Plan, Recipe
-from export_sdk.quantize.network import Layer, Network
-from export_sdk.runners.onnx import import_onnxruntime
-from export_sdk.runners.onnx_cut import computed_tensors, read_onnx
+from export_sdk.quantize.network import Network
+from export_sdk.runners.onnx import import_onnxruntime, read_onnx
 
 import_onnxruntime()
 from onnxruntime.quantization import QuantType  # noqa: E402
@@ -20,7 +20,7 @@ from onnxruntime.quantization.qdq_quantizer import QDQQuantizer  # noqa: E402
 from onnxruntime.quantization.quant_utils import add_dequant_output_suffix, add_infer_metadata  # noqa: E402
 
 Overrides = dict[str, list[dict[str, Any]]]
-_SHIELD_BOUNDS = {"#lowest": np.array(np.finfo(np.float32).min), "#highest": np.array(np.finfo(np.float32).max)}
+_FLOAT32 = np.finfo(np.float32)
 
 
 def write_quantized(network: Network, recipe: Recipe, plan: Plan, path: Path) -> None:
@@ -35,15 +35,26 @@ def write_quantized(network: Network, recipe: Recipe, plan: Plan, path: Path) ->
             overrides[layer.kernel] = _entries(recipe.grids[layer.kernel])
         for name in layer.operands:
             overrides[name] = _entries(layer.operand_encoding(name, constants[name], plan[layer.name]))
-    in_fp16 = {layer.name for layer in network.layers if layer.node and plan[layer.name] == "fp16"}
-    nodes = _shielded(_without_fused(network, integer), in_fp16, ranges)
-    constants |= _SHIELD_BOUNDS
-    read = {name for node in nodes for name in node.input} | set(network.outputs)
+    model = network.model.clone()
+    values = ir.convenience.create_value_mapping(model.graph)
+    for name, array in constants.items():
+        values[name].const_value = ir.Tensor(array)
+    for layer in integer:
+        if layer.node and layer.fused:
+            result, activated = values[name_of(layer.node.outputs[0])], values[layer.outputs[0]]
+            activated.replace_all_uses_with(result, replace_graph_outputs=True)
+            result.name = activated.name
+    RemoveUnusedNodesPass()(model)
+    in_fp16 = {layer.name for layer in network.layers if plan[layer.name] == "fp16"}
+    for node in model.graph:
+        if node.name in in_fp16:
+            _keep_in_float(node, ranges)
     chosen = {node.name for layer in integer for node in (layer.node, *layer.movers) if node is not None}
-    model = network.graph.model(nodes, {name: value for name, value in constants.items() if name in read})
-    _declare_types(network, model)
+    proto = ir.to_proto(model)
+    # The quantiser's own inference stops at a Gelu, and it then waits for ever for the tensor that it skipped.
+    add_infer_metadata(proto)
     quantizer = QDQQuantizer(
-        model,
+        proto,
         per_channel=False,
         reduce_range=False,
         weight_qType=QuantType.QUInt8,
@@ -51,8 +62,8 @@ def write_quantized(network: Network, recipe: Recipe, plan: Plan, path: Path) ->
         # Every tensor that is to be quantised needs a range, which its override then replaces.
         tensors_range=TensorsData(CalibrationMethod.MinMax, ranges),
         nodes_to_quantize=[],
-        nodes_to_exclude=[node.name for node in nodes if node.name not in chosen],
-        op_types_to_quantize=list({node.op_type for node in nodes} - {"Cast"}),
+        nodes_to_exclude=[node.name for node in model.graph if node.name not in chosen],
+        op_types_to_quantize=list({node.op_type for node in model.graph} - {"Cast"}),
         extra_options={
             "TensorQuantOverrides": overrides,
             "QDQKeepRemovableActivations": True,
@@ -72,56 +83,28 @@ def write_probe(network: Network, quantized: Path, path: Path) -> dict[str, str]
 
     Returns those names, by the network's tensors.
     """
-    model = read_onnx(quantized)
-    present = set(computed_tensors(model.graph))
-    inputs = {item.name for item in model.graph.input}
-    names = {name: name for name in network.outputs}
-    renames = {}
-    for tensor in (name for layer in network.layers for name in network.results(layer) if name not in names):
-        rounded = add_dequant_output_suffix(tensor)
-        held = rounded if rounded in present else tensor
-        names[tensor] = renames[held] = held if held in inputs else f"{held}/probe:0"
-    for node in model.graph.node:
-        node.input[:] = [renames.get(name, name) for name in node.input]
-        node.output[:] = [renames.get(name, name) for name in node.output]
-    path.write_bytes(model.SerializeToString())
-    return names
+    model = ir.from_proto(read_onnx(quantized))
+    values = ir.convenience.create_value_mapping(model.graph)
+    probed = {name: name for name in network.outputs}
+    for tensor in (name for layer in network.layers for name in network.results(layer) if name not in probed):
+        value = values.get(add_dequant_output_suffix(tensor)) or values[tensor]
+        if not value.is_graph_input():
+            value.name = f"{value.name}/probe:0"
+        probed[tensor] = name_of(value)
+    path.write_bytes(to_bytes(model))
+    return probed
 
 
-def _declare_types(network: Network, model: onnx.ModelProto) -> None:
-    """The quantiser's own inference stops at a Gelu, and it then waits for ever for the tensor that it skipped."""
-    made = [name for node in model.graph.node for name in node.output if name not in network.outputs]
-    model.graph.value_info.extend(
-        onnx.helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, network.graph.shapes.get(name))
-        for name in made
-        if name in network.graph.floats
-    )
-    add_infer_metadata(model)
-
-
-def _without_fused(network: Network, integer: list[Layer]) -> list[NodeProto]:
-    fused = {node.name for layer in integer for node in layer.fused}
-    results = {layer.name: layer.outputs for layer in integer if layer.fused}
-    nodes = [NodeProto.FromString(node.SerializeToString()) for node in network.graph.nodes if node.name not in fused]
-    for node in nodes:
-        if node.name in results:
-            node.output[:] = results[node.name]
-    return nodes
-
-
-def _shielded(nodes: list[NodeProto], in_fp16: Collection[str], quantised: Collection[str]) -> list[NodeProto]:
-    """Has fp16 nodes read integer tensors through a Clip that changes nothing.
+def _keep_in_float(node: ir.Node, quantised: Collection[str]) -> None:
+    """Have the node read integer tensors through a Clip that changes nothing.
 
     ONNX Runtime would otherwise quantise a float node that stands between two quantised tensors, unasked.
     """
-    result = []
-    for node in nodes:
-        for position, name in enumerate(node.input if node.name in in_fp16 else ()):
-            if name in quantised:
-                shield = node.input[position] = f"{node.name}/shield{position}"
-                result.append(onnx.helper.make_node("Clip", [name, *_SHIELD_BOUNDS], [shield], shield))
-        result.append(node)
-    return result
+    for position, value in enumerate(node.inputs):
+        if name_of(value) in quantised:
+            low = constant_for(node, f"low{position}", _FLOAT32.min)
+            high = constant_for(node, f"high{position}", _FLOAT32.max)
+            node.replace_input_with(position, insert(node, f"shield{position}", "Clip", [value, low, high]))
 
 
 def _activation_overrides(network: Network, recipe: Recipe, plan: Plan) -> Overrides:
@@ -129,9 +112,9 @@ def _activation_overrides(network: Network, recipe: Recipe, plan: Plan) -> Overr
     readers: dict[str, dict[str, Level]] = {name: {} for name in network.owner}
     for layer in network.layers:
         for node in filter(None, (layer.node, *layer.movers)):
-            for name in node.input:
+            for name in names(node.inputs):
                 if name in readers and network.level(layer, plan) != "fp16":
-                    readers[name][node.name] = network.level(layer, plan)
+                    readers[name][name_of(node)] = network.level(layer, plan)
     overrides: Overrides = {}
     for name, owner in network.owner.items():
         written = network.level(network.maker[owner], plan)

@@ -5,7 +5,7 @@ import os
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from types import ModuleType
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -14,12 +14,16 @@ from export_sdk.graph.ir import with_port, without_port_zero
 from export_sdk.records import Arrays
 from export_sdk.runners.base import Runner
 
+if TYPE_CHECKING:
+    from onnx import ModelProto
+
+_REEXPORT = "Export the model again."
 _NO_TELEMETRY = "ORT_DISABLE_TELEMETRY"
 _FATAL_ONLY = 4
 
 
 class OnnxRunError(InputError):
-    """ONNX Runtime refused to load or to run a graph."""
+    """ONNX Runtime's refusal to load or to run a graph."""
 
 
 @functools.cache
@@ -39,11 +43,25 @@ def import_onnxruntime() -> ModuleType:
     return onnxruntime
 
 
+def read_onnx(path: Path) -> "ModelProto":
+    """The model in this one file; it cannot lead to others. onnx-ir is slow to import, so only a cut uses it."""
+    from google.protobuf.message import DecodeError
+    from onnx import ModelProto
+
+    try:
+        model = ModelProto.FromString(path.read_bytes())
+    except (OSError, DecodeError) as error:
+        raise InputError(f"{str(path)!r} cannot be read as ONNX: {one_line(error)}.", _REEXPORT) from error
+    if not model.graph.output or any(weight.external_data for weight in model.graph.initializer):
+        raise InputError(f"{str(path)!r} does not hold a whole ONNX model.", _REEXPORT)
+    return model
+
+
 def tensor_names(path: Path) -> list[str]:
     """The TensorFlow tensors that can be fed to or fetched from this ONNX file, in running order."""
-    from export_sdk.runners.onnx_cut import computed_tensors, read_onnx
-
-    return [without_port_zero(name) for name in computed_tensors(read_onnx(path).graph) if with_port(name) == name]
+    graph = read_onnx(path).graph
+    names = [value.name for value in graph.input] + [name for node in graph.node for name in node.output]
+    return [without_port_zero(name) for name in names if name and with_port(name) == name]
 
 
 def _onnx_name(tensor: str) -> str:
@@ -59,18 +77,25 @@ def loadable(path: Path) -> str | bytes:
         return path.read_bytes()
 
 
-def cpu_session(model: str | bytes) -> Any:
+def cpu_session(model: str | bytes, *, optimize: bool = True, save_as: str = "") -> Any:
+    """`save_as` is a file for the optimised graph."""
     runtime = import_onnxruntime()
     options = runtime.SessionOptions()
     options.log_severity_level = _FATAL_ONLY
     # The higher levels copy every weight into another layout, which a few samples never pay back.
-    options.graph_optimization_level = runtime.GraphOptimizationLevel.ORT_ENABLE_BASIC
+    levels = runtime.GraphOptimizationLevel
+    options.graph_optimization_level = levels.ORT_ENABLE_BASIC if optimize else levels.ORT_DISABLE_ALL
+    options.optimized_model_filepath = save_as
+    # NumPy works between the runs, and would compete with spinning threads.
     options.add_session_config_entry("session.intra_op.allow_spinning", "0")
-    return runtime.InferenceSession(model, options, providers=["CPUExecutionProvider"], enable_fallback=False)
+    # In integers a pool's own padding is not zeros, so a Pad must stay in a graph that is kept.
+    disabled = ["Pad_Fusion"] if save_as else []
+    providers = ["CPUExecutionProvider"]
+    return runtime.InferenceSession(model, options, providers, enable_fallback=False, disabled_optimizers=disabled)
 
 
 class OnnxRunner(Runner):
-    """Any tensor may be fed or fetched: the graph is cut to exactly what lies between, once for each such choice.
+    """A runner that can feed or fetch any tensor: it cuts the graph to what lies between, once for each such choice.
 
     `open_session` makes a session from a file's name or content; by default it runs on the CPU.
     """
@@ -80,6 +105,7 @@ class OnnxRunner(Runner):
         self._open_session = open_session
         self._session: Any = None
         self._cut: object = None
+        self._whole: Any = None
 
     def run(self, feed: Arrays, fetch: Sequence[str]) -> Arrays:
         values = {_onnx_name(name): np.asarray(value, order="C") for name, value in feed.items()}
@@ -98,20 +124,24 @@ class OnnxRunner(Runner):
     def _session_for(self, feed: Arrays, fetch: list[str]) -> Any:
         wanted = ({name: (value.shape, value.dtype) for name, value in feed.items()}, fetch)
         if wanted != self._cut:
-            self.close()
+            self._session = self._cut = None
             self._session = self._open_session(self._model_for(feed, fetch))
             self._cut = wanted
         return self._session
 
     def _model_for(self, feed: Arrays, fetch: list[str]) -> str | bytes:
-        from export_sdk.runners.onnx_cut import cut, read_onnx
-
         model = read_onnx(self._path)
         ends = [{value.name for value in side} for side in (model.graph.input, model.graph.output)]
         if ends == [set(feed), set(fetch)]:
             return loadable(self._path)
-        cut(model, feed, fetch)
-        return model.SerializeToString()
+        import onnx_ir as ir
+
+        from export_sdk.runners.onnx_cut import cut
+
+        # Only the garbage collector frees a graph, so all cuts share one copy of the weights.
+        self._whole = self._whole or ir.from_proto(model)
+        del model
+        return ir.to_proto(cut(self._whole, feed, fetch)).SerializeToString()
 
     def close(self) -> None:
-        self._session = self._cut = None
+        self._session = self._cut = self._whole = None

@@ -1,70 +1,34 @@
 """Cuts an ONNX graph down to what lies between the fed and the fetched tensors."""
 
-from collections.abc import Mapping, Sequence
-from pathlib import Path
-from typing import Any
+from collections.abc import Sequence
 
-import numpy as np
-import onnx
-from google.protobuf.message import DecodeError
+import onnx_ir as ir
+from onnx_ir.passes.common import RemoveUnusedNodesPass
 
-from export_sdk.errors import InputError, listed, nearest, one_line
-
-REEXPORT = "Export the model again."
+from export_sdk.errors import InputError, listed, nearest
+from export_sdk.records import Arrays
 
 
-def read_onnx(path: Path) -> onnx.ModelProto:
-    """The model in this one file; it cannot lead to others."""
-    try:
-        model = onnx.ModelProto.FromString(path.read_bytes())
-    except (OSError, DecodeError) as error:
-        raise InputError(f"{str(path)!r} cannot be read as ONNX: {one_line(error)}.", REEXPORT) from error
-    if not model.graph.output or any(weight.external_data for weight in model.graph.initializer):
-        raise InputError(f"{str(path)!r} does not hold a whole ONNX model.", REEXPORT)
-    return model
-
-
-def computed_tensors(graph: onnx.GraphProto) -> list[str]:
-    """The inputs, then every node's outputs in running order."""
-    return [*(value.name for value in graph.input), *(name for node in graph.node for name in node.output if name)]
-
-
-def _replace(field: Any, items: Sequence[Any]) -> None:
-    """The items may be the field's own, so they are copied before it is emptied."""
-    count = len(field)
-    field.extend(items)
-    del field[:count]
-
-
-def cut(model: onnx.ModelProto, feed: Mapping[str, np.ndarray], fetch: Sequence[str]) -> None:
-    """Edit the model so that its outputs are `fetch`, and its inputs those of `feed` that they need."""
+def cut(whole: ir.Model, feed: Arrays, fetch: Sequence[str]) -> ir.Model:
+    """A model whose outputs are `fetch`, and whose inputs are those of `feed` that they need. It shares the weights."""
+    model = whole.clone()
     graph = model.graph
-    known = dict.fromkeys([*computed_tensors(graph), *(weight.name for weight in graph.initializer)])
+    values = ir.convenience.create_value_mapping(graph)
     for name in fetch:
-        if name not in known:
-            raise InputError(f"The ONNX graph has no tensor {name!r}.", f"Nearest: {listed(nearest(name, known))}.")
-    needed = set(fetch)
-    kept = []
-    for node in reversed(graph.node):
-        if any(name in needed and name not in feed for name in node.output):
-            # A fed port of a node that still runs for its other ports must not be defined twice.
-            node.output[:] = [name + "/unused" if name in feed else name for name in node.output]
-            needed.update(node.input)
-            kept.append(node)
-    if missing := [value.name for value in graph.input if value.name in needed and value.name not in feed]:
+        if name not in values:
+            raise InputError(f"The ONNX graph has no tensor {name!r}.", f"Nearest: {listed(nearest(name, values))}.")
+    graph.outputs[:] = [values[name] for name in fetch]
+    for value in values.values():
+        if not value.is_graph_output():
+            value.type = value.shape = None
+    fed = [ir.val(name, ir.DataType.from_numpy(array.dtype), array.shape) for name, array in feed.items()]
+    for new in fed:
+        if old := values.get(new.name or ""):
+            old.replace_all_uses_with(new)
+            # Its node may still run for its other ports, and must not define the name again.
+            old.name = f"{old.name}/unused"
+    RemoveUnusedNodesPass()(model)
+    if missing := [str(value.name) for value in graph.inputs if value.uses() or value.is_graph_output()]:
         raise InputError(f"No value is given for {listed(missing)}.", "Feed every input that the tensors need.")
-
-    types = {value.name: value for value in (*graph.value_info, *graph.output)}
-    inputs = [
-        onnx.helper.make_tensor_value_info(name, onnx.helper.np_dtype_to_tensor_dtype(value.dtype), value.shape)
-        for name, value in feed.items()
-        if name in needed
-    ]
-    outputs = [types.get(name, onnx.ValueInfoProto(name=name)) for name in fetch]
-    _replace(graph.node, kept[::-1])
-    _replace(graph.input, inputs)
-    _replace(graph.output, outputs)
-    del graph.value_info[:]
-    for index in reversed(range(len(graph.initializer))):
-        if graph.initializer[index].name not in needed or graph.initializer[index].name in feed:
-            del graph.initializer[index]
+    graph.inputs[:] = [value for value in fed if value.uses()]
+    return model

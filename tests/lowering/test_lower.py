@@ -4,11 +4,13 @@ import functools
 
 import numpy as np
 import onnx
+import onnx_ir as ir
 import pytest
 import tensorflow as tf
 
 from export_sdk.lowering import lower as lowering
 from export_sdk.lowering.lower import NodesRefused, lower, write_onnx
+from export_sdk.lowering.onnx_graph import to_bytes
 from export_sdk.parity.verdict import Mark, judge
 from export_sdk.qualcomm.guards import prone_layers
 from export_sdk.qualcomm.native.dlc import write_dlc
@@ -84,7 +86,7 @@ def test_every_node_without_a_form_is_named_but_not_those_that_only_follow_it():
 
 
 def test_eight_bit_fake_quant_keeps_its_range_for_the_quantiser():
-    graph = lower(case("fake quant").model).graph
+    graph = ir.to_proto(lower(case("fake quant").model)).graph
     values = {weight.name: onnx.numpy_helper.to_array(weight) for weight in graph.initializer}
     (node,) = (node for node in graph.node if node.op_type == "QuantizeLinear")
     assert [values[name] for name in node.input[1:]] == [pytest.approx(1.6 / 255), np.uint8(112)]
@@ -92,4 +94,4 @@ def test_eight_bit_fake_quant_keeps_its_range_for_the_quantiser():
 
 def test_lowering_twice_gives_the_same_bytes():
     model = case("top k").model
-    assert lower(model).SerializeToString() == lower(model).SerializeToString()
+    assert to_bytes(lower(model)) == to_bytes(lower(model))

@@ -2,15 +2,16 @@
 
 import numpy as np
 import onnx
+import onnx_ir as ir
 
 from export_sdk.feeds.samples import Samples
 from export_sdk.quantize.equalization import Equalizer
 from export_sdk.quantize.fitting import Fitter, Methods
-from export_sdk.quantize.float_graph import open_session
 from export_sdk.quantize.network import Network
 from export_sdk.quantize.normalize import normalize
 from export_sdk.quantize.scoring import sqnr
 from export_sdk.quantize.simulation import Simulation
+from export_sdk.runners.onnx import cpu_session
 
 
 def noise(*shape, seed=0):
@@ -25,7 +26,7 @@ def uneven(*shape):
 class Net:
     """The input is "x:0" and the output "y:0"; in `body` they are x and y. Each node is named after its result."""
 
-    def __init__(self, folder, shape, body, **constants):
+    def __init__(self, shape, body, **constants):
         header = '<ir_version: 8, opset_import: ["" : 17]>'
         self.model = onnx.parser.parse_model(f"{header} net (float{list(shape)} x) => (float y) {{ {body} }}")
         graph, ports = self.model.graph, {"x": "x:0", "y": "y:0"}
@@ -39,13 +40,11 @@ class Net:
             array = array.astype(np.float32) if array.dtype.kind == "f" else array
             graph.initializer.append(onnx.numpy_helper.from_array(array, name))
         self.model = onnx.shape_inference.infer_shapes(self.model)
-        self.path = folder / "net.onnx"
-        onnx.save(self.model, self.path)
-        self.network = Network(normalize(self.path))
+        self.network = Network(normalize(ir.from_proto(self.model)))
         self.simulation = Simulation(self.network)
         self.samples = Samples.of({"x:0": noise(*shape, seed=seed)} for seed in range(1, 17))
         self.feed = {"x:0": noise(*shape, seed=99) * np.float32(0.7)}
-        self.expected = open_session(self.model).run(None, self.feed)[0]
+        self.expected = cpu_session(self.model.SerializeToString(), optimize=False).run(None, self.feed)[0]
 
     @property
     def ops(self):
@@ -58,7 +57,7 @@ class Net:
         return self.simulation.run(settings, self.feed, ["y:0"])["y:0"]
 
     def exact_db(self, constants=None):
-        return sqnr(self.expected, self.run(self.simulation.exact(constants or self.network.graph.constants)))
+        return sqnr(self.expected, self.run(self.simulation.exact(constants or self.network.constants)))
 
     def quantized_db(self, recipe, level="w8a8"):
         return sqnr(self.expected, self.run(self.simulation.quantized(recipe, self.network.uniform(level))))

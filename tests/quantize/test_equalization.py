@@ -34,28 +34,26 @@ BLOCKING = {
 
 
 @pytest.mark.parametrize("name", [*PASSING, *BLOCKING])
-def test_equalising_never_changes_the_function(tmp_path, name):
-    net = Net(tmp_path, SHAPE, {**PASSING, **BLOCKING}[name], **CONSTANTS, across=noise(2, 6, 1, 1))
+def test_equalising_never_changes_the_function(name):
+    net = Net(SHAPE, {**PASSING, **BLOCKING}[name], **CONSTANTS, across=noise(2, 6, 1, 1))
     recipe = net.fit(equalization="full")
     assert bool(recipe.gains) == (name in PASSING)
     assert net.exact_db(recipe.floats) > 100
 
 
-def test_it_rescues_uneven_channels(tmp_path):
-    net = Net(tmp_path, SHAPE, PASSING["relu"], **CONSTANTS)
+def test_it_rescues_uneven_channels():
+    net = Net(SHAPE, PASSING["relu"], **CONSTANTS)
     assert net.quantized_db(net.fit()) < 10
     assert net.quantized_db(net.fit(equalization="full")) > 28
 
 
-def test_a_relu6_cuts_nothing_that_calibration_saw(tmp_path):
-    net = Net(
-        tmp_path, SHAPE, "c = Conv(x, w) r = Clip(c, zero, six) y = Conv(r, undo)", **CONSTANTS, zero=0.0, six=6.0
-    )
+def test_a_relu6_cuts_nothing_that_calibration_saw():
+    net = Net(SHAPE, "c = Conv(x, w) r = Clip(c, zero, six) y = Conv(r, undo)", **CONSTANTS, zero=0.0, six=6.0)
     recipe = net.fit(equalization="full")
     assert recipe.gains
     for feed in net.samples:
         before, after = (
             net.simulation.run(net.simulation.exact(constants), feed, ["y:0"])["y:0"]
-            for constants in (net.network.graph.constants, recipe.floats)
+            for constants in (net.network.constants, recipe.floats)
         )
         np.testing.assert_allclose(after, before, rtol=0, atol=1e-4)

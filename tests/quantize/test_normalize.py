@@ -33,13 +33,13 @@ CASES = {
 
 
 @pytest.mark.parametrize(("body", "ops"), CASES.values(), ids=CASES)
-def test_rewrite(tmp_path, body, ops):
-    net = Net(tmp_path, (1, 2, 5, 4), body, **NUMBERS, pads=np.array([0, 0, 1, 0, 0, 0, 0, 2]), matrix=noise(4, 3))
+def test_rewrite(body, ops):
+    net = Net((1, 2, 5, 4), body, **NUMBERS, pads=np.array([0, 0, 1, 0, 0, 0, 0, 2]), matrix=noise(4, 3))
     assert net.ops == ["Input", *ops]
     assert net.exact_db() > 100
 
 
-def test_multiply_accumulates_are_counted(tmp_path):
+def test_multiply_accumulates_are_counted():
     body = "c = Conv<group=2>(x, w) f = Flatten(c) y = MatMul(f, matrix)"
-    net = Net(tmp_path, (1, 2, 5, 4), body, w=noise(4, 1, 3, 3), matrix=noise(24, 7))
+    net = Net((1, 2, 5, 4), body, w=noise(4, 1, 3, 3), matrix=noise(24, 7))
     assert [layer.macs for layer in net.network.layers] == [0, 24 * 9, 24 * 7]

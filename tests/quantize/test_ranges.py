@@ -42,9 +42,9 @@ def test_infinity_and_nan_do_not_reach_the_range():
     assert spread_of([np.float32([-1, 2, np.inf, np.nan])] * 2).range("extremes") == (-1, 2)
 
 
-def test_what_a_relu_after_a_sum_would_erase_is_left_out_at_no_loss(tmp_path):
+def test_what_a_relu_after_a_sum_would_erase_is_left_out_at_no_loss():
     body = "r = Sigmoid(x) c = Conv(x, w, b) s = Add(r, c) y = Relu(s)"
-    net = Net(tmp_path, (1, 2, 8, 8), body, w=noise(2, 2, 1, 1), b=[0.0, -40.0])
+    net = Net((1, 2, 8, 8), body, w=noise(2, 2, 1, 1), b=[0.0, -40.0])
     plain, trimmed = net.fit(), net.fit(ranges="extremes")
     assert plain.ranges["c"][0] < -40
     assert trimmed.ranges["c"][0] > -1

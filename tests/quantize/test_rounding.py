@@ -21,13 +21,13 @@ def smooth(seed):
 
 
 @pytest.fixture(params=CONVOLUTIONS)
-def layer(request, tmp_path):
+def layer(request):
     attributes, shape = CONVOLUTIONS[request.param]
-    net = Net(tmp_path, (1, 4, 8, 8), f"y = Conv{attributes}(x, w)", w=noise(*shape))
+    net = Net((1, 4, 8, 8), f"y = Conv{attributes}(x, w)", w=noise(*shape))
     conv = net.network.layers[1]
 
     def apply(kernel, seeds):
-        settings = {**net.simulation.exact(net.network.graph.constants), conv.kernel: kernel}
+        settings = {**net.simulation.exact(net.network.constants), conv.kernel: kernel}
         return np.concatenate([net.simulation.run(settings, {"x:0": smooth(seed)}, ["y:0"])["y:0"] for seed in seeds])
 
     def moments():
@@ -55,9 +55,9 @@ def test_the_mean_shift_is_the_convolutions_own(layer):
     np.testing.assert_allclose(moments().mean_shift(error), apply(error, range(16)).mean((0, 2, 3)), atol=1e-4)
 
 
-def test_an_input_of_zeros_is_rounded_to_nearest(tmp_path):
+def test_an_input_of_zeros_is_rounded_to_nearest():
     kernel = noise(3, 4, 1, 1)
-    moments = InputMoments(Net(tmp_path, (1, 4, 2, 2), "y = Conv(x, w)", w=kernel).network.layers[1].node, kernel.shape)
+    moments = InputMoments(Net((1, 4, 2, 2), "y = Conv(x, w)", w=kernel).network.layers[1].node, kernel.shape)
     moments.add(np.zeros((1, 4, 2, 2), np.float32))
     grid = Encoding.per_channel(kernel, 0)
     np.testing.assert_array_equal(moments.round(kernel, grid), grid.snap(kernel))

@@ -14,9 +14,9 @@ from tests.quantize.nets import Net, noise
 
 
 @pytest.fixture(scope="module")
-def network(tmp_path_factory):
+def network():
     body = "a = Conv(x, w) b = Tanh(a) c = Conv(b, w) d = Sin(c) y = Conv(d, w)"
-    return Net(tmp_path_factory.mktemp("net"), (1, 2, 4, 4), body, w=noise(2, 2, 1, 1)).network
+    return Net((1, 2, 4, 4), body, w=noise(2, 2, 1, 1)).network
 
 
 class Chain:

@@ -20,8 +20,8 @@ def test_what_was_not_measured_is_left_out():
     assert (selection.methods, selection.gains) == (Methods(), {})
 
 
-def test_a_small_softmax_is_measured_at_its_scores_and_features(tmp_path):
+def test_a_small_softmax_is_measured_at_its_scores_and_features():
     body = "c = Conv(x, w) f = Flatten(c) s = MatMul(f, dense) y = Softmax(s)"
-    net = Net(tmp_path, (1, 2, 8, 8), body, w=noise(4, 2, 1, 1), dense=noise(256, 3))
+    net = Net((1, 2, 8, 8), body, w=noise(4, 2, 1, 1), dense=noise(256, 3))
     assert telling_tensors(net.network, 4) == ["s", "c"]
     assert telling_tensors(net.network, 400) == ["s"]

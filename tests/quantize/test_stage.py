@@ -8,7 +8,7 @@ import pytest
 import tensorflow as tf
 
 from export_sdk.feeds.samples import Samples
-from export_sdk.lowering.lower import write_onnx
+from export_sdk.lowering.lower import lower
 from export_sdk.options.config import ExportConfig
 from export_sdk.parity.examiner import Examiner
 from export_sdk.qualcomm.target import resolve_target
@@ -45,7 +45,7 @@ def trained(x):
 class Case:
     def __init__(self, function, folder, shape=SHAPE):
         self.model, self.folder = tiny(function, shape).model, folder
-        write_onnx(self.model, folder / "model.onnx")
+        self.lowered = lower(self.model)
         self.samples = Samples.of({"x0": noise(*shape, seed=seed).clip(-2, 2)} for seed in range(16))
         with TensorFlowRunner(self.model.graph) as runner:
             self.expected = Samples.of(runner.run(feed, ["y0"]) for feed in self.samples)
@@ -56,7 +56,7 @@ class Case:
         emulator = emulator_of(target.chip.soc_model, config.emulator_timeout)
         examiner = Examiner(self.model, samples or self.samples, self.expected)
         given = (config, target.may_use_fp16, None if target.obstacle else emulator, self.folder, progress)
-        return quantize(self.folder / "model.onnx", examiner, *given)
+        return quantize(self.lowered, examiner, *given)
 
 
 @pytest.fixture(scope="module")

@@ -9,9 +9,9 @@ import pytest
 
 from export_sdk.feeds.samples import Samples
 from export_sdk.quantize.encodings import LEVELS
-from export_sdk.quantize.float_graph import open_session
 from export_sdk.quantize.scoring import sqnr
 from export_sdk.quantize.writer import write_quantized
+from export_sdk.runners.onnx import cpu_session
 from tests.quantize.nets import Net, noise
 from tests.runners.emulator import emulator_of, needs_emulator
 
@@ -24,9 +24,9 @@ QCS6490, SM8650 = 93, 57
 
 
 @pytest.fixture(scope="module")
-def net(tmp_path_factory):
+def net():
     constants = {"w": noise(4, 2, 3, 3), "dense": noise(72, 40), "half": 0.5, "one": 1.0, "root": 2**0.5}
-    return Net(tmp_path_factory.mktemp("net"), (1, 2, 6, 6), BODY, **constants)
+    return Net((1, 2, 6, 6), BODY, **constants)
 
 
 @pytest.fixture(scope="module")
@@ -42,7 +42,7 @@ def plan_of(net, levels):
 def test_the_written_graph_is_as_exact_as_the_simulation(net, recipe, levels, tmp_path):
     plan = plan_of(net, levels)
     write_quantized(net.network, recipe, plan, tmp_path / "q.onnx")
-    written = open_session(onnx.load(tmp_path / "q.onnx")).run(None, net.feed)[0]
+    written = cpu_session(str(tmp_path / "q.onnx"), optimize=False).run(None, net.feed)[0]
     simulated = net.run(net.simulation.quantized(recipe, plan))
     if len(levels) == 1:
         assert sqnr(simulated, written) > 45
@@ -86,7 +86,7 @@ def test_a_lone_fp16_layer_keeps_its_exact_weights(tmp_path):
     body = "a = Neg(x) c = Conv(a, w) y = Conv(c, pick)"
     weights = noise(2, 2, 1, 1)
     weights[0, 0], weights[:, 1] = 1e4, [[[0]], [[1]]]
-    lone = Net(tmp_path, (1, 2, 6, 6), body, w=weights, pick=np.float32([0, 1]).reshape(1, 2, 1, 1))
+    lone = Net((1, 2, 6, 6), body, w=weights, pick=np.float32([0, 1]).reshape(1, 2, 1, 1))
     lone.samples = Samples.of({"x:0": feed["x:0"] * np.float32([0, 1]).reshape(2, 1, 1)} for feed in lone.samples)
     feed, plan = lone.samples[0], {**lone.network.uniform("w8a16"), "c:node": "fp16"}
     write_quantized(lone.network, lone.fit(), plan, tmp_path / "q.onnx")

@@ -7,7 +7,7 @@ import shutil
 import zipfile
 from pathlib import Path
 
-from export_sdk.lowering.builder import source_node
+from export_sdk.lowering.links import source_node
 from export_sdk.lowering.lower import NodesRefused
 from export_sdk.qualcomm.native.client import Worker
 from export_sdk.runners.worker_errors import WorkerError, WorkerRefusal
