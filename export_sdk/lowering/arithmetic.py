@@ -4,10 +4,9 @@ import functools
 import math
 
 import numpy as np
-from onnx_ir import Value
 
 from export_sdk.graph.ir import Node
-from export_sdk.lowering.builder import Builder, Rule
+from export_sdk.lowering.builder import Builder, Rule, Value
 from export_sdk.lowering.ranks import with_few_axes
 
 _SAME_NAME = (

@@ -1,10 +1,9 @@
 """The FakeQuant ops of quantisation-aware training."""
 
 import numpy as np
-from onnx_ir import Value
 
 from export_sdk.graph.ir import Node
-from export_sdk.lowering.builder import Builder, Rule
+from export_sdk.lowering.builder import Builder, Rule, Value
 from export_sdk.lowering.links import FAKE_QUANT
 
 

@@ -3,11 +3,10 @@
 from collections.abc import Sequence
 
 import numpy as np
-from onnx_ir import Value
 
 from export_sdk.graph.ir import Node
 from export_sdk.graph.ops import is_channels_first
-from export_sdk.lowering.builder import Builder, NotLowerable, Rule
+from export_sdk.lowering.builder import Builder, NotLowerable, Rule, Value
 from export_sdk.lowering.links import WEIGHTS, WeightSource
 from export_sdk.lowering.windows import Window, channels, enter, guarded_input, leave, sliding_window, spatial
 

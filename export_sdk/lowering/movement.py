@@ -4,10 +4,9 @@ import math
 from collections.abc import Sequence
 
 import numpy as np
-from onnx_ir import Value
 
 from export_sdk.graph.ir import Node
-from export_sdk.lowering.builder import MAX_RANK, Builder, Rule
+from export_sdk.lowering.builder import MAX_RANK, Builder, Rule, Value
 
 
 def _reshape(b: Builder, node: Node) -> Value:

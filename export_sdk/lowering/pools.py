@@ -3,11 +3,10 @@
 import math
 
 import numpy as np
-from onnx_ir import Value
 
 from export_sdk.graph.ir import Node
 from export_sdk.graph.ops import is_channels_first
-from export_sdk.lowering.builder import Builder, Rule
+from export_sdk.lowering.builder import Builder, Rule, Value
 from export_sdk.lowering.windows import (
     Window,
     channels,

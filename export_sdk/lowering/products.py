@@ -2,10 +2,8 @@
 
 import math
 
-from onnx_ir import Value
-
 from export_sdk.graph.ir import Node
-from export_sdk.lowering.builder import Builder, Rule
+from export_sdk.lowering.builder import Builder, Rule, Value
 from export_sdk.lowering.layers import absorbed_bias
 
 

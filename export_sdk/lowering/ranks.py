@@ -3,10 +3,8 @@
 import itertools
 import math
 
-from onnx_ir import Value
-
 from export_sdk.graph.ir import Node
-from export_sdk.lowering.builder import MAX_RANK, Builder, Rule
+from export_sdk.lowering.builder import MAX_RANK, Builder, Rule, Value
 
 
 def _is_safe(b: Builder, node: Node) -> bool:

@@ -4,10 +4,8 @@ import functools
 import itertools
 import math
 
-from onnx_ir import Value
-
 from export_sdk.graph.ir import Node
-from export_sdk.lowering.builder import MAX_RANK, Builder, Rule
+from export_sdk.lowering.builder import MAX_RANK, Builder, Rule, Value
 
 _REDUCTIONS = {"Max": "ReduceMax", "Mean": "ReduceMean", "Min": "ReduceMin", "Sum": "ReduceSum"}
 

@@ -1,10 +1,9 @@
 """Image resizes. Where ONNX's Resize is only similar, TensorFlow itself is asked which pixels it mixes, and how."""
 
 import numpy as np
-from onnx_ir import Value
 
 from export_sdk.graph.ir import Graph, Node, constant
-from export_sdk.lowering.builder import Builder, Rule
+from export_sdk.lowering.builder import Builder, Rule, Value
 
 
 def _resized(b: Builder, node: Node, axis: int, columns: np.ndarray) -> np.ndarray:

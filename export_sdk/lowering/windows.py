@@ -3,11 +3,10 @@
 from collections.abc import Sequence
 
 import numpy as np
-from onnx_ir import Value
 
 from export_sdk.graph.ir import Node
 from export_sdk.graph.ops import is_channels_first
-from export_sdk.lowering.builder import Builder
+from export_sdk.lowering.builder import Builder, Value
 from export_sdk.lowering.links import TENSOR
 
 # ONNX's attributes kernel_shape, strides, dilations and pads.

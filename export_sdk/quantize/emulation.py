@@ -78,5 +78,5 @@ def _ancestors(network: Network, layer: Layer) -> set[Layer]:
     found = {layer}
     for other in reversed(network.layers):
         if other in found:
-            found.update(network.maker[name] for name in other.inputs)
+            found.update(network.producer[name] for name in other.inputs)
     return found

@@ -20,7 +20,7 @@ _SMALLEST_STEP = 1e-18
 
 @dataclass(frozen=True, eq=False)
 class Encoding:
-    """value = (integer - zero) * step. With an `axis`, each channel has its own step and the integers are signed."""
+    """A grid: value = (integer - zero) * step. With an `axis`, each channel has its own step and signed integers."""
 
     step: np.ndarray
     zero: int = 0

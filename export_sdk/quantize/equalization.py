@@ -19,8 +19,8 @@ from export_sdk.records import Arrays
 
 # Each name's power and headroom: gain = (the tensor's peak / the channel's peak / headroom) ** power.
 STRENGTHS = {"full": (1.0, 1.0), "half": (0.5, 1.0), "outliers": (1.0, 3.0)}
-_SURPRISE_QUANTILE = 0.95
-_MAX_SURPRISE = 8.0
+_GROWTH_QUANTILE = 0.95
+_MAX_GROWTH = 8.0
 _MAX_GAIN = 2.0**20
 # f(g x) = g f(x) for g > 0, with x as the first input.
 _ELEMENTWISE = frozenset({"Relu", "LeakyRelu", "PRelu", "Abs", "Neg", "Identity", "Mul", "Div", "Clip"})
@@ -40,12 +40,12 @@ class _Channels:
     axis: int
     ids: np.ndarray
 
-    def spread(self, values: np.ndarray, rank: int) -> np.ndarray:
+    def along_axis(self, values: np.ndarray, rank: int) -> np.ndarray:
         return values.reshape([-1 if axis == self.axis else 1 for axis in range(rank)])
 
 
 class Equalizer:
-    """Follows the output channels of each kernel to the kernels that read them. Added channels share one gain."""
+    """The paths of each kernel's output channels to the kernels that read them. Added channels share one gain."""
 
     def __init__(self, network: Network) -> None:
         self._network = network
@@ -59,10 +59,10 @@ class Equalizer:
         self._roots = np.array([self._root(channel) for channel in range(len(self._parents))])
 
     @property
-    def watched(self) -> list[str]:
+    def observed(self) -> list[str]:
         """The tensors whose values `peaks` needs."""
-        makers = self._network.maker
-        layers = [makers[name] for name in self._channels if name in makers]
+        producers = self._network.producer
+        layers = [producers[name] for name in self._channels if name in producers]
         ends = [name for layer in layers if layer.node for name in (layer.outputs[0], name_of(layer.node.outputs[0]))]
         return [name for name in dict.fromkeys(ends) if self._roots[self._channels[name].ids].any()]
 
@@ -79,21 +79,19 @@ class Equalizer:
                 earlier = top_two.get(name, np.zeros((2, len(low))))
                 top_two[name] = np.sort([*earlier, np.maximum(high, -low)], 0)[1:]
         peaks = {}
-        for name in filter(self._network.maker.__contains__, top_two):
-            layer, (second, peak) = self._network.maker[name], top_two[name]
+        for name in filter(self._network.producer.__contains__, top_two):
+            layer, (second, peak) = self._network.producer[name], top_two[name]
             largest, live = peak.max(), peak > 0
             if not live.any() or not np.isfinite(largest):
                 peaks[name] = np.ones(len(peak))
                 continue
             # Where single samples lift many channels' peaks, the next sample will too.
-            surprise = np.quantile(
-                peak[live] / np.maximum(second[live], peak[live] / _MAX_SURPRISE), _SURPRISE_QUANTILE
-            )
+            growth = np.quantile(peak[live] / np.maximum(second[live], peak[live] / _MAX_GROWTH), _GROWTH_QUANTILE)
             if layer.fused and layer.node:
-                # A channel that a Relu silenced in these samples may speak in others.
+                # A channel that a Relu held at 0 in these samples may be active in others.
                 unclipped = name_of(layer.node.outputs[0])
                 peak = np.maximum(peak, (highs[unclipped] - lows[unclipped]) / 4)
-            peaks[name] = np.fmin(peak * surprise, largest)
+            peaks[name] = np.fmin(peak * growth, largest)
         return peaks
 
     def apply(self, peaks: Arrays, strength: str) -> tuple[Arrays, Arrays]:
@@ -111,7 +109,7 @@ class Equalizer:
         for layer in self._kernels.values():
             self._scale(layer, gains, constants)
         changed = {name: self._channels[name] for name in peaks if (gains[self._channels[name].ids] > 1).any()}
-        return constants, {name: c.spread(gains[c.ids], len(self._shapes[name])) for name, c in changed.items()}
+        return constants, {name: c.along_axis(gains[c.ids], len(self._shapes[name])) for name, c in changed.items()}
 
     def _scale(self, layer: Layer, gains: np.ndarray, constants: Arrays) -> None:
         assert layer.node is not None
@@ -170,7 +168,7 @@ class Equalizer:
             return all(axis % rank > 1 for axis in attribute(node, "axes", [0]))
         if node.op_type == "Pad":
             pads = array_of(node.inputs[1])
-            with_zeros = name_of(node.outputs[0]) not in self._network.maker
+            with_zeros = name_of(node.outputs[0]) not in self._network.producer
             return with_zeros and pads is not None and len(pads) == 2 * rank and not pads[1::rank].any()
         if node.op_type == "Slice":
             steps = array_of(node.inputs[4]) if operand(node, 4) else np.ones(1)
@@ -217,9 +215,9 @@ def _reshaped(node: ir.Node, channels: _Channels, before: tuple[int, ...], after
         return _Channels(attribute(node, "perm", list(range(len(before)))[::-1]).index(channels.axis), channels.ids)
     if not math.prod(after):
         return None
-    everywhere = np.broadcast_to(channels.spread(channels.ids, len(before)), before).reshape(after)
+    everywhere = np.broadcast_to(channels.along_axis(channels.ids, len(before)), before).reshape(after)
     for axis in sorted(range(len(after)), key=lambda axis: axis != 1):
         result = _Channels(axis, np.moveaxis(everywhere, axis, 0).reshape(after[axis], -1)[:, 0])
-        if (everywhere == result.spread(result.ids, len(after))).all():
+        if (everywhere == result.along_axis(result.ids, len(after))).all():
             return result
     return None

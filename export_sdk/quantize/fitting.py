@@ -12,7 +12,7 @@ from export_sdk.lowering.onnx_graph import name_of
 from export_sdk.quantize.encodings import Encoding, Range, Recipe
 from export_sdk.quantize.equalization import Equalizer
 from export_sdk.quantize.network import Layer
-from export_sdk.quantize.ranges import FOLDS, Spread, choose_ranges, hidden_by_noise
+from export_sdk.quantize.ranges import FOLDS, Observer, choose_ranges, widened_under_noise
 from export_sdk.quantize.rounding import InputMoments
 from export_sdk.quantize.simulation import Simulation
 from export_sdk.records import Arrays
@@ -25,7 +25,7 @@ _UNLIKE = 4
 
 @dataclass(frozen=True)
 class Methods:
-    """With none of them, this is per-channel min-max with rounding to nearest."""
+    """A choice of methods. With none of them, this is per-channel min-max with rounding to nearest."""
 
     equalization: str = NONE
     rounding: str = NONE
@@ -35,19 +35,19 @@ class Methods:
 
 @dataclass
 class _Statistics:
-    """What the samples show of the network after one kind of equalisation."""
+    """The statistics of the samples in the network after one kind of equalisation."""
 
     equalization: str
     floats: Arrays
     gains: Arrays
-    spreads: dict[str, Spread]
+    observers: dict[str, Observer]
     moments: dict[Layer, InputMoments]
     counted: bool = False
     kernels: dict[str, Arrays] = field(default_factory=dict)
 
 
 class Fitter:
-    """The samples have ONNX names and are read one at a time. It remembers the last equalisation's statistics."""
+    """A maker of recipes from samples, which it reads one at a time. It keeps the last equalisation's statistics."""
 
     def __init__(self, simulation: Simulation, equalizer: Equalizer, samples: Samples) -> None:
         self._simulation = simulation
@@ -63,9 +63,9 @@ class Fitter:
             self._last = self._observe(methods.equalization)
         seen = self._last
         if methods.ranges != NONE and not seen.counted:
-            for index, run in enumerate(self._runs(seen.floats, list(seen.spreads))):
-                for name, spread in seen.spreads.items():
-                    spread.count(index, run[name])
+            for index, run in enumerate(self._runs(seen.floats, list(seen.observers))):
+                for name, observer in seen.observers.items():
+                    observer.add_counts(index, run[name])
             seen.counted = True
         rounded, grids = {}, {}
         kernels = seen.kernels.setdefault(methods.rounding, {})
@@ -79,43 +79,43 @@ class Fitter:
             rounded[layer.kernel], rounded[layer.bias] = kernels[layer.kernel], seen.floats[layer.bias]
             if moments and methods.bias_correction != NONE:
                 rounded[layer.bias] = rounded[layer.bias] - moments.mean_shift(rounded[layer.kernel] - kernel)
-        ranges = choose_ranges(self._network, seen.spreads, methods.ranges)
-        extremes = {name: spread.extremes for name, spread in seen.spreads.items()}
+        ranges = choose_ranges(self._network, seen.observers, methods.ranges)
+        extremes = {name: observer.extremes for name, observer in seen.observers.items()}
         recipe = Recipe(seen.floats, rounded, grids, ranges, extremes, seen.gains)
-        return recipe if methods.ranges == NONE else replace(recipe, ranges=ranges | self._roomy_outputs(recipe))
+        return recipe if methods.ranges == NONE else replace(recipe, ranges=ranges | self._widened_outputs(recipe))
 
-    def _roomy_outputs(self, recipe: Recipe) -> dict[str, Range]:
+    def _widened_outputs(self, recipe: Recipe) -> dict[str, Range]:
         """One clipped value ruins an output of a few, so it gets all the room that the noise before it can hide."""
         network, simulation = self._network, self._simulation
         owners = {network.owner[name] for name in network.outputs if name in network.owner}
         small = sorted(name for name in owners if 0 < math.prod(network.shapes.get(name, [0])) <= _FEW_VALUES)
         if not small:
             return {}
-        others = {*network.maker, *recipe.floats}.difference(small)
+        others = {*network.producer, *recipe.floats}.difference(small)
         sides = simulation.exact(recipe.floats), simulation.quantized(recipe, network.uniform("w8a8"), others)
         runs = [[simulation.run(side, feed, small) for side in sides] for feed in islice(self._samples, _FEW_SAMPLES)]
         noises = {name: np.mean([np.square(ours[name] - exact[name]) for exact, ours in runs], 0) for name in small}
         # Noise in one part of an output hides nothing in a much quieter part.
         powers = {name: float(min(noise.mean(), _UNLIKE * noise.min())) for name, noise in noises.items()}
-        return {name: hidden_by_noise(recipe.ranges[name], power) for name, power in powers.items()}
+        return {name: widened_under_noise(recipe.ranges[name], power) for name, power in powers.items()}
 
     def _observe(self, equalization: str) -> _Statistics:
         network = self._network
         floats, gains = network.constants, Arrays()
-        if equalization != NONE and self._equalizer.watched:
-            self._peaks = self._peaks or self._equalizer.peaks(self._runs(floats, self._equalizer.watched))
+        if equalization != NONE and self._equalizer.observed:
+            self._peaks = self._peaks or self._equalizer.peaks(self._runs(floats, self._equalizer.observed))
             floats, gains = self._equalizer.apply(self._peaks, equalization)
         tunable = {layer: layer.node for layer in network.layers if layer.node and network.is_tunable(layer)}
         moments = {layer: InputMoments(node, floats[layer.kernel].shape) for layer, node in tunable.items()}
         sources = {layer: name_of(node.inputs[0]) for layer, node in tunable.items()}
-        spreads = {name: Spread(min(FOLDS, len(self._samples))) for name in network.maker}
-        fetch = list(dict.fromkeys([*spreads, *sources.values()]))
+        observers = {name: Observer(min(FOLDS, len(self._samples))) for name in network.producer}
+        fetch = list(dict.fromkeys([*observers, *sources.values()]))
         for index, run in enumerate(self._runs(floats, fetch)):
-            for name, spread in spreads.items():
-                spread.stretch(index, run[name])
+            for name, observer in observers.items():
+                observer.add_extremes(index, run[name])
             for layer, source in sources.items():
                 moments[layer].add(run[source])
-        return _Statistics(equalization, floats, gains, spreads, moments)
+        return _Statistics(equalization, floats, gains, observers, moments)
 
     def _runs(self, constants: Arrays, fetch: Sequence[str]) -> Iterator[Arrays]:
         settings = self._simulation.exact(constants)

@@ -97,7 +97,7 @@ class Network:
         self.trained_kernels: dict[str, Encoding] = {}
         self.layers: list[Layer] = []
         self.owner: dict[str, str] = {}
-        self.maker: dict[str, Layer] = {}
+        self.producer: dict[str, Layer] = {}
         self.readers: dict[str, list[Layer]] = defaultdict(list)
         for name in names(filter(is_float, graph.inputs)):
             self._add(Layer(name, None, outputs=[name]))
@@ -105,7 +105,7 @@ class Network:
         for node in graph:
             if self._only_moves(node):
                 owner = self.owner[name_of(node.inputs[0])]
-                self.maker[owner].movers.append(node)
+                self.producer[owner].movers.append(node)
                 self.owner |= dict.fromkeys(names(filter(is_float, node.outputs)), owner)
             elif node not in fused and any(map(is_float, [*node.inputs, *node.outputs])):
                 self._add(self._layer(node))
@@ -135,12 +135,14 @@ class Network:
 
     def coarsest(self, tensor: str, plan: Plan) -> Level:
         """The lowest level at which a layer's output is written or read."""
-        return min((self.level(layer, plan) for layer in (self.maker[tensor], *self.readers[tensor])), key=LEVELS.index)
+        return min(
+            (self.level(layer, plan) for layer in (self.producer[tensor], *self.readers[tensor])), key=LEVELS.index
+        )
 
     def encoding(self, tensor: str, recipe: Recipe, level: Level) -> Encoding:
         """The grid of a layer's output at an integer level."""
         bits = 8 if level == "w8a8" else 16
-        layer = self.maker[tensor]
+        layer = self.producer[tensor]
         if trained := self.trained.get(tensor):
             return trained if bits == 8 else Encoding.covering(*trained.range, bits)
         if bits == 16 and layer.op in ("Sigmoid", "Tanh"):
@@ -156,11 +158,11 @@ class Network:
         for name in layer.inputs:
             self.readers[name].append(layer)
         for name in layer.outputs:
-            self.owner[name], self.maker[name] = name, layer
+            self.owner[name], self.producer[name] = name, layer
 
     def _share_trained_grids(self) -> None:
         """A tensor that only a FakeQuant reads, such as an input, takes its grid, so that it is rounded once."""
-        for name, layer in self.maker.items():
+        for name, layer in self.producer.items():
             readers = self.readers[name]
             if len(readers) == 1 and readers[0].op == "Clip" and layer.bounds == _UNBOUNDED:
                 trained = self.trained.get(readers[0].outputs[0])

@@ -17,7 +17,7 @@ _FP16 = {"bitwidth": 16, "dtype": "float"}
 
 def build_overrides(network: Network, recipe: Recipe, plan: Plan, graph: Graph) -> dict[str, Any]:
     activations, parameters = {}, {}
-    for tensor, layer in network.maker.items():
+    for tensor, layer in network.producer.items():
         name, level = network.values[tensor].meta.get(TENSOR), network.level(layer, plan)
         if name and with_port(name) not in activations:
             entries = [_FP16] if level == "fp16" else _entries(network.encoding(tensor, recipe, level))

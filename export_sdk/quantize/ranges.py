@@ -20,14 +20,14 @@ FOLDS = 8
 
 @dataclass(frozen=True)
 class _Method:
-    """`fear` is how much further out new samples are taken to lie, in standard deviations of the folds' extremes.
+    """A way to choose a range. New samples are taken to lie `margin` standard deviations of the extremes further out.
 
     Clipping errs in one direction and strikes single samples, so it weighs more than rounding noise of equal power.
     """
 
     least_factor: float
     greatest_factor: float
-    fear: float = 0.0
+    margin: float = 0.0
     clipping_weight: float = 4.0
 
 
@@ -43,7 +43,7 @@ _MOST_WIDENING = 3.0
 def useful_range(network: Network, tensor: str, ranges: Mapping[str, Range]) -> Range:
     """The range beyond which a tensor's only reader cannot tell its values apart."""
     readers = network.readers[tensor]
-    if len(readers) == 1 and (node := readers[0].node) and network.results(network.maker[tensor]) == [tensor]:
+    if len(readers) == 1 and (node := readers[0].node) and network.results(network.producer[tensor]) == [tensor]:
         others = [network.owner.get(name, "") for name in names(node.inputs) if name != tensor]
         if node.op_type in _SATURATION and tensor not in network.outputs:
             return -_SATURATION[node.op_type], _SATURATION[node.op_type]
@@ -53,28 +53,30 @@ def useful_range(network: Network, tensor: str, ranges: Mapping[str, Range]) -> 
     return -math.inf, math.inf
 
 
-def hidden_by_noise(ends: Range, noise: float) -> Range:
-    """The range, widened until its rounding adds a tenth to a noise of this power."""
+def widened_under_noise(ends: Range, noise: float) -> Range:
+    """The range, widened until its rounding adds a tenth to a noise of this power. An end at 0 stays."""
     low, high = ends
     affordable = 255 * math.sqrt(12 * _HIDDEN_SHARE * noise)
     if not affordable > high - low > 0:
         return ends
     width = min(affordable, _MOST_WIDENING * (high - low))
-    # The shorter side of 0 gets the room first. An end at 0 stays.
-    start = float(np.clip(-width / 2, high - width, low)) if low and high else -width * (low < 0)
+    if not (low and high):
+        return (-width, 0.0) if low < 0 else (0.0, width)
+    # The shorter side of 0 gets the room first.
+    start = float(np.clip(-width / 2, high - width, low))
     return start, start + width
 
 
-def choose_ranges(network: Network, spreads: Mapping[str, "Spread"], method: str) -> dict[str, Range]:
-    ranges = {name: spread.range(method) for name, spread in spreads.items()}
+def choose_ranges(network: Network, observers: Mapping[str, "Observer"], method: str) -> dict[str, Range]:
+    ranges = {name: observer.range(method) for name, observer in observers.items()}
     if method not in METHODS:
         return ranges
     useful = {name: useful_range(network, name, ranges) for name in ranges}
     return {name: (max(low, useful[name][0]), min(high, useful[name][1])) for name, (low, high) in ranges.items()}
 
 
-class Spread:
-    """One tensor's extremes and histogram in each fold. Give it every sample with `stretch`, then with `count`."""
+class Observer:
+    """One tensor's extremes and histogram in each fold. Every sample goes to `add_extremes`, then to `add_counts`."""
 
     def __init__(self, folds: int) -> None:
         self._ends = np.zeros((folds, 2))
@@ -84,15 +86,15 @@ class Spread:
     def extremes(self) -> Range:
         return float(self._ends[:, 0].min()), float(self._ends[:, 1].max())
 
-    def stretch(self, sample: int, values: np.ndarray) -> None:
+    def add_extremes(self, sample: int, values: np.ndarray) -> None:
         ends = self._ends[sample % len(self._ends)]
         low, high = values.min(initial=0), values.max(initial=0)
         if not np.isfinite([low, high]).all():
-            self.stretch(sample, values[np.isfinite(values)])
+            self.add_extremes(sample, values[np.isfinite(values)])
         else:
             ends[:] = min(ends[0], low), max(ends[1], high)
 
-    def count(self, sample: int, values: np.ndarray) -> None:
+    def add_counts(self, sample: int, values: np.ndarray) -> None:
         # Zero is on every grid, so it has no error.
         values = values[values != 0]
         self._counts[sample % len(self._ends)] += np.histogram(values, _BINS + 1, self.extremes)[0]
@@ -109,13 +111,13 @@ class Spread:
         edges = np.linspace(low, high, _BINS + 2)
         centres = (edges[1:] + edges[:-1]) / 2
         variation = self._ends.std(0) / np.maximum(np.abs([low, high]), np.finfo(float).tiny)
-        feared = centres * (1 + how.fear * np.where(centres < 0, *variation))
+        expected = centres * (1 + how.margin * np.where(centres < 0, *variation))
         losses = np.zeros((len(factors), len(factors)))
         for fold, counts in enumerate(self._counts):
             others = np.delete(self._ends, fold, 0)
             lows, highs = others[:, 0].min() * factors, others[:, 1].max() * factors
-            below = np.square(np.maximum(lows[:, None] - feared, 0)) @ counts
-            above = np.square(np.maximum(feared - highs[:, None], 0)) @ counts
+            below = np.square(np.maximum(lows[:, None] - expected, 0)) @ counts
+            above = np.square(np.maximum(expected - highs[:, None], 0)) @ counts
             rounding = counts.sum() * np.square((highs - lows[:, None]) / 255) / 12
             losses += rounding + how.clipping_weight * (below[:, None] + above)
         best_low, best_high = np.unravel_index(losses.argmin(), losses.shape)

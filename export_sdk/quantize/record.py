@@ -8,11 +8,13 @@ from typing_extensions import TypedDict
 from export_sdk.options.config import Precision
 from export_sdk.quantize.encodings import Level
 
+SampleSource = Literal["split", "calibration", "random"]
+
 
 class SamplesRecord(TypedDict):
     """The origins of the samples, by their use. `held_out` are those of `calibration` that the trials measured on."""
 
-    source: Literal["split", "calibration", "random"]
+    source: SampleSource
     seed: int
     calibration: list[str]
     held_out: list[str]

@@ -24,7 +24,7 @@ def sqnr(reference: np.ndarray, actual: np.ndarray) -> float:
 
 
 class NoiseMeter:
-    """Compares simulated tensors with their unrounded values, which it holds for a bounded number of samples."""
+    """A comparison of simulated tensors with their unrounded values, which it holds for a few samples."""
 
     def __init__(
         self, simulation: Simulation, constants: Arrays, samples: Samples, tensors: Sequence[str], slices: Slices
@@ -58,7 +58,7 @@ def _cut(values: np.ndarray, part: Slice | None) -> np.ndarray:
 
 @dataclass(frozen=True, order=True)
 class Score:
-    """`slack` is how many dB the worst output lies above the mark, or minus the points of accuracy that are missing."""
+    """A plan's result. `slack` is the worst output's dB above the mark, or minus the missing points of accuracy."""
 
     slack: float
     sqnr_db: float

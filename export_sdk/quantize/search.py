@@ -2,13 +2,14 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import Protocol
+from typing import Literal, Protocol
 
 from export_sdk.quantize.encodings import LEVELS, Level, Plan
-from export_sdk.quantize.harm import Harm
-from export_sdk.quantize.ladder import build_ladder, raising_costs
 from export_sdk.quantize.network import Layer, Network
+from export_sdk.quantize.plans import raising_costs, rising_plans
+from export_sdk.quantize.record import TrialRecord
 from export_sdk.quantize.scoring import REFUSED, Score
+from export_sdk.quantize.sensitivity import Sensitivity
 from export_sdk.records import Progress
 
 # Plans this close are equally good, so the cheaper wins.
@@ -28,7 +29,7 @@ class Trials(Protocol):
 
     def simulate(self, plan: Plan) -> Score: ...
 
-    def harms(self) -> list[Harm]: ...
+    def sensitivities(self) -> list[Sensitivity]: ...
 
     def emulate(self, plan: Plan) -> Score | None:
         """None if the emulator is not there or ran out of time."""
@@ -36,17 +37,9 @@ class Trials(Protocol):
     def faulty_layer(self, plan: Plan) -> Layer | None: ...
 
 
-@dataclass(frozen=True)
-class Step:
-    raised: int
-    on: str
-    sqnr_db: float | None
-    met: bool
-
-
 @dataclass
 class Search:
-    """`levels` are those that the chip has. `steps` and `faults` tell afterwards what happened."""
+    """A search among the chip's `levels`. `steps` and `faults` tell afterwards what happened."""
 
     network: Network
     levels: Sequence[Level]
@@ -54,7 +47,7 @@ class Search:
     margin_db: float
     out_of_time: Callable[[], bool]
     progress: Progress
-    steps: list[Step] = field(default_factory=list)
+    steps: list[TrialRecord] = field(default_factory=list)
     faults: list[tuple[Layer, Level]] = field(default_factory=list)
 
     def __post_init__(self) -> None:
@@ -69,7 +62,7 @@ class Search:
         for _ in range(_MOST_CONFIRMATIONS):
             plan = self._cheapest(target)
             if any(plan == earlier for earlier, _ in confirmed):
-                plan = self._ladder()[-1]
+                plan = self._plans()[-1]
                 if any(plan == earlier for earlier, _ in confirmed):
                     break
             simulated = self._simulate(plan)
@@ -95,27 +88,27 @@ class Search:
     def _cost(self, plan: Plan) -> float:
         return sum(self._costs[name] * LEVELS.index(level) for name, level in plan.items())
 
-    def _ladder(self) -> list[Plan]:
-        return build_ladder(self.trials.harms(), self._allowed, self._costs)
+    def _plans(self) -> list[Plan]:
+        return rising_plans(self.trials.sensitivities(), self._allowed, self._costs)
 
     def _cheapest(self, target: float) -> Plan:
         """The lowest plan with this much slack in simulation, or with about as much as any plan has."""
         lowest = {name: levels[0] for name, levels in self._allowed.items()}
         if self._simulate(lowest).slack >= target or self.out_of_time():
             return lowest
-        ladder = self._ladder()
-        best, score = self._best([(plan, self._simulate(plan)) for plan in (lowest, ladder[-1])])
+        plans = self._plans()
+        best, score = self._best([(plan, self._simulate(plan)) for plan in (lowest, plans[-1])])
         if score.slack < target:
             target = max(score.slack - _TIE_DB, 0) if score.slack >= 0 else score.slack - _TIE_DB
-        short, enough = 0, ladder.index(best)
+        short, enough = 0, plans.index(best)
         while enough - short > 1 and not self.out_of_time():
             # Most budgets need few raises, so the steps start small.
             middle = min(2 * short + 1, (short + enough) // 2)
-            if self._simulate(ladder[middle]).slack >= target:
+            if self._simulate(plans[middle]).slack >= target:
                 enough = middle
             else:
                 short = middle
-        return self._trimmed(ladder[enough], target)
+        return self._trimmed(plans[enough], target)
 
     def _trimmed(self, plan: Plan, target: float) -> Plan:
         """Takes back each raise that the later ones made needless, the dearest first."""
@@ -134,12 +127,9 @@ class Search:
             return False
         level = self.network.level(layer, plan)
         self.faults.append((layer, level))
-        alike = [
-            other for other in self.network.layers if other is layer or (score == REFUSED and other.op == layer.op)
-        ]
-        movable = [
-            self._allowed[o.name] for o in alike if level in self._allowed[o.name] and self._allowed[o.name] != [level]
-        ]
+        same_op = [other for other in self.network.layers if other.op == layer.op]
+        choices = [self._allowed[other.name] for other in (same_op if score == REFUSED else [layer])]
+        movable = [levels for levels in choices if level in levels and len(levels) > 1]
         for levels in movable:
             levels.remove(level)
         return bool(movable)
@@ -151,8 +141,8 @@ class Search:
             self._note(plan, "simulation", self._simulated[key])
         return self._simulated[key]
 
-    def _note(self, plan: Plan, on: str, score: Score) -> None:
+    def _note(self, plan: Plan, on: Literal["simulation", "emulator"], score: Score) -> None:
         raised = sum(plan[layer.name] != "w8a8" for layer in self.network.layers if layer.node)
         figure = None if score == REFUSED else round(score.sqnr_db, 2)
-        self.steps.append(Step(raised, on, figure, score.slack >= 0))
+        self.steps.append(TrialRecord(raised=raised, on=on, sqnr_db=figure, met=score.slack >= 0))
         self.progress(f"Layers raised: {raised}; {on}: {'refused' if figure is None else f'{figure:.1f} dB'}")

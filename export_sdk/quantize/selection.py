@@ -10,6 +10,7 @@ from export_sdk.lowering.onnx_graph import name_of, operand
 from export_sdk.quantize import equalization, ranges
 from export_sdk.quantize.fitting import NONE, Methods
 from export_sdk.quantize.network import Network
+from export_sdk.quantize.record import MethodRecord
 from export_sdk.quantize.scoring import decibels
 
 _MANY_VALUES = 500
@@ -23,20 +24,20 @@ _CHOICES = {
 
 
 @dataclass(frozen=True)
-class Selection:
-    """`gains` are in dB: each method's best choice against leaving it out. One that was not tried has none."""
+class MethodChoice:
+    """The methods that were kept, and for each that was tried the gain in dB of its best choice over none."""
 
     methods: Methods
     gains: dict[str, float]
 
-    def record(self) -> list[dict[str, object]]:
+    def record(self) -> list[MethodRecord]:
         return [
             {"name": name, "choice": choice, "kept": choice != NONE, "gain_db": self.gains.get(name)}
             for name, choice in asdict(self.methods).items()
         ]
 
 
-def telling_tensors(network: Network, samples: int) -> list[str]:
+def proxy_tensors(network: Network, samples: int) -> list[str]:
     """The tensors whose error says most about the outputs'.
 
     The error of a Softmax or an ArgMax is mostly luck, so its scores stand in. So is the error of a few numbers, so
@@ -53,9 +54,9 @@ def telling_tensors(network: Network, samples: int) -> list[str]:
                 chosen = name
         tensors.append(chosen)
         features = network.owner.get(chosen)
-        while features and samples * _size(network, features) < _MANY_VALUES and network.maker[features].inputs:
-            features = network.maker[features].inputs[0]
-        if features and features != network.owner[chosen] and network.maker[features].node:
+        while features and samples * _size(network, features) < _MANY_VALUES and network.producer[features].inputs:
+            features = network.producer[features].inputs[0]
+        if features and features != network.owner[chosen] and network.producer[features].node:
             tensors.append(features)
     return list(dict.fromkeys(tensors))
 
@@ -72,7 +73,7 @@ def overall_db(noise: np.ndarray, counts: np.ndarray) -> float:
 
 def select_methods(
     held_out_db: Callable[[Methods], float], can_equalize: bool, out_of_time: Callable[[], bool]
-) -> Selection:
+) -> MethodChoice:
     """Tries each method's choices in turn. What there is no time to try is left out."""
     scores: dict[Methods, float] = {}
 
@@ -95,4 +96,4 @@ def select_methods(
         rival = max((rival for rival in rivals if rival in scores or not out_of_time()), key=score)
         gains[name] = round(score(rival) - baseline, 2)
         best = rival if gains[name] > 0 else without
-    return Selection(best, gains)
+    return MethodChoice(best, gains)

@@ -9,6 +9,7 @@ from collections.abc import Collection, Sequence
 import numpy as np
 import onnx_ir as ir
 
+from export_sdk.graph.ir import with_port
 from export_sdk.lowering.onnx_graph import is_float, names, to_bytes
 from export_sdk.quantize.encodings import Encoding, Plan, Recipe
 from export_sdk.quantize.network import INTERPOLATING, Network
@@ -21,7 +22,7 @@ _UNROUNDED = (-np.inf, np.inf, 2.0**-70)
 
 
 class Simulation:
-    """Tensors have their ONNX names. `settings` say which are rounded, and how."""
+    """A session of the network, whose tensors have their ONNX names. `settings` say which are rounded, and how."""
 
     def __init__(self, network: Network) -> None:
         self.network = network
@@ -31,11 +32,11 @@ class Simulation:
         graph.inputs.extend([graph.initializers.pop(name) for name in self._tuned])
         controls = {
             tensor: [ir.val(f"{tensor}#{control}", ir.DataType.FLOAT, ()) for control in _CONTROLS]
-            for tensor in network.maker
+            for tensor in network.producer
         }
         results = [*graph.outputs, *(value for node in graph for value in node.outputs if is_float(value))]
         interpolated = [node.outputs[0] for node in graph if node.op_type in INTERPOLATING]
-        self._rounded = dict.fromkeys([*network.maker, *filter(network.owner.__contains__, names(interpolated))])
+        self._rounded = dict.fromkeys([*network.producer, *filter(network.owner.__contains__, names(interpolated))])
         values = ir.convenience.create_value_mapping(graph)
         results += [_insert_rounding(graph, values[name], *controls[network.owner[name]]) for name in self._rounded]
         graph.inputs.extend(value for triple in controls.values() for value in triple)
@@ -45,13 +46,14 @@ class Simulation:
 
     def run(self, settings: Arrays, feed: Arrays, fetch: Sequence[str]) -> Arrays:
         outputs = [f"{name}#rounded" if name in self._rounded else name for name in fetch]
-        values = self._session.run(outputs, {**settings, **feed}) if fetch else []
+        inputs = {with_port(name): value for name, value in feed.items()}
+        values = self._session.run(outputs, settings | inputs) if fetch else []
         return dict(zip(fetch, values, strict=True))
 
     def exact(self, constants: Arrays) -> Arrays:
         """The settings of the float model, in which only its FakeQuant nodes round."""
         settings = {name: constants[name] for name in self._tuned}
-        for tensor in self.network.maker:
+        for tensor in self.network.producer:
             settings |= _controls(tensor, self.network.trained.get(tensor))
         return settings
 

@@ -11,6 +11,7 @@ from export_sdk.feeds.load import load_samples
 from export_sdk.feeds.random import random_samples
 from export_sdk.feeds.samples import Samples
 from export_sdk.options.config import AccuracyOptions
+from export_sdk.quantize.record import SampleSource
 from export_sdk.records import Arrays, Endpoint
 
 _RANDOM_SAMPLES = 32
@@ -19,9 +20,9 @@ _ONE_IN = 4
 
 @dataclass(frozen=True)
 class Split:
-    """`judged` are positions among the export's samples. `copies` counts the calibration samples that were left out."""
+    """The calibration samples, and the positions of the `judged` ones. `copies` of those were left out of the first."""
 
-    source: str
+    source: SampleSource
     calibration: Samples
     judged: list[int]
     copies: int
@@ -35,6 +36,7 @@ def hold_out(count: int, seed: int) -> tuple[list[int], list[int]]:
 
 
 def split_samples(samples: Samples, inputs: Sequence[Endpoint], config: AccuracyOptions) -> Split:
+    source: SampleSource
     judged = list(range(len(samples)))
     if config.calibration is not None:
         source, offered = "calibration", load_samples(config, inputs, config.calibration)

@@ -63,6 +63,7 @@ def quantize(
     progress: Progress,
 ) -> Quantized:
     """Raises a WorkerError if the emulator refuses the result or crashes on it."""
+    assert config.precision is not None, "the settings are settled"
     started = time.monotonic()
     model, samples = examiner.model, examiner.samples
     split = split_samples(samples, model.inputs, config)
@@ -70,7 +71,7 @@ def quantize(
     lost_grids = pin_trained_kernels(network, model.graph)
     tuner = Tuner(
         Simulation(network),
-        _with_ports(split.calibration),
+        split.calibration,
         Budget(target_mark(config, quantised=True), {with_port(name): parts for name, parts in model.slices.items()}),
         emulator,
         config.seed,
@@ -92,7 +93,7 @@ def quantize(
 
     overrides, vendor_sqnr, vendor_findings = _overrides(tuner, tuned, model)
     layers = summary.layer_records(tuner, tuned, model.graph)
-    record: Any = {
+    record: QuantizationRecord = {
         "precision": config.precision,
         "samples": {
             "source": split.source,
@@ -128,10 +129,6 @@ def _load_network(lowered: ir.Model) -> Network:
     return network
 
 
-def _with_ports(samples: Samples) -> Samples:
-    return replace(samples, load=lambda index: {with_port(name): value for name, value in samples[index].items()})
-
-
 def _judge(tuner: Tuner, tuned: Tuned, graph: Path, examiner: Examiner, split: Split) -> Hop:
     assert tuner.emulator is not None
     model, samples, expected = examiner.model, examiner.samples, examiner.expected
@@ -148,7 +145,7 @@ def _judge(tuner: Tuner, tuned: Tuned, graph: Path, examiner: Examiner, split: S
         return skipped(_HOP, str(error))
     except WorkerRefusal as error:
         raise _named_refusal(error, tuner, tuned, graph) from error
-    hop = _numbered_as_in_bundle(blame.blame(hop, tuner, tuned, graph, _with_ports(judged)), split.judged)
+    hop = _numbered_as_in_bundle(blame.blame(hop, tuner, tuned, graph, judged), split.judged)
     if hop.status == "failed" and (names := summary.obstacles(tuned)):
         return replace(hop, reason=f"{hop.reason}; no plan met the budget, and in the way are {listed(names)}")
     return hop
@@ -188,8 +185,5 @@ def _overrides(tuner: Tuner, tuned: Tuned, model: InferenceGraph) -> tuple[dict[
         f"the simulation gives {theirs.sqnr_db:.1f} dB, against {ours.sqnr_db:.1f} dB for model.dlc, "
         "and misses the budget."
     )
-    return (
-        overrides,
-        theirs.sqnr_db,
-        [Finding("warning", None, message, "Use model.dlc, or judge that DLC with `verify --results`.")],
-    )
+    fix = "Use model.dlc, or judge that DLC with `verify --results`."
+    return overrides, theirs.sqnr_db, [Finding("warning", None, message, fix)]

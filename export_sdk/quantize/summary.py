@@ -1,17 +1,16 @@
 """What the manifest says of a quantisation: its record, its findings and its changes."""
 
 from dataclasses import asdict
-from typing import Any
 
 from export_sdk.errors import listed
 from export_sdk.graph.ir import Graph
 from export_sdk.lowering.links import source_node
-from export_sdk.quantize.encodings import LEVELS
+from export_sdk.quantize.encodings import LEVELS, Level
 from export_sdk.quantize.fitting import NONE
-from export_sdk.quantize.harm import harm_by_layer
-from export_sdk.quantize.ladder import is_cured
 from export_sdk.quantize.ranges import useful_range
+from export_sdk.quantize.record import LayerRecord, SearchRecord
 from export_sdk.quantize.scoring import sqnr
+from export_sdk.quantize.sensitivity import sqnr_by_layer
 from export_sdk.quantize.split import Split
 from export_sdk.quantize.tuner import Tuned, Tuner
 from export_sdk.records import Change, Finding
@@ -26,17 +25,17 @@ _CHANGES = {
 }
 
 
-def layer_records(tuner: Tuner, tuned: Tuned, graph: Graph) -> list[dict[str, Any]]:
+def layer_records(tuner: Tuner, tuned: Tuned, graph: Graph) -> list[LayerRecord]:
     """Errors are those of the simulation, on the worst of a few calibration samples."""
     network, simulation = tuner.network, tuner.simulation
     sides = simulation.exact(tuned.recipe.floats), simulation.quantized(tuned.recipe, tuned.plan)
     errors: dict[str, list[float]] = {layer.name: [] for layer in network.layers}
     for feed in tuner.checked.subset(range(min(_SAMPLES_FOR_LAYERS, len(tuner.checked)))):
-        exact, rounded = (simulation.run(settings, feed, list(network.maker)) for settings in sides)
-        for name, layer in network.maker.items():
+        exact, rounded = (simulation.run(settings, feed, list(network.producer)) for settings in sides)
+        for name, layer in network.producer.items():
             useful = useful_range(network, name, tuned.recipe.ranges)
             errors[layer.name].append(sqnr(exact[name].clip(*useful), rounded[name].clip(*useful)))
-    harms = harm_by_layer(list(tuned.harms))
+    alone = sqnr_by_layer(tuned.sensitivities)
     return [
         {
             "name": (name := source_node(layer.name)),
@@ -44,32 +43,34 @@ def layer_records(tuner: Tuner, tuned: Tuned, graph: Graph) -> list[dict[str, An
             "precision": network.level(layer, tuned.plan),
             "macs": layer.macs,
             "sqnr_db": round(min(errors[layer.name]), 2) if errors[layer.name] else None,
-            "harm_db": round(harms[layer.name], 2) if layer.name in harms else None,
+            "harm_db": round(alone[layer.name], 2) if layer.name in alone else None,
         }
         for layer in network.layers
     ]
 
 
-def mac_share(layers: list[dict[str, Any]]) -> dict[str, float]:
+def mac_share(layers: list[LayerRecord]) -> dict[Level, float]:
     """A model without multiply-accumulates is counted by its layers."""
-    weights = [layer["macs"] for layer in layers] if any(layer["macs"] for layer in layers) else [1] * len(layers)
+    macs = [layer["macs"] for layer in layers]
+    weights = macs if any(macs) else [1] * len(layers)
     pairs = list(zip(layers, weights, strict=True))
     return {level: sum(w for layer, w in pairs if layer["precision"] == level) / sum(weights) for level in LEVELS}
 
 
 def obstacles(tuned: Tuned) -> list[str]:
-    """The layers that the emulator cannot run well, then those whose remaining rounding does the most harm."""
+    """The layers that the emulator cannot run well, then those whose remaining rounding costs the most."""
     if tuned.search is None or tuned.score is None or tuned.score.slack >= 0:
         return []
-    left = harm_by_layer([harm for harm in tuned.harms if not is_cured(harm, tuned.plan)] or list(tuned.harms))
+    remaining = [entry for entry in tuned.sensitivities if not entry.is_removed_by(tuned.plan)]
+    left = sqnr_by_layer(remaining or tuned.sensitivities)
     names = [*(layer.name for layer, _ in tuned.search.faults), *sorted(left, key=left.__getitem__)]
     return list(dict.fromkeys(map(source_node, names)))[:_OBSTACLES]
 
 
-def search_record(tuner: Tuner, tuned: Tuned) -> dict[str, Any] | None:
+def search_record(tuner: Tuner, tuned: Tuned) -> SearchRecord | None:
     if tuned.search is None or tuned.score is None:
         return None
-    steps = [asdict(step) for step in tuned.search.steps]
+    steps = list(tuned.search.steps)
     return {"met": tuned.score.slack >= 0, "timed_out": tuner.timed_out, "steps": steps, "obstacles": obstacles(tuned)}
 
 

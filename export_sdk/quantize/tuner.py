@@ -16,11 +16,11 @@ from export_sdk.quantize.emulation import Emulator
 from export_sdk.quantize.encodings import Level, Plan, Recipe
 from export_sdk.quantize.equalization import Equalizer
 from export_sdk.quantize.fitting import NONE, Fitter, Methods
-from export_sdk.quantize.harm import Harm, measure_harms
 from export_sdk.quantize.network import Layer
 from export_sdk.quantize.scoring import REFUSED, Budget, NoiseMeter, Score
 from export_sdk.quantize.search import Search, safety_margin
-from export_sdk.quantize.selection import Selection, overall_db, select_methods, telling_tensors
+from export_sdk.quantize.selection import MethodChoice, overall_db, proxy_tensors, select_methods
+from export_sdk.quantize.sensitivity import Sensitivity, measure_sensitivities
 from export_sdk.quantize.simulation import Simulation
 from export_sdk.quantize.split import hold_out
 from export_sdk.quantize.writer import write_quantized
@@ -41,19 +41,19 @@ _HIGHER_DB = 5.0
 
 @dataclass(frozen=True)
 class Tuned:
-    """`recipe` is fitted to all calibration samples. The last three fields tell of the search, if there was one."""
+    """A recipe that is fitted to all calibration samples, and its plan. The last three fields tell of a search."""
 
-    selection: Selection
+    selection: MethodChoice
     recipe: Recipe
     plan: Plan
     score: Score | None = None
     search: Search | None = None
-    harms: Sequence[Harm] = ()
+    sensitivities: Sequence[Sensitivity] = ()
 
 
 @dataclass
 class Tuner:
-    """Samples have ONNX names. Trials are fitted to a part of them, and measured on the rest."""
+    """The trials on calibration samples: fitted to a part of them, measured on the rest."""
 
     simulation: Simulation
     calibration: Samples
@@ -71,7 +71,8 @@ class Tuner:
         order = [*held, *fitted]
         self.checked = self.calibration.subset(order[: self.affordable])
         # A few samples say little, so where it is cheap each of them is held out in turn.
-        turns = min(_TURNS, len(order)) if held and len(order) <= min(_FEW, self.affordable / _TURNS) else 0
+        is_cheap = len(order) <= min(_FEW, self.affordable / _TURNS)
+        turns = min(_TURNS, len(order)) if held and is_cheap else 0
         self._folds = [list(range(turn, len(order), turns)) for turn in range(turns)] or [list(range(len(held)))]
         self._fitted = [
             self.calibration.subset(i for p, i in enumerate(order) if p not in fold) for fold in self._folds
@@ -133,17 +134,17 @@ class Tuner:
         plan, score = search.run()
         return Tuned(selection, recipe, plan, score, search, trials.measured or ())
 
-    def _final(self, selection: Selection) -> Recipe:
+    def _final(self, selection: MethodChoice) -> Recipe:
         self.progress(f"Calibrating on {len(self.calibration)} samples")
         return self.fit(selection.methods)
 
-    def _select(self, level: Level, for_search: bool = False) -> tuple[Selection, list[Recipe]]:
+    def _select(self, level: Level, for_search: bool = False) -> tuple[MethodChoice, list[Recipe]]:
         """The methods that help at this level; for a search also their recipes, each without one fold."""
         if not self.held_out or self.out_of_time():
-            return Selection(Methods(), {}), []
+            return MethodChoice(Methods(), {}), []
         self.progress(f"Measuring each improvement on {len(self.held_out)} held-out calibration samples")
         simulation, network = self.simulation, self.network
-        plan, tensors = network.uniform(level), telling_tensors(network, len(self.held_out))
+        plan, tensors = network.uniform(level), proxy_tensors(network, len(self.held_out))
         fitters = [Fitter(simulation, self._equalizer, samples) for samples in self._fitted]
         meters = [
             NoiseMeter(simulation, network.constants, self.checked.subset(fold), tensors, self.budget.slices)
@@ -156,37 +157,39 @@ class Tuner:
             noises = [meter.noise(simulation.quantized(recipe, plan), recipe.gains) for meter, recipe in pairs]
             return overall_db(np.concatenate(noises), counts)
 
-        selection = select_methods(held_out_db, bool(self._equalizer.watched), self.out_of_time)
+        selection = select_methods(held_out_db, bool(self._equalizer.observed), self.out_of_time)
         wanted = for_search and not self.out_of_time()
         return selection, [fitter.fit(selection.methods) for fitter in fitters if wanted]
 
     def _count_affordable(self) -> int:
         sizes = {name: math.prod(shape) for name, shape in self.network.shapes.items()}
-        values = sum(sizes.get(name, 0) for name in self.network.maker)
+        values = sum(sizes.get(name, 0) for name in self.network.producer)
         macs = sum(layer.macs for layer in self.network.layers) + _MACS_PER_VALUE * values
         held = 4 * sum(sizes.get(name, 0) for name in self.network.outputs)
         return int(np.clip(min(_TRIAL_MACS / max(macs, 1), _TRIAL_BYTES / max(held, 1)), *_TRIAL_SAMPLES))
 
 
 class _Trials:
-    """Simulates the recipes that have not seen the held-out samples, and emulates the one that will be delivered."""
+    """Simulations of the recipes that have not seen the held-out samples, and emulations of the one to deliver."""
 
     def __init__(self, tuner: Tuner, trial_recipes: Sequence[Recipe], recipe: Recipe) -> None:
         self._tuner = tuner
         self._trial_recipes = trial_recipes
         self._recipe = recipe
-        self.measured: list[Harm] | None = None
+        self.measured: list[Sensitivity] | None = None
 
     def simulate(self, plan: Plan) -> Score:
         return self._tuner.score(self._trial_recipes, plan)
 
-    def harms(self) -> list[Harm]:
+    def sensitivities(self) -> list[Sensitivity]:
         if self.measured is None:
             tuner, recipe = self._tuner, self._trial_recipes[0]
-            hardest = tuner.checked.subset(self._hardest(tuner.network.uniform("w8a8"), 16))
-            meter = NoiseMeter(tuner.simulation, recipe.floats, hardest, tuner.network.outputs, tuner.budget.slices)
             plan = tuner.network.uniform("w8a8")
-            self.measured = measure_harms(tuner.simulation, recipe, plan, meter, tuner.out_of_time, tuner.progress)
+            hardest = tuner.checked.subset(self._hardest(plan, 16))
+            meter = NoiseMeter(tuner.simulation, recipe.floats, hardest, tuner.network.outputs, tuner.budget.slices)
+            self.measured = measure_sensitivities(
+                tuner.simulation, recipe, plan, meter, tuner.out_of_time, tuner.progress
+            )
         return self.measured
 
     def emulate(self, plan: Plan) -> Score | None:

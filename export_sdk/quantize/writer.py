@@ -117,7 +117,7 @@ def _activation_overrides(network: Network, recipe: Recipe, plan: Plan) -> Overr
                     readers[name][name_of(node)] = network.level(layer, plan)
     overrides: Overrides = {}
     for name, owner in network.owner.items():
-        written = network.level(network.maker[owner], plan)
+        written = network.level(network.producer[owner], plan)
         if written == "fp16":
             if not readers[name]:
                 continue

@@ -7,7 +7,6 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from export_sdk.graph.ir import with_port
 from export_sdk.lowering.links import TENSOR, WEIGHTS
 from export_sdk.lowering.lower import lower
 from export_sdk.qualcomm.guards import prone_layers
@@ -106,14 +105,13 @@ def test_a_linked_tensor_holds_tensorflows_values(name):
     links = {tensor: value.meta[TENSOR] for tensor, value in network.values.items() if TENSOR in value.meta}
     links = {tensor: link for tensor, link in links.items() if tensor in network.owner}
     simulation, feed = Simulation(network), case.samples[0]
-    ported = {with_port(name): value for name, value in feed.items()}
-    ours = simulation.run(simulation.exact(network.constants), ported, list(links))
+    ours = simulation.run(simulation.exact(network.constants), feed, list(links))
     with TensorFlowRunner(case.model.graph) as runner:
         theirs = runner.run(feed, list(set(links.values())))
     # An input that only a FakeQuant reads has taken its grid.
     wrong = [t for t, link in links.items() if link not in feed and not is_rearranged(ours[t], theirs[link])]
     assert not wrong
-    assert {links.get(tensor) for tensor in network.maker} >= (MODELS[name][2] if name in MODELS else {"x0"})
+    assert {links.get(tensor) for tensor in network.producer} >= (MODELS[name][2] if name in MODELS else {"x0"})
 
 
 @pytest.mark.parametrize("name", [*MODELS, *WITH_KERNELS])

@@ -4,16 +4,16 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from export_sdk.quantize.encodings import Encoding
-from export_sdk.quantize.ranges import FOLDS, Spread, hidden_by_noise
+from export_sdk.quantize.ranges import FOLDS, Observer, widened_under_noise
 from tests.quantize.nets import Net, noise
 
 
-def spread_of(samples):
-    spread = Spread(FOLDS)
-    for step in (spread.stretch, spread.count):
+def observed(samples):
+    observer = Observer(FOLDS)
+    for step in (observer.add_extremes, observer.add_counts):
         for index, values in enumerate(samples):
             step(index, values)
-    return spread
+    return observer
 
 
 @given(st.floats(-1e6, 1e6), st.floats(1e-9, 1e6), st.sampled_from([8, 16]))
@@ -26,20 +26,20 @@ def test_a_grid_holds_zero_and_covers_its_range(low, width, bits):
 
 
 def test_a_few_values_get_headroom_and_saturated_ones_none():
-    few = spread_of([noise(5, seed=seed) for seed in range(8)])
+    few = observed([noise(5, seed=seed) for seed in range(8)])
     assert few.range("widened")[1] > 1.2 * few.extremes[1]
-    pixels = spread_of([np.clip(noise(1000, seed=seed), 0, 1) for seed in range(8)])
+    pixels = observed([np.clip(noise(1000, seed=seed), 0, 1) for seed in range(8)])
     assert pixels.range("widened") == (0, 1)
 
 
 def test_rare_outliers_among_many_values_are_clipped():
-    many = spread_of([np.append(noise(400_000, seed=seed), 12) for seed in range(8)])
+    many = observed([np.append(noise(400_000, seed=seed), 12) for seed in range(8)])
     assert 4 < many.range("clipped")[1] < 11
     assert many.range("none")[1] == 12
 
 
 def test_infinity_and_nan_do_not_reach_the_range():
-    assert spread_of([np.float32([-1, 2, np.inf, np.nan])] * 2).range("extremes") == (-1, 2)
+    assert observed([np.float32([-1, 2, np.inf, np.nan])] * 2).range("extremes") == (-1, 2)
 
 
 def test_what_a_relu_after_a_sum_would_erase_is_left_out_at_no_loss():
@@ -52,7 +52,7 @@ def test_what_a_relu_after_a_sum_would_erase_is_left_out_at_no_loss():
 
 
 def test_an_output_gets_the_room_that_its_noise_hides():
-    assert hidden_by_noise((-1, 1), 1e-9) == (-1, 1)
-    low, high = hidden_by_noise((-1, 1), 2e-4)
+    assert widened_under_noise((-1, 1), 1e-9) == (-1, 1)
+    low, high = widened_under_noise((-1, 1), 2e-4)
     assert (low, ((high - low) / 255) ** 2 / 12) == pytest.approx((-high, 2e-5))
-    assert hidden_by_noise((0, 1), 1) == (0, 3)
+    assert widened_under_noise((0, 1), 1) == (0, 3)

@@ -5,10 +5,9 @@ import pytest
 
 from export_sdk.parity.verdict import Mark
 from export_sdk.quantize.encodings import LEVELS
-from export_sdk.quantize.harm import Harm
-from export_sdk.quantize.ladder import is_cured
 from export_sdk.quantize.scoring import REFUSED, Budget, Score, decibels
 from export_sdk.quantize.search import Search
+from export_sdk.quantize.sensitivity import Sensitivity
 from export_sdk.records import silent
 from tests.quantize.nets import Net, noise
 
@@ -25,13 +24,15 @@ class Chain:
     def __init__(self, network, mark, emulator=lambda plan, score: score):
         self.network, self.mark, self.emulator, self.emulated = network, mark, emulator, 0
         given = [("ab", "w8a16", 1e-2), ("c", "fp16", 1e-3), ("dy", "w8a16", 1e-4)]
-        self.given = [Harm(f"{n[0]}:node", tuple(f"{x}:node" for x in n), cure, np.array([v])) for n, cure, v in given]
+        self.given = [
+            Sensitivity(f"{n[0]}:node", tuple(f"{x}:node" for x in n), level, np.array([v])) for n, level, v in given
+        ]
 
-    def harms(self):
+    def sensitivities(self):
         return self.given
 
     def simulate(self, plan):
-        figure = decibels(1e-6 + sum(harm.noise[0] for harm in self.given if not is_cured(harm, plan)))
+        figure = decibels(1e-6 + sum(item.noise[0] for item in self.given if not item.is_removed_by(plan)))
         return Score(figure - self.mark, figure)
 
     def emulate(self, plan):
@@ -39,7 +40,7 @@ class Chain:
         return self.emulator(plan, self.simulate(plan))
 
     def faulty_layer(self, plan):
-        return self.network.maker["d"]
+        return self.network.producer["d"]
 
     def search(self, levels=LEVELS, out_of_time=lambda: False):
         plan, score = Search(self.network, levels, self, 1.0, out_of_time, silent).run()

@@ -1,5 +1,5 @@
 from export_sdk.quantize.fitting import Methods
-from export_sdk.quantize.selection import select_methods, telling_tensors
+from export_sdk.quantize.selection import proxy_tensors, select_methods
 from tests.quantize.nets import Net, noise
 
 WORTH = {"half": 2, "full": -1, "error_feedback": 3, "mean_shift": -0.5}
@@ -23,5 +23,5 @@ def test_what_was_not_measured_is_left_out():
 def test_a_small_softmax_is_measured_at_its_scores_and_features():
     body = "c = Conv(x, w) f = Flatten(c) s = MatMul(f, dense) y = Softmax(s)"
     net = Net((1, 2, 8, 8), body, w=noise(4, 2, 1, 1), dense=noise(256, 3))
-    assert telling_tensors(net.network, 4) == ["s", "c"]
-    assert telling_tensors(net.network, 400) == ["s"]
+    assert proxy_tensors(net.network, 4) == ["s", "c"]
+    assert proxy_tensors(net.network, 400) == ["s"]

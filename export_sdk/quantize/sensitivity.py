@@ -1,11 +1,11 @@
 """What each rounding in a network costs at its outputs, measured with every other one switched off."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
 import numpy as np
 
-from export_sdk.quantize.encodings import Level, Plan, Recipe
+from export_sdk.quantize.encodings import LEVELS, Level, Plan, Recipe
 from export_sdk.quantize.network import Layer
 from export_sdk.quantize.scoring import NoiseMeter, decibels
 from export_sdk.quantize.simulation import Simulation
@@ -13,33 +13,38 @@ from export_sdk.records import Progress
 
 
 @dataclass(frozen=True, eq=False)
-class Harm:
-    """The rounding of one layer's output or constants. It is gone once all of `cured_by` run at `cure` or above.
+class Sensitivity:
+    """The noise that rounding one layer's output or constants causes, as a ratio to the signal in each output part.
 
-    `noise` is the ratio of noise to signal that it causes in each part of the outputs.
+    It is gone once all the `involved` layers run at `clean_level` or above.
     """
 
     layer: str
-    cured_by: tuple[str, ...]
-    cure: Level
+    involved: tuple[str, ...]
+    clean_level: Level
     noise: np.ndarray
 
+    def is_removed_by(self, plan: Plan) -> bool:
+        return all(LEVELS.index(plan[name]) >= LEVELS.index(self.clean_level) for name in self.involved)
 
-def measure_harms(
+
+def measure_sensitivities(
     simulation: Simulation,
     recipe: Recipe,
     plan: Plan,
     meter: NoiseMeter,
     out_of_time: Callable[[], bool],
     progress: Progress,
-) -> list[Harm]:
-    """The harms of as many layers as there is time for, in running order."""
+) -> list[Sensitivity]:
+    """The sensitivities of as many layers as there is time for, in running order."""
     network = simulation.network
-    harms = []
+    sensitivities = []
 
-    def measure(layer: Layer, rounded: list[str], neighbours: list[Layer], cure: Level) -> None:
+    def measure(layer: Layer, rounded: list[str], neighbours: list[Layer], clean_level: Level) -> None:
         noise = meter.noise(simulation.quantized(recipe, plan, rounded)).mean(0)
-        harms.append(Harm(layer.name, tuple(other.name for other in (layer, *neighbours)), cure, noise))
+        sensitivities.append(
+            Sensitivity(layer.name, tuple(other.name for other in (layer, *neighbours)), clean_level, noise)
+        )
 
     for index, layer in enumerate(network.layers):
         if out_of_time():
@@ -50,12 +55,12 @@ def measure_harms(
             measure(layer, layer.constants, [], "fp16" if layer.macs else "w8a16")
         for tensor in layer.outputs:
             measure(layer, [tensor], network.readers[tensor], "w8a16")
-    return harms
+    return sensitivities
 
 
-def harm_by_layer(harms: list[Harm]) -> dict[str, float]:
+def sqnr_by_layer(sensitivities: Iterable[Sensitivity]) -> dict[str, float]:
     """The SQNR of the worst part of the outputs if only this layer were quantised."""
     sums: dict[str, np.ndarray] = {}
-    for harm in harms:
-        sums[harm.layer] = sums.get(harm.layer, 0) + harm.noise
+    for entry in sensitivities:
+        sums[entry.layer] = sums.get(entry.layer, 0) + entry.noise
     return {layer: decibels(noise.max()) for layer, noise in sums.items()}

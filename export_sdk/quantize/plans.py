@@ -4,15 +4,11 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 
 from export_sdk.quantize.encodings import LEVELS, Level, Plan
-from export_sdk.quantize.harm import Harm
 from export_sdk.quantize.network import Network
+from export_sdk.quantize.sensitivity import Sensitivity
 
 # The levels that each layer may run at, lowest first.
 Allowed = Mapping[str, Sequence[Level]]
-
-
-def is_cured(harm: Harm, plan: Plan) -> bool:
-    return all(LEVELS.index(plan[name]) >= LEVELS.index(harm.cure) for name in harm.cured_by)
 
 
 def raising_costs(network: Network) -> dict[str, float]:
@@ -26,47 +22,46 @@ def raising_costs(network: Network) -> dict[str, float]:
     }
 
 
-def build_ladder(harms: Sequence[Harm], allowed: Allowed, costs: Mapping[str, float]) -> list[Plan]:
+def rising_plans(sensitivities: Sequence[Sensitivity], allowed: Allowed, costs: Mapping[str, float]) -> list[Plan]:
     """Plans from the lowest to the highest. Each step removes the most noise for its cost, if noises add up."""
     plan: dict[str, Level] = {name: levels[0] for name, levels in allowed.items()}
-    touching: dict[str, list[Harm]] = defaultdict(list)
-    for harm in harms:
-        for name in harm.cured_by:
-            touching[name].append(harm)
-    noise = {harm: float(harm.noise.sum()) for harm in harms}
+    touching: dict[str, list[Sensitivity]] = defaultdict(list)
+    for entry in sensitivities:
+        for name in entry.involved:
+            touching[name].append(entry)
+    noise = {entry: float(entry.noise.sum()) for entry in sensitivities}
 
     def value(move: dict[str, Level]) -> float:
-        nearby = dict.fromkeys(harm for name in move for harm in touching[name] if harm in pending)
-        after = {name: move.get(name, plan[name]) for harm in nearby for name in harm.cured_by}
+        nearby = dict.fromkeys(entry for name in move for entry in touching[name] if entry in pending)
+        after = {name: move.get(name, plan[name]) for entry in nearby for name in entry.involved}
         cost = sum(costs[name] * (LEVELS.index(level) - LEVELS.index(plan[name])) for name, level in move.items())
-        return sum(noise[harm] for harm in nearby if is_cured(harm, after)) / max(cost, 1e-9)
+        return sum(noise[entry] for entry in nearby if entry.is_removed_by(after)) / max(cost, 1e-9)
 
-    ladder: list[Plan] = [plan]
-    pending = dict.fromkeys(harms)
+    plans: list[Plan] = [plan]
+    pending = dict.fromkeys(sensitivities)
     while True:
-        pending = dict.fromkeys(harm for harm in pending if not is_cured(harm, plan))
-        moves = [move for harm in pending if (move := _cure(harm, plan, allowed))]
+        pending = dict.fromkeys(entry for entry in pending if not entry.is_removed_by(plan))
+        moves = [move for entry in pending if (move := _least_raises(entry, plan, allowed))]
         if not moves:
             break
         plan = {**plan, **max(moves, key=value)}
-        ladder.append(plan)
+        plans.append(plan)
     # What was not measured, and what 16 bits still lose, is left to the last steps.
-    for cap in LEVELS[1:]:
-        reachable = {
-            name: [level for level in allowed[name] if LEVELS.index(level) <= LEVELS.index(cap)] for name in plan
-        }
-        plan = {name: max([plan[name], *reachable[name]], key=LEVELS.index) for name in plan}
-        if plan != ladder[-1]:
-            ladder.append(plan)
-    return ladder
+    for highest in LEVELS[1:]:
+        within = LEVELS[: LEVELS.index(highest) + 1]
+        reachable = {name: [plan[name], *filter(within.__contains__, allowed[name])] for name in plan}
+        plan = {name: max(levels, key=LEVELS.index) for name, levels in reachable.items()}
+        if plan != plans[-1]:
+            plans.append(plan)
+    return plans
 
 
-def _cure(harm: Harm, plan: Plan, allowed: Allowed) -> dict[str, Level]:
-    """The least raises that cure this harm; none if the chip does not allow them."""
-    enough = LEVELS[LEVELS.index(harm.cure) :]
+def _least_raises(entry: Sensitivity, plan: Plan, allowed: Allowed) -> dict[str, Level]:
+    """The least raises that remove this noise; none if the chip does not allow them."""
+    enough = LEVELS[LEVELS.index(entry.clean_level) :]
     options = {
         name: [level for level in allowed[name] if level in enough]
-        for name in harm.cured_by
+        for name in entry.involved
         if plan[name] not in enough
     }
     return {name: levels[0] for name, levels in options.items()} if all(options.values()) else {}
