@@ -1,21 +1,20 @@
 """Runs an ONNX graph whose tensors have TensorFlow's names on ONNX Runtime."""
 
 import functools
+import importlib.util
 import os
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from types import ModuleType
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
+from google.protobuf.message import DecodeError
 
 from export_sdk.errors import ExportSdkError, InputError, one_line
 from export_sdk.graph.ir import with_port, without_port_zero
 from export_sdk.records import Arrays
 from export_sdk.runners.base import Runner
-
-if TYPE_CHECKING:
-    from onnx import ModelProto
 
 _REEXPORT = "Export the model again."
 _NO_TELEMETRY = "ORT_DISABLE_TELEMETRY"
@@ -43,13 +42,20 @@ def import_onnxruntime() -> ModuleType:
     return onnxruntime
 
 
-def read_onnx(path: Path) -> "ModelProto":
-    """The model in this one file; it cannot lead to others. onnx-ir is slow to import, so only a cut uses it."""
-    from google.protobuf.message import DecodeError
-    from onnx import ModelProto
+@functools.cache
+def _onnx_messages() -> Any:
+    """The module of ONNX's protobuf messages, without its package, which would cost every worker a second."""
+    package: Any = importlib.util.find_spec("onnx")
+    spec: Any = importlib.util.spec_from_file_location("onnx_ml_pb2", Path(package.origin).with_name("onnx_ml_pb2.py"))
+    module = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(module)
+    return module
 
+
+def read_onnx(path: Path) -> Any:
+    """The ModelProto in this one file; it cannot lead to others."""
     try:
-        model = ModelProto.FromString(path.read_bytes())
+        model = _onnx_messages().ModelProto.FromString(path.read_bytes())
     except (OSError, DecodeError) as error:
         raise InputError(f"{str(path)!r} cannot be read as ONNX: {one_line(error)}.", _REEXPORT) from error
     if not model.graph.output or any(weight.external_data for weight in model.graph.initializer):
@@ -134,6 +140,7 @@ class OnnxRunner(Runner):
         ends = [{value.name for value in side} for side in (model.graph.input, model.graph.output)]
         if ends == [set(feed), set(fetch)]:
             return loadable(self._path)
+        # Slow to import, so only a cut does.
         import onnx_ir as ir
 
         from export_sdk.runners.onnx_cut import cut

@@ -1,6 +1,9 @@
 import os
+import subprocess
+import sys
 
 import numpy as np
+import onnx
 import pytest
 from onnx import TensorProto, helper, numpy_helper
 
@@ -40,6 +43,25 @@ def test_any_tensor_can_be_fetched_or_fed(path):
         assert lists(runner.run({"x": X}, ["halves:1", "x"])) == {"halves:1": [4], "x": [1, 2]}
         assert lists(runner.run({"doubled": X}, ["y"])) == {"y": [1]}
         assert lists(runner.run({"x": X, "halves": X[:1] * 10}, ["y"])) == {"y": [-6]}
+
+
+def test_only_a_cut_imports_onnx(path):
+    program = (
+        "import pathlib, sys, numpy; from export_sdk.runners.onnx import OnnxRunner\n"
+        "runner, feed = OnnxRunner(pathlib.Path(sys.argv[1])), {'x': numpy.float32([1, 2])}\n"
+        "for name in 'y', 'doubled':\n"
+        "    print(runner.run(feed, [name])[name][0], 'onnx' in sys.modules)"
+    )
+    done = subprocess.run([sys.executable, "-c", program, path], capture_output=True, text=True, check=True)
+    assert done.stdout.split() == ["2.0", "False", "2.0", "True"]
+
+
+def test_weights_in_another_file_are_refused(path):
+    model = onnx.load(path)
+    model.graph.initializer[0].external_data.add(key="location", value="weights.bin")
+    path.write_bytes(model.SerializeToString())
+    with OnnxRunner(path) as runner, pytest.raises(InputError, match="whole ONNX model"):
+        runner.run({"x": X}, ["y"])
 
 
 def test_a_wrong_name_or_a_missing_input_is_bad_input(path):
