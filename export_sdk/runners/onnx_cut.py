@@ -11,13 +11,15 @@ from export_sdk.records import Arrays
 
 def cut(whole: ir.Model, feed: Arrays, fetch: Sequence[str]) -> ir.Model:
     """A model whose outputs are `fetch`, and whose inputs are those of `feed` that they need. It shares the weights."""
-    model = whole.clone()
-    graph = model.graph
-    values = ir.convenience.create_value_mapping(graph)
+    known = ir.convenience.create_value_mapping(whole.graph)
     for name in fetch:
-        if name not in values:
-            raise InputError(f"The ONNX graph has no tensor {name!r}.", f"Nearest: {listed(nearest(name, values))}.")
-    graph.outputs[:] = [values[name] for name in fetch]
+        if name not in known:
+            raise InputError(f"The ONNX graph has no tensor {name!r}.", f"Nearest: {listed(nearest(name, known))}.")
+    # Extraction cannot feed one port of a node that still runs for another, so it stops only at the other nodes.
+    stops = [name for name in feed if name in known and (node := known[name].producer()) and len(node.outputs) == 1]
+    graph = ir.convenience.extract(whole.graph, [*whole.graph.inputs, *stops], fetch)
+    model = ir.Model(graph, ir_version=whole.ir_version)
+    values = ir.convenience.create_value_mapping(graph)
     for value in values.values():
         if not value.is_graph_output():
             value.type = value.shape = None
@@ -25,7 +27,6 @@ def cut(whole: ir.Model, feed: Arrays, fetch: Sequence[str]) -> ir.Model:
     for new in fed:
         if old := values.get(new.name or ""):
             old.replace_all_uses_with(new)
-            # Its node may still run for its other ports, and must not define the name again.
             old.name = f"{old.name}/unused"
     RemoveUnusedNodesPass()(model)
     if missing := [str(value.name) for value in graph.inputs if value.uses() or value.is_graph_output()]:
