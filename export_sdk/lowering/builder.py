@@ -49,8 +49,9 @@ class Builder:
 
     def shape(self, tensor: str) -> tuple[int, ...]:
         value, known = self.graph[tensor].value, self.model.types.get(tensor)
-        shape = value.shape if value is not None else static(known.shape) if known else None
-        if shape is None:
+        if value is not None:
+            return value.shape
+        if known is None or (shape := static(known.shape)) is None:
             raise NotLowerable(f"the size of {tensor!r} depends on the data")
         return shape
 

@@ -21,9 +21,8 @@ def _fake_quant(b: Builder, node: Node) -> Value:
     zero = np.floor(np.clip(bottom - low / step, bottom, top) + np.float32(0.5))
     low, high = (bottom - zero) * step, (top - zero) * step
     if (weights := b.graph.value(node.inputs[0])) is not None:
-        return b.constant(
-            np.floor((np.clip(weights, low, high) - low) * np.reciprocal(step) + np.float32(0.5)) * step + low
-        )
+        steps = np.floor((np.clip(weights, low, high) - low) * np.reciprocal(step) + np.float32(0.5))
+        return b.constant(steps * step + low)
     source = b.tensor(node.inputs[0])
     if bits == 8 and step.ndim == 0:
         if first:
@@ -31,10 +30,9 @@ def _fake_quant(b: Builder, node: Node) -> Value:
         encoding = b.constant(step), b.constant(zero, "uint8")
         return b.emit("DequantizeLinear", b.emit("QuantizeLinear", source, *encoding), *encoding)
     clipped = b.emit("Min", b.emit("Max", source, b.constant(low)), b.constant(high))
-    steps = b.emit(
-        "Floor", b.emit("Add", b.emit("Mul", clipped, b.constant(np.reciprocal(step))), b.constant(0.5, "float32"))
-    )
-    return b.emit("Mul", steps, b.constant(step))
+    scaled = b.emit("Mul", clipped, b.constant(np.reciprocal(step)))
+    whole = b.emit("Floor", b.emit("Add", scaled, b.constant(0.5, "float32")))
+    return b.emit("Mul", whole, b.constant(step))
 
 
 RULES: dict[str, Rule] = dict.fromkeys(FAKE_QUANT, _fake_quant)

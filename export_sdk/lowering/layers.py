@@ -103,12 +103,6 @@ def _dilated_convolution(b: Builder, node: Node) -> Value | None:
     return result
 
 
-def _on_channels(b: Builder, node: Node, source: Value) -> Value:
-    if node.op == "FusedBatchNorm":
-        return _normalised(b, node, source)
-    return b.emit("Mul" if node.op == "Mul" else "Add", source, b.tensor(node.inputs[1]))
-
-
 def _transposed_convolution(b: Builder, node: Node) -> Value:
     _, weights, data = node.inputs
     large, small, filter_shape = b.shape(node.name), b.shape(data), b.shape(weights)
@@ -117,11 +111,8 @@ def _transposed_convolution(b: Builder, node: Node) -> Value:
     axes = zip(spatial(node, small), filter_shape[:-2], window["strides"], window["dilations"], strict=True)
     reached = [(size - 1) * stride + (k - 1) * rate + 1 for size, k, stride, rate in axes]
     extra = [size + pads[i] + pads[rank + i] - reached[i] for i, size in enumerate(spatial(node, large))]
-    operands = [
-        enter(b, node, guarded_input(b, node, data)),
-        _filter(b, weights, filter_shape),
-        *absorbed_bias(b, node),
-    ]
+    source = enter(b, node, guarded_input(b, node, data))
+    operands = [source, _filter(b, weights, filter_shape), *absorbed_bias(b, node)]
     group = channels(node, large) // filter_shape[-2]
     return leave(b, node, b.emit("ConvTranspose", *operands, group=group, output_padding=extra, **window))
 
@@ -131,11 +122,16 @@ def _rearrange_blocks(b: Builder, node: Node) -> Value:
     return leave(b, node, result)
 
 
-def _bias_add(b: Builder, node: Node) -> Value:
-    data, bias = b.inputs(node)
-    if is_channels_first(node):
-        bias = b.reshape(bias, [-1] + [1] * (len(b.shape(node.name)) - 2))
-    return b.emit("Add", data, bias)
+def _along_channels(b: Builder, node: Node, vector: Value) -> Value:
+    """One number for each channel, in a shape that broadcasts over the node's result."""
+    positions = [1] * (len(b.shape(node.name)) - 2)
+    return b.reshape(vector, [-1, *positions]) if is_channels_first(node) else vector
+
+
+def _on_channels(b: Builder, node: Node, source: Value) -> Value:
+    if node.op.startswith("FusedBatchNorm"):
+        return _normalised(b, node, source)
+    return b.emit("Mul" if node.op == "Mul" else "Add", source, _along_channels(b, node, b.tensor(node.inputs[1])))
 
 
 def _normalised(b: Builder, node: Node, source: Value) -> Value:
@@ -143,20 +139,19 @@ def _normalised(b: Builder, node: Node, source: Value) -> Value:
         raise NotLowerable("it is in training mode")
     scale, offset, mean, variance = (b.value(tensor).astype(np.float64) for tensor in node.inputs[1:5])
     gain = scale / np.sqrt(variance + node.attr("epsilon", 1e-4))
-    shape = [-1] + [1] * (len(b.shape(node.name)) - 2) * is_channels_first(node)
-    factor, shift = (b.constant(part.reshape(shape), b.dtype(node.name)) for part in (gain, offset - mean * gain))
+    vectors = (b.constant(part, b.dtype(node.name)) for part in (gain, offset - mean * gain))
+    factor, shift = (_along_channels(b, node, vector) for vector in vectors)
     return b.emit("Add", b.emit("Mul", source, factor), shift)
 
 
-def _batch_norm(b: Builder, node: Node) -> Value:
-    return _normalised(b, node, b.tensor(node.inputs[0]))
+def _bias_or_batch_norm(b: Builder, node: Node) -> Value:
+    return _on_channels(b, node, b.tensor(node.inputs[0]))
 
 
 RULES: dict[str, Rule] = {
     **dict.fromkeys(_CONVOLUTIONS, _convolution),
     **dict.fromkeys(("Conv2DBackpropInput", "Conv3DBackpropInputV2"), _transposed_convolution),
     **dict.fromkeys(("DepthToSpace", "SpaceToDepth"), _rearrange_blocks),
-    **dict.fromkeys(("FusedBatchNorm", "FusedBatchNormV2", "FusedBatchNormV3"), _batch_norm),
-    "BiasAdd": _bias_add,
+    **dict.fromkeys(("BiasAdd", "FusedBatchNorm", "FusedBatchNormV2", "FusedBatchNormV3"), _bias_or_batch_norm),
     "SpaceToBatchND": _dilated_convolution,
 }

@@ -70,7 +70,8 @@ def _joined(b: Builder, node: Node, parts: Sequence[str], axis: int) -> Value:
 
 
 def _concat(b: Builder, node: Node) -> Value:
-    axis_tensor, *parts = node.inputs if node.op == "Concat" else (node.inputs[-1], *node.inputs[:-1])
+    parts = list(node.inputs)
+    axis_tensor = parts.pop(0 if node.op == "Concat" else -1)
     rank, filled = len(b.shape(node.name)), [part for part in parts if 0 not in b.shape(part)]
     axis = b.axes(axis_tensor, rank)[0]
     return _joined(b, node, filled, axis) if rank > MAX_RANK else b.emit("Concat", *map(b.tensor, filled), axis=axis)

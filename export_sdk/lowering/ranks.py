@@ -11,7 +11,7 @@ def _is_safe(b: Builder, node: Node) -> bool:
     """At rank 5 the emulator broadcasts wrongly, but what follows a 3-D convolution is right, and can fuse with it."""
     shape = b.shape(node.name)
     follows_layer = node.op in ("Add", "AddV2", "Relu") and all(b.shape(tensor) == shape for tensor in node.inputs)
-    return len(shape) < MAX_RANK + follows_layer
+    return len(shape) < MAX_RANK or (len(shape) == MAX_RANK and follows_layer)
 
 
 def _merged_shapes(result: tuple[int, ...], operands: list[tuple[int, ...]]) -> list[list[int]]:

@@ -44,17 +44,6 @@ def sliding_window(node: Node, large: Sequence[int], small: Sequence[int], kerne
     return {"kernel_shape": list(kernel), "strides": strides, "dilations": dilations, "pads": pads}
 
 
-def padding_factors(window: Window, sizes: Sequence[int]) -> np.ndarray:
-    """For each position of the window, what makes a mean that counts the padding into one that does not."""
-    factors = np.ones(())
-    for axis, (size, width, stride) in enumerate(zip(sizes, window["kernel_shape"], window["strides"], strict=True)):
-        before, after = window["pads"][axis :: len(sizes)]
-        starts = np.arange(-before, size + after - width + 1, stride)
-        inside = np.minimum(starts + width, size) - np.maximum(starts, 0)
-        factors = np.multiply.outer(factors, width / inside)
-    return factors
-
-
 def guarded_input(b: Builder, node: Node, tensor: str) -> Value:
     """For a guarded node, the tensor behind a Clip that changes no value, but keeps the backend from fusing."""
     if node.name not in b.guarded:

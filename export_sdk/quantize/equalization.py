@@ -100,9 +100,8 @@ class Equalizer:
         room = np.full(len(self._roots), np.inf)
         for name, peak in peaks.items():
             live = peak > 0
-            np.minimum.at(
-                room, self._roots[self._channels[name].ids[live]], float(peak.max()) / peak[live].astype(float)
-            )
+            roots = self._roots[self._channels[name].ids[live]]
+            np.minimum.at(room, roots, float(peak.max()) / peak[live].astype(float))
         room[np.isinf(room)] = room[_FIXED] = 1
         gains = np.clip((room / headroom) ** power, 1, _MAX_GAIN).astype(np.float32)[self._roots]
         constants = dict(self._network.constants)

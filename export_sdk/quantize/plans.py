@@ -13,13 +13,12 @@ Allowed = Mapping[str, Sequence[Level]]
 
 def raising_costs(network: Network) -> dict[str, float]:
     """What one level more costs: 1 for each layer, and as much again for an average layer's work and its weights."""
-    sizes = {layer.name: sum(network.constants[name].size for name in layer.constants) for layer in network.layers}
-    count = len(network.layers)
-    macs, size = sum(layer.macs for layer in network.layers) or 1, sum(sizes.values()) or 1
-    return {
-        layer.name: (layer.node is not None) + count * (layer.macs / macs + sizes[layer.name] / size)
-        for layer in network.layers
-    }
+    layers = network.layers
+    sizes = {layer: sum(network.constants[name].size for name in layer.constants) for layer in layers}
+    all_macs = sum(layer.macs for layer in layers) or 1
+    all_weights = sum(sizes.values()) or 1
+    shares = {layer: layer.macs / all_macs + sizes[layer] / all_weights for layer in layers}
+    return {layer.name: (1 if layer.node else 0) + len(layers) * shares[layer] for layer in layers}
 
 
 def rising_plans(sensitivities: Sequence[Sensitivity], allowed: Allowed, costs: Mapping[str, float]) -> list[Plan]:

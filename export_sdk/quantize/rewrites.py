@@ -22,7 +22,7 @@ from export_sdk.lowering.onnx_graph import (
     operand,
     shape_of,
 )
-from export_sdk.lowering.windows import padding_factors
+from export_sdk.lowering.pools import padding_factors
 from export_sdk.quantize.encodings import Encoding, Range
 
 # In a Clip's `meta`: the Encoding of the FakeQuant that it stands for.

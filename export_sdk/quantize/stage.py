@@ -113,9 +113,8 @@ def quantize(
     }
     findings = [*summary.findings(split, tuner, tuned, lost_grids), *vendor_findings]
     if judgings > 1:
-        message = (
-            f"The judged samples failed a plan that met the budget in calibration, so {judgings} plans were judged."
-        )
+        message = "The judged samples failed a plan that met the budget in calibration, "
+        message += f"so {judgings} plans were judged."
         findings.append(Finding("warning", None, message, "Calibrate on more samples, and confirm on fresh ones."))
     return Quantized(path, overrides, hop, record, split.calibration, findings, summary.changes(tuned))
 
@@ -154,9 +153,8 @@ def _judge(tuner: Tuner, tuned: Tuned, graph: Path, examiner: Examiner, split: S
 def _named_refusal(error: WorkerRefusal, tuner: Tuner, tuned: Tuned, graph: Path) -> WorkerRefusal:
     assert tuner.emulator is not None
     deadline = time.monotonic() + blame.SECONDS
-    layer = tuner.emulator.faulty_layer(
-        graph, tuner.simulation, tuned.recipe, tuned.plan, tuner.calibration[0], deadline
-    )
+    feed = tuner.calibration[0]
+    layer = tuner.emulator.faulty_layer(graph, tuner.simulation, tuned.recipe, tuned.plan, feed, deadline)
     if layer is None:
         return WorkerRefusal(error.cause, error.fix)
     level = tuner.network.level(layer, tuned.plan)

@@ -74,9 +74,8 @@ class Tuner:
         is_cheap = len(order) <= min(_FEW, self.affordable / _TURNS)
         turns = min(_TURNS, len(order)) if held and is_cheap else 0
         self._folds = [list(range(turn, len(order), turns)) for turn in range(turns)] or [list(range(len(held)))]
-        self._fitted = [
-            self.calibration.subset(i for p, i in enumerate(order) if p not in fold) for fold in self._folds
-        ]
+        others = [np.delete(order, fold).tolist() for fold in self._folds]
+        self._fitted = [self.calibration.subset(indices) for indices in others]
         self.held_out = self.checked.subset(sorted(position for fold in self._folds for position in fold))
         self._equalizer = Equalizer(self.network)
 
@@ -128,9 +127,8 @@ class Tuner:
         selection, trial_recipes = self._select(tuned_at, for_search=True)
         recipe = self._final(selection)
         trials = _Trials(self, trial_recipes or [recipe], recipe)
-        search = Search(
-            self.network, levels, trials, safety_margin(len(self.held_out)), self.out_of_time, self.progress
-        )
+        margin_db = safety_margin(len(self.held_out))
+        search = Search(self.network, levels, trials, margin_db, self.out_of_time, self.progress)
         plan, score = search.run()
         return Tuned(selection, recipe, plan, score, search, trials.measured or ())
 
