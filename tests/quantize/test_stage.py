@@ -184,3 +184,13 @@ def test_memory_does_not_grow_with_the_samples(tmp_path):
         peaks.append(tracemalloc.get_traced_memory()[1])
         tracemalloc.stop()
     assert peaks[1] - peaks[0] < 10 * np.prod(shape) * 4
+
+
+def test_the_overrides_name_a_dilated_kernel_and_no_constant_that_is_not_one(tmp_path):
+    def function(x):
+        kernel = tf.constant(noise(3, 3, 3, 2), name="kernel")
+        dilated = tf.nn.depthwise_conv2d(x, kernel, (1, 1, 1, 1), "SAME", dilations=(2, 2))
+        return tf.image.resize(dilated, (9, 9), "bicubic")
+
+    parameters = Case(function, tmp_path).quantize(dlc=False).overrides["param_encodings"]
+    assert {name: len(entries) for name, entries in parameters.items()} == {"kernel": 6}
