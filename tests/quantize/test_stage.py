@@ -189,7 +189,7 @@ def test_memory_does_not_grow_with_the_samples(tmp_path):
 def test_the_overrides_name_a_dilated_kernel_and_no_constant_that_is_not_one(tmp_path):
     def function(x):
         kernel = tf.constant(noise(3, 3, 3, 2), name="kernel")
-        dilated = tf.nn.depthwise_conv2d(x, kernel, (1, 1, 1, 1), "SAME", dilations=(2, 2))
+        dilated = tf.nn.depthwise_conv2d(x, kernel, (1, 1, 1, 1), "SAME", dilations=(6, 5))
         return tf.image.resize(dilated, (9, 9), "bicubic")
 
     parameters = Case(function, tmp_path).quantize(dlc=False).overrides["param_encodings"]
