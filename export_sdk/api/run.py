@@ -13,6 +13,7 @@ from export_sdk.errors import InputError
 from export_sdk.graph import ops
 from export_sdk.graph.discovery.endpoints import find_inputs, find_outputs
 from export_sdk.graph.ir import Graph, without_port_zero
+from export_sdk.graph.loops import find_nesting
 from export_sdk.inspection.forms import Form, bundle_form, bundle_part, source_form
 from export_sdk.inspection.values import TensorValues, describe_values
 from export_sdk.inspection.weights import WeightIndex
@@ -131,7 +132,7 @@ def _form(model: Model, config: ExportConfig) -> Form:
 
 
 def _refuse_inside_loops(graph: Graph, tensors: Mapping[str, str]) -> None:
-    bodies = graph.downstream((node.name for node in graph if node.op == "Enter"), not_through=("Exit",))
+    bodies = {name for name, nesting in find_nesting(graph).items() if nesting.frames}
     if inside := [text for text, tensor in tensors.items() if graph[tensor].name in bodies]:
         cause = f"--fetch {inside[0]!r} lies inside a while loop, where it has a value for each step."
         raise InputError(cause, "Fetch one of the loop's Exit nodes, or a later tensor.")

@@ -3,9 +3,11 @@
 import re
 from collections import deque
 from collections.abc import Mapping
+from functools import cache, partial
 
 from export_sdk.graph import ops
 from export_sdk.graph.ir import Graph, Node, make_node, node_of, split_port, tensor_name, type_attr
+from export_sdk.graph.loops import is_loop_head
 
 _VALID_NAME = re.compile(r"[A-Za-z0-9.][A-Za-z0-9_./-]*")
 
@@ -78,13 +80,7 @@ def plain(node: Node) -> Node:
 def without_side_effects(graph: Graph, outputs: list[str]) -> Graph:
     """Drop control edges, and with them updates and asserts. Edges that hold a node in its branch or loop stay."""
     has_flow = any(node.op in ops.SWITCHES for node in graph)
-    anchors: dict[str, tuple[str, ...]] = {}
-
-    def anchor(name: str) -> tuple[str, ...]:
-        if name not in anchors:
-            anchors[name] = _nearest_pivot(graph, name)
-        return anchors[name]
-
+    anchor = cache(partial(_nearest_pivot, graph))
     result = graph.copy()
     for node in map(plain, graph):
         if node.controls:
@@ -104,14 +100,14 @@ def _nearest_pivot(graph: Graph, name: str) -> tuple[str, ...]:
     while pending:
         node = graph[pending.popleft()]
         is_branch = node.op == "Identity" and bool(node.inputs) and graph[node.inputs[0]].op in ops.SWITCHES
-        is_loop_head = node.op in ops.MERGES and any(graph[t].op.endswith("NextIteration") for t in node.inputs)
-        if is_loop_head or (is_branch and graph[node.inputs[0]].attr("T") != "resource" and not node.controls):
+        is_pivot = is_branch and graph[node.inputs[0]].attr("T") != "resource" and not node.controls
+        if is_pivot or is_loop_head(graph, node):
             return (node.name,)
         if node.op in ops.MERGES:
             # Step over a finished condition, to the place where its predicate lives.
             inner = _nearest_switch(graph, node)
             following = [node_of(inner.inputs[1]), *inner.controls] if inner else []
-        elif node.op in ("Exit", "RefExit"):
+        elif node.op in ops.EXITS:
             following = []
         else:
             following = [*node.controls, *map(node_of, node.inputs)]
@@ -127,9 +123,9 @@ def _nearest_switch(graph: Graph, merge: Node) -> Node | None:
         depth += (node.op in ops.MERGES) - (node.op in ops.SWITCHES)
         if depth == 0:
             return node
-        if not node.inputs and not node.controls:
+        if not node.predecessors:
             break
-        node = graph[(node.inputs or node.controls)[0]]
+        node = graph[node.predecessors[0]]
     return None
 
 

@@ -38,6 +38,18 @@ def with_port(tensor: str) -> str:
     return "{}:{}".format(*split_port(tensor))
 
 
+def reachable(roots: Iterable[str], step: Callable[[str], Iterable[str]]) -> set[str]:
+    """The roots, and all that repeated steps lead to."""
+    found = set(roots)
+    pending = list(found)
+    while pending:
+        for name in step(pending.pop()):
+            if name not in found:
+                found.add(name)
+                pending.append(name)
+    return found
+
+
 def to_attr(value: Any) -> Any:
     """An AttrValue from a bool, int, float, str, NumPy dtype or list of ints."""
     if isinstance(value, AttrValue):
@@ -92,6 +104,11 @@ class Node:
     controls: tuple[str, ...] = ()
     value: np.ndarray | None = None
     device: str = ""
+
+    @property
+    def predecessors(self) -> list[str]:
+        """The names of the nodes that it reads or waits for."""
+        return [*map(node_of, self.inputs), *self.controls]
 
     def attr(self, key: str, default: Any = None) -> Any:
         return from_attr(self.attrs[key]) if key in self.attrs else default
@@ -162,8 +179,9 @@ class Graph:
         """Add a node under a free name, and return that name."""
         return self.put(make_node(self.free_name(wanted), op, inputs, **attrs))
 
-    def add_constant(self, wanted: str, value: Any) -> str:
-        return self.put(constant(self.free_name(wanted), value))
+    def add_constant(self, wanted: str, value: Any, controls: tuple[str, ...] = ()) -> str:
+        """In a loop or a branch, a constant needs a control edge to belong to it."""
+        return self.put(constant(self.free_name(wanted), value).but(controls=controls))
 
     def origin(self, tensor: str, through: Collection[str] = ("Identity",)) -> str:
         """The tensor that this one is a copy of, looking back through the first input of these ops."""
@@ -194,28 +212,18 @@ class Graph:
 
     def upstream(self, roots: Iterable[str], stop: Collection[str] = (), controls: bool = True) -> set[str]:
         """The names of the nodes that these tensors need. Tensors in `stop` count as given."""
-        found: set[str] = set()
-        pending = [tensor for tensor in roots if tensor not in stop]
-        while pending:
-            name = node_of(pending.pop())
-            if name not in found:
-                found.add(name)
-                node = self.nodes[name]
-                pending += [tensor for tensor in node.inputs if tensor not in stop]
-                pending += node.controls if controls else ()
-        return found
+
+        def needs(name: str) -> list[str]:
+            node = self.nodes[name]
+            read = [node_of(tensor) for tensor in node.inputs if tensor not in stop]
+            return [*read, *node.controls] if controls else read
+
+        return reachable((node_of(tensor) for tensor in roots if tensor not in stop), needs)
 
     def downstream(self, roots: Iterable[str], not_through: Collection[str] = ()) -> set[str]:
         """These nodes and those that their data reaches, never entering the ops in `not_through`."""
         readers = self.consumers()
-        found = {node_of(tensor) for tensor in roots}
-        pending = list(found)
-        while pending:
-            for reader in readers[pending.pop()]:
-                if reader.name not in found and reader.op not in not_through:
-                    found.add(reader.name)
-                    pending.append(reader.name)
-        return found
+        return reachable(map(node_of, roots), lambda name: (r.name for r in readers[name] if r.op not in not_through))
 
     def pruned(self, roots: Iterable[str]) -> "Graph":
         needed = self.upstream(roots)
@@ -241,7 +249,7 @@ class Graph:
         return list(done.values())
 
     def _before(self, node: Node) -> list[str]:
-        names = [*map(node_of, node.inputs), *node.controls]
+        names = node.predecessors
         if node.op in ("Merge", "RefMerge"):
             return [name for name in names if not self.nodes[name].op.endswith("NextIteration")]
         return names

@@ -8,6 +8,8 @@ ASSIGNS = frozenset({"Assign", "AssignVariableOp"})
 UPDATES = ASSIGNS | {"AssignAdd", "AssignSub", "AssignAddVariableOp", "AssignSubVariableOp"}
 SWITCHES = frozenset({"Switch", "RefSwitch"})
 MERGES = frozenset({"Merge", "RefMerge"})
+ENTERS = frozenset({"Enter", "RefEnter"})
+EXITS = frozenset({"Exit", "RefExit"})
 SELECTS = frozenset({"Select", "SelectV2"})
 ADDS = frozenset({"Add", "AddV2"})
 DIVISIONS = frozenset({"RealDiv", "Div"})
@@ -21,7 +23,7 @@ COPIES = frozenset(
     | {"EnsureShape", "Print", "DebugGradientIdentity", "DeepCopy", "GuaranteeConst"}
 )
 # What lies between a variable and the op that uses its value.
-READS = COPIES | SWITCHES | {"Enter", "RefEnter", "ReadVariableOp"}
+READS = COPIES | SWITCHES | ENTERS | {"ReadVariableOp"}
 
 LINEAR = frozenset(
     {"Conv", "Conv2D", "Conv3D", "DepthwiseConv2dNative", "Conv2DBackpropInput", "Conv3DBackpropInputV2"}
@@ -75,7 +77,3 @@ def variable_behind(graph: Graph, tensor: str) -> Node | None:
     """The variable that this tensor reads or refers to."""
     node = graph[graph.origin(tensor, READS)]
     return node if node.op in VARIABLES else None
-
-
-def has_loop(graph: Graph) -> bool:
-    return any(node.op in ("Enter", "RefEnter") for node in graph)

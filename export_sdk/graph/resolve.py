@@ -15,14 +15,15 @@ import numpy as np
 
 from export_sdk.graph import ops
 from export_sdk.graph.ir import Graph, Node, node_of, tensor_name
+from export_sdk.graph.loops import is_back_edge
 from export_sdk.graph.ranges import Range, range_of, range_of_value
 from export_sdk.records import Arrays
 
 
 @dataclass
 class Resolved:
-    """`ports` gives the tensor of the unresolved graph that each decided Switch stands for. `silenced` counts the
-    dropouts that drop everything, and `dead_outputs` are the outputs that lie on a branch that is not taken.
+    """A graph less what its pins turn off. `ports` gives the tensor that each decided Switch stands for, `silenced`
+    counts the dropouts that drop everything, and `dead_outputs` lie on a branch that is not taken.
     """
 
     graph: Graph
@@ -83,7 +84,7 @@ class _Resolver:
 
     def _merge(self, node: Node) -> None:
         live = [tensor for tensor in node.inputs if not self._is_dead(tensor)]
-        if all(self._source[tensor].op.endswith("NextIteration") for tensor in live):
+        if all(is_back_edge(self._source, tensor) for tensor in live):
             self._dead_nodes.add(node.name)
         elif len(live) == 1:
             self._forward(node, live[0])

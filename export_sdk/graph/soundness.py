@@ -27,9 +27,8 @@ def refuse_incomplete(graph: Graph) -> None:
     for node in graph:
         if len(node.inputs) < _FEWEST_INPUTS.get(node.op, 0):
             raise _damaged(node, "lacks an input")
-        if (node.op in ops.VARIABLES | ops.PLACEHOLDERS or node.op == "Const") and not isinstance(
-            node.attr("dtype"), str
-        ):
+        holds_data = node.op in ops.VARIABLES | ops.PLACEHOLDERS or node.op == "Const"
+        if holds_data and not isinstance(node.attr("dtype"), str):
             raise _damaged(node, "has no dtype")
 
 
@@ -40,12 +39,13 @@ def refuse_misfits(graph: Graph) -> None:
         if (definition := definitions[node.op]) is None:
             continue
         for attr in definition.attr:
-            if attr.name not in node.attrs and (attr.HasField("default_value") or node.value is not None):
-                continue
-            field = node.attrs[attr.name].WhichOneof("value") if attr.name in node.attrs else None
-            if field != _ATTR_FIELDS.get(attr.type, field) or (
-                attr.type.startswith("list") and attr.name not in node.attrs
-            ):
+            if attr.name in node.attrs:
+                field = node.attrs[attr.name].WhichOneof("value")
+                is_valid = field == _ATTR_FIELDS.get(attr.type, field)
+            else:
+                is_required = attr.type in _ATTR_FIELDS or attr.type.startswith("list")
+                is_valid = not is_required or attr.HasField("default_value") or node.value is not None
+            if not is_valid:
                 raise _damaged(node, f"has no valid attribute {attr.name!r}")
         if len(node.inputs) != sum(_width(node, definition, argument) for argument in definition.input_arg):
             raise _damaged(node, f"has {len(node.inputs)} inputs, which its op does not take")

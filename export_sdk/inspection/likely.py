@@ -39,7 +39,7 @@ def find_likely(model: Model, config: ExportConfig) -> Likely:
     # What feeds an input, such as a queue, is no part of the model.
     part = graph.with_nodes(graph[t].but(inputs=(), controls=()) for t in inputs)
     part = part.with_nodes([*part, *(node for node in graph if node.name in needed)])
-    switches = find_switches(part, ends, stored=lambda name: stored_value(names.model, name))
+    switches = find_switches(part, ends, {}, lambda name: stored_value(names.model, name))
     pins = {switch.node: switch.value for switch in switches}
     live = resolve(part, pins, ends).graph.upstream(ends, controls=False)
     fed = [candidate for tensor, candidate in inputs.items() if tensor not in pins and graph[tensor].name in live]

@@ -1,21 +1,13 @@
 """Which tensors of two forms of a model can be compared layer by layer."""
 
+from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
 
-from export_sdk.graph.ir import Graph, Node, node_of
+from export_sdk.graph.ir import Graph, node_of
+from export_sdk.graph.loops import find_nesting
 
 # These give no data, or handles that mean nothing outside their session.
 _OPAQUE = ("NoOp", "Assert", "TensorArray", "TensorList", "EmptyTensorList", "Stack", "Assign")
-
-
-def _nesting_step(graph: Graph, node: Node) -> int:
-    """How far this node leads into (1) or out of (-1) a branch or a loop."""
-    op = node.op.removeprefix("Ref")
-    if op == "Switch":
-        return int(not any(graph[tensor].op == "LoopCond" for tensor in node.inputs))
-    if op == "Merge":
-        return -int(not any(graph[tensor].op.endswith("NextIteration") for tensor in node.inputs))
-    return {"Enter": 1, "Exit": -1}.get(op, 0)
 
 
 def activations(graph: Graph, inputs: Collection[str]) -> list[str]:
@@ -24,20 +16,17 @@ def activations(graph: Graph, inputs: Collection[str]) -> list[str]:
     Constants and weights are left out, so a changed weight shows at the layer that reads it.
     """
     given = {node_of(tensor) for tensor in inputs if tensor in graph}
-    varying = graph.downstream(given)
-    read: dict[str, dict[str, None]] = {}
+    computed_once = graph.downstream(given) - given - find_nesting(graph, given).keys()
+    read = defaultdict(set)
     for node in graph:
         for tensor in node.inputs:
-            read.setdefault(node_of(tensor), {})[tensor] = None
-    depths: dict[str, int] = {}
-    found: list[str] = []
-    for node in graph.ordered():
-        around = max((depths.get(node_of(name), 0) for name in (*node.inputs, *node.controls)), default=0)
-        depths[node.name] = 0 if node.name in given else max(0, around + _nesting_step(graph, node))
-        opaque = node.op.startswith(_OPAQUE) and not any(word in node.op for word in ("Gather", "ListStack"))
-        if node.name in varying and node.name not in given and not depths[node.name] and not opaque:
-            found += sorted(read.get(node.name, [node.name]))
-    return found
+            read[node_of(tensor)].add(tensor)
+    layers = [node.name for node in graph.ordered() if node.name in computed_once and not _is_opaque(node.op)]
+    return [tensor for name in layers for tensor in sorted(read[name] or [name])]
+
+
+def _is_opaque(op: str) -> bool:
+    return op.startswith(_OPAQUE) and "Gather" not in op and "ListStack" not in op
 
 
 def counterparts(

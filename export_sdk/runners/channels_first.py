@@ -28,8 +28,7 @@ def _wrap(graph: Graph, node: Node) -> None:
         return items[:width] + items[2 * width :] + items[width : 2 * width]
 
     def fixed(values: object) -> str:
-        name = graph.add_constant(f"{node.name}/order", np.array(values, np.int32))
-        return graph.put(graph[name].but(controls=(node_of(node.inputs[data]),)))
+        return graph.add_constant(f"{node.name}/order", np.array(values, np.int32), (node_of(node.inputs[data]),))
 
     forth, back = fixed(last(list(range(rank)))), fixed([0, rank - 1, *range(1, rank - 1)])
     inputs[data] = graph.add(f"{node.name}/input", "Transpose", [inputs[data], forth], T=node.attrs["T"])

@@ -6,6 +6,7 @@ import numpy as np
 
 from export_sdk.graph import ops
 from export_sdk.graph.ir import Graph, placeholder, type_attr
+from export_sdk.graph.loops import has_loop
 from export_sdk.graph.shapes.batch import BakedBatch
 from export_sdk.graph.tensors import dtype_code
 from export_sdk.records import Arrays
@@ -30,7 +31,7 @@ class SourceRunner(Runner):
 
     def __init__(self, source: Source) -> None:
         self._source = source
-        self._has_loop = ops.has_loop(source.graph) or bool(source.graph.functions)
+        self._has_loop = has_loop(source.graph) or bool(source.graph.functions)
         graph = runnable_on_cpu(source.graph)
         self._switches = {
             name: value for name, value in source.fed.items() if name in graph and graph[name].op not in ops.VARIABLES

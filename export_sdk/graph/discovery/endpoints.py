@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from export_sdk.graph import ops
 from export_sdk.graph.discovery.flow import LAYERS, flow_of, is_source
 from export_sdk.graph.discovery.predictions import find_predictions, network_ends
-from export_sdk.graph.ir import Graph, Node, node_of
+from export_sdk.graph.ir import Graph, Node, node_of, reachable
 from export_sdk.graph.shapes.declared import declared_shape
 
 
@@ -22,7 +22,7 @@ class Candidate:
 
 @dataclass(frozen=True)
 class Discovery:
-    """`chosen` is empty where the graph does not decide; `ranked` has every likely output, best first."""
+    """The outputs that the structure gives: none is `chosen` where it does not decide. `ranked` has the best first."""
 
     chosen: tuple[Candidate, ...]
     ranked: tuple[Candidate, ...]
@@ -30,19 +30,13 @@ class Discovery:
 
 def find_inputs(graph: Graph, outputs: Sequence[str], given: Collection[str] = ()) -> list[Candidate]:
     """The placeholders and readers that the outputs need besides `given`. Training switches are among them."""
-    found: set[str] = set()
-    seen: set[str] = set()
-    pending = list(outputs)
-    while pending:
-        tensor = pending.pop()
+
+    def is_input(tensor: str) -> bool:
         node = graph[tensor]
-        if tensor in given:
-            continue
-        if is_source(graph, node) and not (ops.calls_python(node.op) and _lies_in_model(graph, node, given)):
-            found.add(tensor)
-        elif node.name not in seen:
-            seen.add(node.name)
-            pending += node.inputs
+        return is_source(graph, node) and not (ops.calls_python(node.op) and _lies_in_model(graph, node, given))
+
+    needed = reachable(outputs, lambda tensor: () if tensor in given or is_input(tensor) else graph[tensor].inputs)
+    found = [tensor for tensor in needed if tensor not in given and is_input(tensor)]
     position = {name: index for index, name in enumerate(graph.nodes)}
     return [
         Candidate(tensor, "a placeholder" if graph[tensor].op in ops.PLACEHOLDERS else "where the input pipeline ends")
@@ -63,7 +57,7 @@ def find_outputs(graph: Graph, inputs: Collection[str] = ()) -> Discovery:
         node.name
         for node in flow.order
         if node.name in flow.sources
-        and flow.sources[node.name] <= flow.features | (set() if predictions else flow.sources[node.name])
+        and (not predictions or flow.sources[node.name] <= flow.features)
         and all("Summary" in reader.op for reader in readers[node.name])
         and not (node.op == "Identity" and graph[node.inputs[0]].op in ops.SWITCHES)
         and node.op not in ops.SWITCHES | {"Exit", "NextIteration"}

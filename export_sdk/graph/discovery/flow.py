@@ -5,6 +5,7 @@ from collections.abc import Collection
 from export_sdk.graph import ops
 from export_sdk.graph.discovery.switches import switch_candidates
 from export_sdk.graph.ir import Graph, Node, node_of
+from export_sdk.graph.loops import has_loop
 from export_sdk.graph.shapes.declared import declared_shape
 
 LAYERS = ops.LINEAR | {"Gather", "GatherV2", "ResourceGather", "BlockLSTM", "LSTMBlockCell", "GRUBlockCell"}
@@ -45,7 +46,7 @@ class Flow:
         self._origins: set[str] = set()
         self.order = graph.ordered()
         # A second sweep carries what a loop's body learnt back to its head.
-        for _ in range(2 if ops.has_loop(graph) else 1):
+        for _ in range(2 if has_loop(graph) else 1):
             for node in self.order:
                 self._visit(node)
 

@@ -1,10 +1,11 @@
 """Finds what a training graph predicts: the tensors that meet a label on the way to the loss."""
 
 import math
+from collections.abc import Iterable
 
 from export_sdk.graph import ops
 from export_sdk.graph.discovery.flow import Flow
-from export_sdk.graph.ir import Graph, Node, node_of
+from export_sdk.graph.ir import Graph, Node, node_of, reachable
 from export_sdk.graph.shapes.declared import declared_shape
 from export_sdk.graph.tensors import static
 
@@ -22,6 +23,7 @@ _LAYER_TAILS = (
 def find_predictions(flow: Flow, readers: dict[str, list[Node]]) -> list[str]:
     graph = flow.graph
     before_layers = graph.upstream(flow.layers, controls=False)
+    reduced = graph.upstream((node.name for node in graph if node.op in ("Mean", "Sum", "L2Loss")), controls=False)
     from_loss: dict[str, None] = {}
     from_metric: dict[str, None] = {}
     # What shapes the logits without being their label, such as a mask, is an input.
@@ -39,7 +41,7 @@ def find_predictions(flow: Flow, readers: dict[str, list[Node]]) -> list[str]:
         labelled = any(not flow.of(tensor) <= known for tensor in targets)
         if labelled and node.op in ops.ADDS | {"ConcatV2"} and declared_shape(graph, node.name) != ():
             side_inputs.update(*map(flow.of, targets))
-        elif node.op in _LOSSES or ((labelled or _is_error(node, readers, flow.trains)) and _is_reduced(node, readers)):
+        elif node.op in _LOSSES or ((labelled or _is_error(node, readers, flow.trains)) and node.name in reduced):
             tensor, is_metric = _before_loss(flow, predicted[0])
             (from_metric if is_metric or node.op in _METRICS else from_loss)[tensor] = None
     flow.features |= side_inputs
@@ -53,13 +55,11 @@ def find_predictions(flow: Flow, readers: dict[str, list[Node]]) -> list[str]:
 
 def _head(flow: Flow, tensor: str) -> set[str]:
     """The nodes from the last layers to this tensor."""
-    found: set[str] = set()
-    pending = [node_of(tensor)]
-    while pending:
-        if (name := pending.pop()) not in found and flow.layers_before(name):
-            found.add(name)
-            pending += () if name in flow.layers else map(node_of, flow.graph[name].inputs)
-    return found
+
+    def earlier(name: str) -> Iterable[str]:
+        return map(node_of, flow.graph[name].inputs) if flow.layers_before(name) and name not in flow.layers else ()
+
+    return set(filter(flow.layers_before, reachable([node_of(tensor)], earlier)))
 
 
 def _common_origin(flow: Flow, tensors: list[str]) -> str:
@@ -67,9 +67,9 @@ def _common_origin(flow: Flow, tensors: list[str]) -> str:
         return tensors[0]
     shared = set.intersection(*(_head(flow, tensor) for tensor in tensors))
     last = next(node for node in reversed(flow.order) if node.name in shared)
-    return _before_loss(
-        flow, last.inputs[-1 if last.op == "Split" else 0] if last.op in ("Split", "SplitV", "Unpack") else last.name
-    )[0]
+    split_operand = {"Split": -1, "SplitV": 0, "Unpack": 0}.get(last.op)
+    whole = last.name if split_operand is None else last.inputs[split_operand]
+    return _before_loss(flow, whole)[0]
 
 
 def network_ends(flow: Flow, readers: dict[str, list[Node]]) -> list[str]:
@@ -97,18 +97,6 @@ def _is_error(node: Node, readers: dict[str, list[Node]], trains: bool) -> bool:
     """Whether this measures a prediction against the model's own input, as an autoencoder's loss does."""
     measured = any(reader.op in ("Square", "Abs", "Pow", "L2Loss") for reader in readers[node.name])
     return trains and (node.op == "SquaredDifference" or (node.op == "Sub" and measured))
-
-
-def _is_reduced(node: Node, readers: dict[str, list[Node]]) -> bool:
-    seen: set[str] = set()
-    pending = [node]
-    while pending:
-        current = pending.pop()
-        if current.op in ("Mean", "Sum", "L2Loss"):
-            return True
-        pending += [reader for reader in readers[current.name] if reader.name not in seen]
-        seen.update(reader.name for reader in readers[current.name])
-    return False
 
 
 def _flattens_for_loss(graph: Graph, reshape: Node) -> bool:

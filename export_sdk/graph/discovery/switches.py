@@ -1,12 +1,12 @@
 """Finds training switches by what they do: each is tried both ways, and the way that leaves less training wins."""
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from export_sdk.graph import ops, ranges
-from export_sdk.graph.ir import Graph, Node, node_of
+from export_sdk.graph.ir import Graph, Node, node_of, reachable
 from export_sdk.graph.resolve import resolve
 from export_sdk.graph.shapes.declared import declared_shape
 from export_sdk.graph.tensors import is_numeric, static
@@ -19,7 +19,7 @@ _LOGIC = ("LogicalAnd", "LogicalOr", "LogicalNot", "All", "Pack", "Identity", "S
 
 @dataclass(frozen=True)
 class Switch:
-    """`overrides` is set where the graph itself holds another value, so that the pin changes its meaning."""
+    """A node that turns training on, and the value that turns it off, which `overrides` one that the graph holds."""
 
     node: str
     value: np.ndarray
@@ -38,30 +38,22 @@ def controlling_nodes(graph: Graph) -> tuple[set[str], set[str]]:
     steered = []
     for node in graph:
         if node.op in ops.SWITCHES | ops.SELECTS and len(node.inputs) >= 2:
-            steered.append(node_of(node.inputs[node.op in ops.SWITCHES]))
+            condition = node.inputs[1] if node.op in ops.SWITCHES else node.inputs[0]
+            steered.append(node_of(condition))
         elif node.op == "Cast" and node.attr("SrcT") == "bool":
             steered.append(node.name)
     if not steered and not any(ops.is_random(node.op) for node in graph):
         return set(), set()
     free_of_data, chance = _free_of_data(graph)
 
-    # A flag may be one of several conditions, of which others look at the data.
-    seen = set(steered)
-    for name in steered:
-        if name not in free_of_data and graph[name].op in _LOGIC:
-            parts = set(map(node_of, graph[name].inputs)) - seen
-            steered += parts
-            seen |= parts
+    def terms(name: str) -> Iterable[str]:
+        """A flag may be one of several conditions, of which others look at the data."""
+        return map(node_of, graph[name].inputs) if name not in free_of_data and graph[name].op in _LOGIC else ()
 
-    def behind(roots: Collection[str]) -> set[str]:
-        found, pending = set(), [name for name in roots if name in free_of_data]
-        while pending:
-            if (name := pending.pop()) not in found:
-                found.add(name)
-                pending += _value_inputs(graph[name])
-        return found
+    def behind(roots: set[str]) -> set[str]:
+        return reachable(roots & free_of_data, lambda name: _value_inputs(graph[name]))
 
-    return behind(steered), behind(chance)
+    return behind(reachable(steered, terms)), behind(chance)
 
 
 def _value_inputs(node: Node) -> list[str]:
@@ -99,14 +91,14 @@ def _is_candidate(node: Node, steers: bool, scales: bool) -> bool:
 
 
 def _training_signs(graph: Graph) -> int:
-    return sum(
-        ops.is_random(node.op) or ops.is_training_batch_norm(node) or ops.writes_variable(node.op) for node in graph
-    ) + sum(_is_batch_mean(graph, node) for node in graph if node.op in ("Mean", "Sum"))
+    return sum(_is_sign_of_training(graph, node) for node in graph)
 
 
-def _is_batch_mean(graph: Graph, node: Node) -> bool:
-    axes = graph.value(node.inputs[1]) if len(node.inputs) == 2 else None
-    return axes is not None and axes.dtype.kind == "i" and 0 in axes
+def _is_sign_of_training(graph: Graph, node: Node) -> bool:
+    if node.op in ("Mean", "Sum"):
+        axes = graph.value(node.inputs[1]) if len(node.inputs) == 2 else None
+        return axes is not None and axes.dtype.kind == "i" and 0 in axes
+    return ops.is_random(node.op) or ops.is_training_batch_norm(node) or ops.writes_variable(node.op)
 
 
 def default_value(graph: Graph, node: Node, stored: StoredValue) -> np.ndarray | None:
@@ -115,14 +107,9 @@ def default_value(graph: Graph, node: Node, stored: StoredValue) -> np.ndarray |
     return stored(node.name) if node.op in ops.VARIABLES else node.value
 
 
-def find_switches(
-    graph: Graph,
-    outputs: Sequence[str],
-    pins: Arrays | None = None,
-    stored: StoredValue = lambda name: None,
-) -> list[Switch]:
-    """The switches that the outputs depend on, given the user's `pins`. `stored` reads a small variable."""
-    graph, given = graph.pruned(outputs), dict(pins or {})
+def find_switches(graph: Graph, outputs: Sequence[str], given: Arrays, stored: StoredValue) -> list[Switch]:
+    """The switches that the outputs depend on, besides the `given` values. `stored` reads a small variable."""
+    graph = graph.pruned(outputs)
     open_nodes = [node for node in switch_candidates(graph) if node.name not in given]
     defaults = {node.name: default_value(graph, node, stored) for node in open_nodes}
     at_default = {name: value for name, value in defaults.items() if value is not None}

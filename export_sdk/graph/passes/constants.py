@@ -14,7 +14,8 @@ from export_sdk import limits
 from export_sdk.errors import InputError
 from export_sdk.graph import ops
 from export_sdk.graph.inference import TensorType
-from export_sdk.graph.ir import Graph, Node, constant, node_of, tensor_name
+from export_sdk.graph.ir import Graph, Node, constant, tensor_name
+from export_sdk.graph.loops import find_nesting
 from export_sdk.graph.shapes import kernels
 from export_sdk.graph.tensors import byte_size, is_numeric, shape_from_proto, static
 
@@ -39,20 +40,18 @@ def fold_constants(
 ) -> Folded:
     result = graph.with_nodes(())
     types: dict[str, TensorType] = {}
-    # How many branches and loops each node lies in.
-    depths: dict[str, int] = {}
+    nesting = find_nesting(graph)
     moved: dict[str, str] = {}
     folded = []
     for node in graph.ordered():
+        is_nested = any(name in nesting for name in node.predecessors)
         if moved and not moved.keys().isdisjoint(node.inputs):
             node = node.but(inputs=tuple(moved.get(tensor, tensor) for tensor in node.inputs))
         if repair:
             node = repair(node, result, types)
-        depth = max((depths.get(node_of(name), 0) for name in (*node.inputs, *node.controls)), default=0)
-        depths[node.name] = depth + _depth_change(graph, node)
-        kinds = _infer(node, result, types, inference, depth)
+        kinds = _infer(node, result, types, inference, is_nested)
         types.update({tensor_name(node.name, port): kind for port, kind in enumerate(kinds)})
-        values = None if depth or node.op == "Const" else _values(node, result, types, kinds)
+        values = None if is_nested or node.op == "Const" else _values(node, result, types, kinds)
         if values is None:
             _check_size(node, kinds)
             result.put(node)
@@ -66,16 +65,8 @@ def fold_constants(
     return Folded(result.pruned([*outputs, *inputs]), types, folded)
 
 
-def _depth_change(graph: Graph, node: Node) -> int:
-    if node.op == "Switch":
-        return graph[node.inputs[-1]].op != "LoopCond"
-    if node.op == "Merge":
-        return -all(graph[tensor].op != "NextIteration" for tensor in node.inputs)
-    return (node.op == "Enter") - (node.op == "Exit")
-
-
 def _infer(
-    node: Node, graph: Graph, types: dict[str, TensorType], inference: kernels.ShapeInference, depth: int
+    node: Node, graph: Graph, types: dict[str, TensorType], inference: kernels.ShapeInference, is_nested: bool
 ) -> list[TensorType]:
     if node.op == "Const":
         shape = shape_from_proto(node.attrs["value"].tensor.tensor_shape) if node.value is None else node.value.shape
@@ -90,7 +81,7 @@ def _infer(
         kinds = inference.infer(node, operands, [graph[tensor].value for tensor in node.inputs])
     except kernels.ShapeError:
         # A branch that is never taken need not fit.
-        if depth:
+        if is_nested:
             return kernels.unknown_types(node)
         raise
     _check_batch(node, operands, kinds)

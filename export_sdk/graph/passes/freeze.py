@@ -8,8 +8,8 @@ VarHandleOp -> ResourceGather     becomes   Const -> GatherV2
 import numpy as np
 
 from export_sdk.errors import InputError
-from export_sdk.graph import ops
 from export_sdk.graph.ir import Graph, Node, constant, make_node, node_of, type_attr
+from export_sdk.graph.loops import has_loop
 from export_sdk.records import Arrays
 
 _CARRIERS = ("Identity", "Switch", "Enter")
@@ -46,15 +46,9 @@ def _on_value(graph: Graph, node: Node, dtype: str) -> Node:
         return make_node(name, "GatherNd", node.inputs, **indices)
     if node.op == "ResourceGather":
         batch_dims = node.attr("batch_dims", 0)
-        axis = constant(graph.free_name(f"{name}/axis"), np.int32(batch_dims))
-        # In a loop, a constant needs a control edge to belong to it.
-        graph.put(
-            axis.but(
-                controls=(node_of(node.inputs[0]),) if ops.has_loop(graph) and graph[node.inputs[0]].inputs else ()
-            )
-        )
-        return make_node(
-            name, "GatherV2", [*node.inputs, axis.name], Taxis=np.dtype("int32"), batch_dims=batch_dims, **indices
-        )
+        in_loop = has_loop(graph) and graph[node.inputs[0]].inputs
+        axis = graph.add_constant(f"{name}/axis", np.int32(batch_dims), (node_of(node.inputs[0]),) if in_loop else ())
+        inputs = [*node.inputs, axis]
+        return make_node(name, "GatherV2", inputs, Taxis=np.dtype("int32"), batch_dims=batch_dims, **indices)
     cause = f"{name!r} ({node.op}) uses a variable in a way that a constant cannot serve."
     raise InputError(cause, "Cut it out of the graph with --input or --output.")

@@ -39,8 +39,7 @@ def _spell_out(graph: Graph, node: Node, dtype: str, shape: tuple[int, ...] | No
         return graph.add(f"{node.name}/{label}", op, inputs, T=kind, **attrs)
 
     def fixed(label: str, value: np.ndarray) -> str:
-        name = graph.add_constant(f"{node.name}/{label}", value)
-        return graph.put(graph[name].but(controls=node.controls or graph[node.inputs[1]].controls))
+        return graph.add_constant(f"{node.name}/{label}", value, node.controls or graph[node.inputs[1]].controls)
 
     # A first axis of size 1 is left out, so that the result does not look like batch norm when it is read again.
     first = 1 if shape and shape[0] == 1 else 0
