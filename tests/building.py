@@ -47,7 +47,7 @@ def cleaned(build, shape, expected=None):
     graph, x = graph_of(build, shape).pruned(["y"]), noise(*shape)
     cleaner = Cleaner(graph, ["y"])
     cleaner.fix_batch(shape[0], ["x"], shape[0])
-    cleaner.run_passes(shape[0], allow_batch_statistics=True)
+    cleaner.run_passes()
     assert cleaner.graph["x"].attr("shape") == tuple(shape)
     assert_close(run(cleaner.graph, x), run(graph, x) if expected is None else expected(x))
     if expected is None:

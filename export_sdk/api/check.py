@@ -7,6 +7,7 @@ from typing import Any, Literal
 from export_sdk.errors import InputError
 from export_sdk.graph.tensors import is_numeric
 from export_sdk.options.config import ExportConfig
+from export_sdk.pipeline.hazards import describe_hazards
 from export_sdk.pipeline.opening import model_or_reference, settled
 from export_sdk.qualcomm.findings.collect import gravest_first, target_findings
 from export_sdk.qualcomm.findings.cuts import Cut
@@ -14,13 +15,15 @@ from export_sdk.qualcomm.target import Target, resolve_target
 from export_sdk.records import Endpoint, Finding, Progress, silent
 from export_sdk.sources.load import load_model
 from export_sdk.sources.model import Model
+from export_sdk.training.subgraph import find_subgraph
+from export_sdk.training.untrain import Untrained, untrain
 
 _Examined = tuple[tuple[Endpoint, ...], tuple[Endpoint, ...], list[Finding]]
 
 
 @dataclass(frozen=True)
 class CheckResult:
-    """`findings` come gravest first; any blocker among them makes the status `blocked`."""
+    """The verdict on a model for a target. `findings` come gravest first; any blocker makes the status `blocked`."""
 
     status: Literal["passed", "blocked"]
     soc: str
@@ -55,13 +58,10 @@ def check(
 
 def _examined(model: Model, config: ExportConfig, target: Target, progress: Progress) -> _Examined:
     """Where the export would refuse ops, they are blockers, and the rest is judged past the cut that avoids them."""
-    from export_sdk.pipeline.hazards import find_hazards
-
-    try:
-        return _exportable(model, config, target, progress)
-    except InputError:
-        if not (hazards := find_hazards(model, config)):
-            raise
+    untrained = untrain(find_subgraph(model, config), config.batch_norm)
+    if not untrained.unsafe:
+        return _exportable(untrained, config, target, progress)
+    hazards = describe_hazards(untrained)
     return hazards.inputs, hazards.outputs, hazards.findings + _past_cut(model, config, target, hazards.cut, progress)
 
 
@@ -72,25 +72,23 @@ def _past_cut(model: Model, config: ExportConfig, target: Target, cut: Cut | Non
     if cut is None:
         return [unchecked("No cut leaves half of the model.", "Check again without these ops, or each side of them.")]
     if not cut.has_sizes:
-        return [
-            cut.finding(False),
-            unchecked("The graph lacks sizes at the cut.", "Put them in place of the capitals."),
-        ]
+        fix = "Put them in place of the capitals."
+        return [cut.finding(False), unchecked("The graph lacks sizes at the cut.", fix)]
     # The user's samples are those of the old inputs.
     kept = replace(config, inputs=cut.inputs, outputs=cut.outputs, samples=None, labels=None)
     try:
-        findings = _exportable(model, kept, target, progress)[2]
+        findings = _exportable(untrain(find_subgraph(model, kept), kept.batch_norm), kept, target, progress)[2]
     except InputError as error:
         return [cut.finding(False), unchecked(error.cause, error.fix)]
     return [cut.finding(all(finding.severity != "blocker" for finding in findings)), *findings]
 
 
-def _exportable(model: Model, config: ExportConfig, target: Target, progress: Progress) -> _Examined:
-    from export_sdk.pipeline.prepare import prepare_model
+def _exportable(untrained: Untrained, config: ExportConfig, target: Target, progress: Progress) -> _Examined:
+    from export_sdk.pipeline.prepare import prepare_untrained
     from export_sdk.pipeline.stages import samples_for
     from export_sdk.qualcomm.validator import all_refusals
 
-    prepared = prepare_model(model, config, progress)
+    prepared = prepare_untrained(untrained, config, progress)
     clean = prepared.clean
     findings, samples = list(prepared.findings), None
     if all(is_numeric(endpoint.dtype) for endpoint in clean.inputs):

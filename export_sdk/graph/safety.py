@@ -1,5 +1,7 @@
 """Refuses ops that must never run here, or that no frozen graph can hold."""
 
+from collections.abc import Mapping
+
 from export_sdk.errors import InputError, listed
 from export_sdk.graph import ops
 from export_sdk.graph.ir import Graph, Node, node_of, with_port
@@ -49,9 +51,12 @@ def refuse_unsafe(graph: Graph) -> None:
     """Raise if any node could touch files, call code or keep state, and say where to cut."""
     if graph.functions:
         raise InputError("The graph holds functions, which a frozen graph of this tool never does.", "Export it again.")
-    found = hazards(graph)
-    if not found:
-        return
+    if found := hazards(graph):
+        raise InputError(*explain_hazards(graph, found))
+
+
+def explain_hazards(graph: Graph, found: Mapping[str, str]) -> tuple[str, str]:
+    """The cause of a refusal, and the cut that avoids it."""
     last = next(node for node in reversed(graph.ordered()) if node.name in found)
     results = [tensor for node in graph for tensor in node.inputs if node_of(tensor) == last.name] or [last.name]
     after_layer = [t for t in last.inputs if any(graph[name].op in ops.LINEAR for name in graph.upstream([t]))]
@@ -59,19 +64,10 @@ def refuse_unsafe(graph: Graph) -> None:
     fix += f", or before it with --output {with_port(after_layer[0])!r}." if after_layer else "."
     others = [name for name in found if name != last.name]
     also = f" Also refused: {listed(others, 4)}." if others else ""
-    cause = f"The outputs need {last.name!r} ({last.op!r}), which {found[last.name]}.{also}"
-    raise InputError(cause, fix)
+    return f"The outputs need {last.name!r} ({last.op!r}), which {found[last.name]}.{also}", fix
 
 
 def _past_decoding(graph: Graph, tensor: str) -> str:
     """A file's bytes make a poor input, so go on to what decodes them."""
     readers = [node for node in graph if tensor in node.inputs]
     return readers[0].name if len(readers) == 1 and readers[0].op.startswith("Decode") else tensor
-
-
-def refuse_random(graph: Graph) -> None:
-    if random := [node.name for node in graph if ops.is_random(node.op)]:
-        raise InputError(
-            f"Random numbers remain on the way to the outputs, from {listed(random, 4)}, and are no known dropout.",
-            f"Feed them with --input {with_port(random[0])!r}, fix them with --const, or choose an earlier --output.",
-        )

@@ -15,7 +15,7 @@ from export_sdk.runners.channels_first import runnable_on_cpu
 from export_sdk.runners.tensorflow import TensorFlowRunner
 from export_sdk.sources.checkpoint.bindings import read_bound
 from export_sdk.sources.weights import Checkpoint
-from export_sdk.training.source import Source
+from export_sdk.training.reference import SourceGraph
 
 
 def other_sample(value: np.ndarray, variant: int) -> np.ndarray:
@@ -29,7 +29,7 @@ class SourceRunner(Runner):
     The rest of a baked batch is filled with other data, so a result that depends on it cannot pass.
     """
 
-    def __init__(self, source: Source) -> None:
+    def __init__(self, source: SourceGraph) -> None:
         self._source = source
         self._has_loop = has_loop(source.graph) or bool(source.graph.functions)
         graph = runnable_on_cpu(source.graph)

@@ -1,136 +1,143 @@
 """Settles a model's inputs, outputs and constants: from what the user gave, the signature, or the structure."""
 
-import shlex
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
-
-import numpy as np
 
 from export_sdk.errors import InputError, listed
 from export_sdk.graph import ops
-from export_sdk.graph.discovery.endpoints import find_inputs, find_outputs
-from export_sdk.graph.ir import split_port
-from export_sdk.graph.shapes.declared import declared_shape
-from export_sdk.graph.tensors import is_numeric, static
+from export_sdk.graph.cut import cut, valid_name
+from export_sdk.graph.discovery.endpoints import Candidate, find_inputs, find_outputs
+from export_sdk.graph.ir import Graph, placeholder, split_port
+from export_sdk.graph.shapes.declared import declared_dtype, declared_shape
+from export_sdk.graph.tensors import is_numeric
 from export_sdk.options.config import GraphOptions
-from export_sdk.options.specs import InputSpec, check_size, parse_const, parse_input, parse_tensor
-from export_sdk.records import Shape
-from export_sdk.training.naming import Names, dtype_of, port_dtypes
+from export_sdk.records import Arrays
+from export_sdk.training.given import given_const, given_input, given_output
+from export_sdk.training.naming import Names, SourceTensor, command_to_paste, dtype_of, port_dtypes, spec_to_paste
 
 _SAVER_WORDS = ("Save", "Restore", "Summary", "ShardedFilename")
 
 
-@dataclass(frozen=True)
-class Chosen:
-    """A tensor of the source. `reason` is empty where the user named it; `dims` and `value` are as the user gave."""
-
-    tensor: str
-    label: str
-    dtype: str
-    reason: str = ""
-    dims: Shape | None = None
-    value: np.ndarray | None = None
+_DtypeOf = Callable[[Graph, str], str]
 
 
 @dataclass(frozen=True)
-class Selection:
-    """Inputs that the user did not name are candidates, which may yet turn out to be switches or unused."""
+class Endpoints:
+    """The tensors at which a model is cut, by their node's name in the cut graph.
 
-    inputs: tuple[Chosen, ...]
-    outputs: tuple[Chosen, ...]
-    consts: tuple[Chosen, ...]
+    Inputs that the user did not name may yet turn out to be switches or unused. `candidates` are the likely outputs,
+    best first, where the graph does not say which are meant.
+    """
+
+    inputs: Mapping[str, SourceTensor]
+    consts: Mapping[str, SourceTensor]
+    outputs: Mapping[str, SourceTensor]
+    candidates: Sequence[SourceTensor] = ()
+
+    @property
+    def values(self) -> Arrays:
+        return {name: end.value for name, end in self.consts.items() if end.value is not None}
+
+    def cut(self, whole: Graph, original: Graph | None = None, place: Callable[[str], str] = str) -> Graph:
+        """The part of the flat graph between them; or of `original`, where `place` gives each tensor's name."""
+        fed = {}
+        for name, end in {**self.inputs, **self.consts}.items():
+            if name in self.inputs or whole[end.tensor].op not in ops.VARIABLES:
+                shape = declared_shape(whole, end.tensor) if end.value is None else end.value.shape
+                fed[place(end.tensor)] = placeholder(name, end.dtype, shape)
+        return cut(original or whole, fed, {name: (place(end.tensor), end.dtype) for name, end in self.outputs.items()})
 
 
-def select(names: Names, config: GraphOptions) -> Selection:
-    graph, signature = names.graph, names.model.signature
-
-    def chosen(tensor: str, label: str, reason: str = "") -> Chosen:
-        return Chosen(tensor, label, dtype_of(graph, tensor), reason)
-
-    inputs = [_named_input(names, parse_input(text), text) for text in config.inputs]
-    consts = [_constant(names, text) for text in config.consts]
-    outputs = [chosen(*names.find(*parse_tensor(text), "--output")) for text in config.outputs]
+def choose_endpoints(names: Names, options: GraphOptions) -> Endpoints:
+    inputs = [given_input(names, text) for text in options.inputs]
+    consts = [given_const(names, text) for text in options.consts]
+    outputs = [given_output(names, text) for text in options.outputs]
     for group in ([*inputs, *consts], outputs):
-        tensors = [item.tensor for item in group]
-        if repeated := [item.label for at, item in enumerate(group) if item.tensor in tensors[:at]]:
+        tensors = [end.tensor for end in group]
+        if repeated := [end.label for at, end in enumerate(group) if end.tensor in tensors[:at]]:
             raise InputError(f"{repeated[0]!r} is given twice.", "Give each tensor once.")
-    if not outputs and signature:
-        outputs = [chosen(t, names.label(t, key), f"in {signature.reason}") for key, t in signature.outputs.items()]
-    elif not outputs:
-        discovery = find_outputs(graph, [item.tensor for item in inputs])
-        if not discovery.chosen:
-            raise _ambiguous(names, config, [(c.tensor, c.reason) for c in discovery.ranked])
-        outputs = [chosen(c.tensor, names.label(c.tensor), c.reason) for c in discovery.chosen]
+    if not outputs:
+        outputs, candidates = _own_outputs(names, inputs, dtype_of)
+        if not outputs and not names.model.signature:
+            raise _ambiguous(names, options, candidates)
     for output in outputs:
         _check_output(names, output)
-    given = {item.tensor for item in (*inputs, *consts)}
-    if signature:
-        declared = [(key, tensor) for key, tensor in signature.inputs.items() if tensor not in given]
-        inputs += [chosen(tensor, names.label(tensor, key), f"in {signature.reason}") for key, tensor in declared]
-        given.update(signature.inputs.values())
-    found = find_inputs(graph, [output.tensor for output in outputs], given)
-    inputs += [chosen(candidate.tensor, names.label(candidate.tensor), candidate.reason) for candidate in found]
-    return Selection(tuple(inputs), tuple(outputs), tuple(consts))
+    inputs += _other_inputs(names, [*inputs, *consts], outputs, dtype_of)
+    fed = {end.tensor for end in (*inputs, *consts)}
+    if both := [end.label for end in outputs if end.tensor in fed]:
+        raise InputError(f"{both[0]!r} is both an input and an output.", "Choose a later tensor as the output.")
+    return _endpoints(names, inputs, consts, outputs)
 
 
-def known_shape(names: Names, tensor: str) -> Shape | None:
-    shape = declared_shape(names.graph, tensor)
-    if shape is not None or names.graph[tensor].op in ops.PLACEHOLDERS or ops.is_reader(names.graph[tensor].op):
-        return shape
-    from export_sdk.graph.shapes.kernels import imported_shape
-
-    return imported_shape(names.graph, tensor)
-
-
-def _named_input(names: Names, spec: InputSpec, text: str) -> Chosen:
-    if spec.ambiguous:
-        spec = _port_or_shape(names, spec, text)
-    tensor, label = names.find(spec.name, spec.port, "--input")
-    dtype = dtype_of(names.graph, tensor)
-    if port_dtypes(names.graph, tensor) == [] or not (is_numeric(dtype) or dtype == "string"):
-        raise InputError(f"--input {label!r} ({names.graph[tensor].op}) carries no data.", "Name a tensor of numbers.")
-    if spec.dtype not in (None, dtype):
-        raise InputError(f"--input {label!r} is {dtype} in the model, not {spec.dtype}.", "Leave the type out.")
-    return Chosen(tensor, label, dtype, dims=spec.dims)
+def likely_endpoints(names: Names, options: GraphOptions) -> Endpoints:
+    """Without TensorFlow, and with the best candidate where the graph does not say which outputs are meant."""
+    given = dict.fromkeys(map(names.find_input, options.inputs))
+    inputs = [SourceTensor(tensor, names.key_label(tensor), _likely_dtype(names.graph, tensor)) for tensor in given]
+    outputs, candidates = _own_outputs(names, inputs, _likely_dtype)
+    outputs = outputs or candidates[:1]
+    inputs += _other_inputs(names, inputs, outputs, _likely_dtype)
+    return replace(_endpoints(names, inputs, [], outputs), candidates=candidates)
 
 
-def _port_or_shape(names: Names, spec: InputSpec, text: str) -> InputSpec:
-    tensor, _ = names.find(spec.name, None, "--input")
-    shape, number = known_shape(names, tensor), spec.port or 0
-    as_port = f"{spec.name}:{number}" in names.model.aliases or (
-        spec.name in names.graph and number < len(port_dtypes(names.graph, spec.name) or ())
-    )
-    as_shape = shape is None or (len(shape) in (1, 2) and shape[-1] in (None, number))
-    if as_port and as_shape:
-        fix = f"Write {spec.name}:0:{number} for the shape, or {spec.name}:{number}:DIMS for the port."
-        raise InputError(f"--input {text!r} could be a port or a shape.", fix)
-    return replace(spec, dims=None) if as_port else replace(spec, port=None)
+def _likely_dtype(graph: Graph, tensor: str) -> str:
+    """What is not known to be a number gets TensorFlow's opaque type, and so is never taken for a switch."""
+    dtype = declared_dtype(graph, tensor)
+    return dtype if dtype and is_numeric(dtype) else "variant"
 
 
-def _constant(names: Names, text: str) -> Chosen:
-    name, port, value = parse_const(text)
-    tensor, label = names.find(name, port, "--const")
-    node = names.graph[tensor]
-    dtype = node.attr("dtype") if node.op in ops.VARIABLES else dtype_of(names.graph, tensor)
-    shape = static(declared_shape(names.graph, tensor))
-    if not is_numeric(dtype) or ("float" not in dtype and not np.array_equal(value.astype(dtype), value)):
-        raise InputError(f"--const {text!r} does not fit {label!r}, which is {dtype}.", "Give a value of that type.")
-    check_size(label, shape or (), dtype)
-    try:
-        return Chosen(
-            tensor, label, dtype, value=np.broadcast_to(value.astype(dtype), value.shape if shape is None else shape)
+def _own_outputs(
+    names: Names, inputs: Sequence[SourceTensor], dtype: _DtypeOf
+) -> tuple[list[SourceTensor], list[SourceTensor]]:
+    """The outputs that the signature or the structure gives, or else none and the candidates."""
+    if signature := names.model.signature:
+        return _declared(names, signature.outputs, signature.reason, dtype), []
+    discovery = find_outputs(names.graph, [end.tensor for end in inputs])
+    found = _discovered(names, discovery.chosen or discovery.ranked, dtype)
+    return (found, []) if discovery.chosen else ([], found)
+
+
+def _other_inputs(
+    names: Names, given: Sequence[SourceTensor], outputs: Sequence[SourceTensor], dtype: _DtypeOf
+) -> list[SourceTensor]:
+    known, declared = {end.tensor for end in given}, []
+    if signature := names.model.signature:
+        declared = [
+            end for end in _declared(names, signature.inputs, signature.reason, dtype) if end.tensor not in known
+        ]
+        known.update(signature.inputs.values())
+    return declared + _discovered(names, find_inputs(names.graph, [end.tensor for end in outputs], known), dtype)
+
+
+def _declared(names: Names, tensors: Mapping[str, str], where: str, dtype: _DtypeOf) -> list[SourceTensor]:
+    return [SourceTensor(t, names.label(t, key), dtype(names.graph, t), f"in {where}") for key, t in tensors.items()]
+
+
+def _discovered(names: Names, found: Iterable[Candidate], dtype: _DtypeOf) -> list[SourceTensor]:
+    return [SourceTensor(c.tensor, names.label(c.tensor), dtype(names.graph, c.tensor), c.reason) for c in found]
+
+
+def _endpoints(names: Names, *groups: Sequence[SourceTensor]) -> Endpoints:
+    """An endpoint keeps its node where users know it by that, and otherwise gets a new one named after its label."""
+    taken = names.graph.copy()
+
+    def node_name(end: SourceTensor) -> str:
+        name, port = split_port(end.label)
+        wanted = valid_name(f"{name}_{port}" if port else name)
+        is_known_by_node = ":" not in end.tensor and names.label(end.tensor) == end.label
+        is_pinned_variable = end.value is not None and taken[end.tensor].op in ops.VARIABLES
+        return (
+            end.tensor if wanted == end.tensor or is_known_by_node or is_pinned_variable else taken.add(wanted, "NoOp")
         )
-    except ValueError as error:
-        cause = f"--const {text!r} does not fit {label!r}, whose shape is {list(shape or ())}."
-        raise InputError(cause, "Give one number, or a list of that shape.") from error
+
+    inputs, consts, outputs = ({node_name(end): end for end in group} for group in groups)
+    return Endpoints(inputs, consts, outputs)
 
 
-def _check_output(names: Names, output: Chosen) -> None:
+def _check_output(names: Names, output: SourceTensor) -> None:
     graph = names.graph
     node = graph[graph.origin(output.tensor, ops.READS)]
-    is_bookkeeping = (
-        node.op in ops.VARIABLES or ops.is_optimizer_step(node.op) or any(w in node.op for w in _SAVER_WORDS)
-    )
+    is_saver = any(word in node.op for word in _SAVER_WORDS)
+    is_bookkeeping = is_saver or node.op in ops.VARIABLES or ops.is_optimizer_step(node.op)
     is_file_name = output.dtype == "string" and node.op in ("Const", "PlaceholderWithDefault")
     if is_bookkeeping or port_dtypes(graph, output.tensor) == [] or is_file_name:
         cause = f"--output {output.label!r} ({node.op}) is a variable, or belongs to the saver or the optimiser."
@@ -142,60 +149,12 @@ def _check_output(names: Names, output: Chosen) -> None:
     raise InputError(cause, f"Likely outputs: {listed(likely, 4)}." if likely else "Name another with --output.")
 
 
-def _ambiguous(names: Names, config: GraphOptions, ranked: Sequence[tuple[str, str]]) -> InputError:
+def _ambiguous(names: Names, options: GraphOptions, ranked: Sequence[SourceTensor]) -> InputError:
     if not ranked:
-        return InputError(
-            "No output can be found in the graph.", "Name one with --output; `inspect --nodes` lists all."
-        )
-    lines = [f"  {rank}. {names.label(tensor)!r}: {reason}" for rank, (tensor, reason) in enumerate(ranked[:8], 1)]
-    best = ranked[0][0]
-    inputs = [c.tensor for c in find_inputs(names.graph, [best]) if declared_shape(names.graph, c.tensor)]
-    specs = config.inputs or [spec_to_paste(names.label(t), declared_shape(names.graph, t)) for t in inputs]
+        fix = "Name one with --output; `inspect --nodes` lists all."
+        return InputError("No output can be found in the graph.", fix)
+    lines = [f"  {rank}. {end.label!r}: {end.reason}" for rank, end in enumerate(ranked[:8], 1)]
+    inputs = [c.tensor for c in find_inputs(names.graph, [ranked[0].tensor]) if declared_shape(names.graph, c.tensor)]
+    specs = options.inputs or [spec_to_paste(names.label(t), declared_shape(names.graph, t)) for t in inputs]
     cause = "\n".join(["The graph does not say which outputs are meant. The candidates, best first:", *lines])
-    return InputError(cause, "\nFor the first: " + command_to_paste(config, specs, [names.label(best)]))
-
-
-def spec_to_paste(label: str, shape: Shape | None) -> str:
-    """An --input with batch 1, and a word in capitals where the user must put a size."""
-    if shape is None:
-        return f"{label}:DIMS"
-    words = ("BATCH", "HEIGHT", "WIDTH", "CHANNELS") if len(shape) == 4 else ("SIZE",) * len(shape)
-    sizes = [
-        "1" if at == 0 and (len(shape) > 1 or not size) else str(size or words[at]) for at, size in enumerate(shape)
-    ]
-    return f"{label}:{','.join(sizes)}" if sizes else label
-
-
-def command_to_paste(config: GraphOptions, inputs: Sequence[str], outputs: Sequence[str]) -> str:
-    words = ["python", "-m", "export_sdk", "export", str(config.model or "MODEL")]
-    words += ["--graph", str(config.graph)] if config.graph else []
-    for option, values in (("--input", inputs), ("--output", outputs), ("--const", config.consts)):
-        words += [word for value in values for word in (option, value)]
-    return shlex.join(words)
-
-
-def input_shape(item: Chosen, declared: Shape | None) -> Shape | None:
-    """The user's sizes, filled in from the graph's. A size that neither gives stays None, but for the batch."""
-    dims = item.dims
-    if dims is None and declared is not None:
-        dims = (None, *declared[1:]) if len(declared) > 1 else declared
-    if dims is None:
-        return None
-    if declared is not None:
-        dims = (1, *dims) if len(dims) == len(declared) - 1 else dims
-        shown = ["?" if size is None else size for size in declared]
-        fix = f"Give --input {spec_to_paste(item.label, declared)}."
-        if len(dims) != len(declared):
-            raise InputError(f"--input {item.label!r} has rank {len(declared)}, {shown}, not rank {len(dims)}.", fix)
-        if any(None not in sizes and sizes[0] != sizes[1] for sizes in zip(dims[1:], declared[1:], strict=True)):
-            raise InputError(f"The shape {list(dims)} contradicts the graph, where {item.label!r} is {shown}.", fix)
-        dims = (*dims[:1], *(size or known for size, known in zip(dims[1:], declared[1:], strict=True)))
-    shape = (dims[0] or 1, *dims[1:]) if dims else ()
-    check_size(item.label, tuple(size or 1 for size in shape), item.dtype)
-    return shape
-
-
-def node_name(item: Chosen) -> str:
-    """What the endpoint would like to be called in model.pb."""
-    name, port = split_port(item.label)
-    return f"{name}_{port}" if port else name
+    return InputError(cause, "\nFor the first: " + command_to_paste(options, specs, [ranked[0].label]))

@@ -1,13 +1,40 @@
 """From the names that users type to tensors, and back."""
 
-from dataclasses import replace
+import shlex
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
 
 from export_sdk.errors import InputError, listed, nearest
+from export_sdk.graph import ops
 from export_sdk.graph.cut import renamed, valid_name
 from export_sdk.graph.ir import Graph, node_of, split_port, tensor_name, with_port
-from export_sdk.graph.shapes.declared import declared_dtype
+from export_sdk.graph.shapes.declared import declared_dtype, declared_shape
 from export_sdk.graph.signatures import output_dtypes, registered_op
+from export_sdk.options.config import GraphOptions
+from export_sdk.options.specs import parse_input
+from export_sdk.records import Shape
 from export_sdk.sources.model import Model
+
+
+@dataclass(frozen=True)
+class SourceTensor:
+    """A tensor of the source model, with its `label` for users. `dims` and `value` are as the user gave them.
+
+    `reason` says why it was chosen as an endpoint, unless the user named it.
+    """
+
+    tensor: str
+    label: str
+    dtype: str
+    reason: str = ""
+    dims: Shape | None = None
+    value: np.ndarray | None = None
+
+    @property
+    def is_named(self) -> bool:
+        return not self.reason
 
 
 def port_dtypes(graph: Graph, name: str) -> list[str] | None:
@@ -23,7 +50,7 @@ def dtype_of(graph: Graph, tensor: str) -> str:
 
 
 class Names:
-    """`model` is the given one with node names that TensorFlow accepts; users still see and type the old ones."""
+    """The names of a model's tensors. `model` has ones that TensorFlow accepts; users see and type the old ones."""
 
     def __init__(self, model: Model) -> None:
         graph = model.require_graph()
@@ -81,8 +108,45 @@ class Names:
             raise InputError(f"{option} {name!r} has no port {port}.", f"Its last port is {len(dtypes) - 1}.")
         return tensor_name(node, port or 0), with_port(typed)
 
+    def find_input(self, text: str) -> str:
+        """The tensor of an --input, without TensorFlow: a number that may be a port or a size is taken for a size."""
+        spec = parse_input(text)
+        return self.find(spec.name, None if spec.ambiguous else spec.port, "--input")[0]
+
+    def key_label(self, tensor: str) -> str:
+        """Its key in the signature, where it has one."""
+        return self.label(tensor, next((key for key, other in self._keys.items() if other == tensor), None))
+
     def label(self, tensor: str, key: str | None = None) -> str:
         if key is not None and self._keyed:
             return key
         name, port = split_port(tensor)
         return f"{self._original.get(name, name)}:{port}"
+
+    def shape(self, tensor: str) -> Shape | None:
+        """As the file declares it, or else as TensorFlow infers it."""
+        shape, op = declared_shape(self.graph, tensor), self.graph[tensor].op
+        if shape is not None or op in ops.PLACEHOLDERS or ops.is_reader(op):
+            return shape
+        from export_sdk.graph.shapes.kernels import imported_shape
+
+        return imported_shape(self.graph, tensor)
+
+
+def spec_to_paste(label: str, shape: Shape | None) -> str:
+    """An --input with batch 1, and a word in capitals where the user must put a size."""
+    if shape is None:
+        return f"{label}:DIMS"
+    words = ("BATCH", "HEIGHT", "WIDTH", "CHANNELS") if len(shape) == 4 else ("SIZE",) * len(shape)
+    sizes = [str(size or word) for size, word in zip(shape, words, strict=True)]
+    if len(shape) > 1 or shape in ((None,), (0,)):
+        sizes[0] = "1"
+    return f"{label}:{','.join(sizes)}" if sizes else label
+
+
+def command_to_paste(config: GraphOptions, inputs: Sequence[str], outputs: Sequence[str]) -> str:
+    words = ["python", "-m", "export_sdk", "export", str(config.model or "MODEL")]
+    words += ["--graph", str(config.graph)] if config.graph else []
+    for option, values in (("--input", inputs), ("--output", outputs), ("--const", config.consts)):
+        words += [word for value in values for word in (option, value)]
+    return shlex.join(words)

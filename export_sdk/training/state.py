@@ -1,39 +1,41 @@
-"""Refuses a model that remembers one call in the next: frozen, it would be another model."""
+"""Finds the variables in which a model remembers one call in the next: frozen, it would be another model."""
 
 from collections.abc import Collection, Sequence
+from dataclasses import dataclass
 
-from export_sdk.errors import InputError, listed
 from export_sdk.graph import ops
 from export_sdk.graph.ir import Graph, node_of
 
 
-def refuse_state(
+@dataclass(frozen=True)
+class State:
+    """A variable that the outputs read, and the node that writes it for the next call."""
+
+    variable: str
+    label: str
+    writer: str
+
+
+def find_state(
     whole: Graph, live: Graph, outputs: Sequence[str], activations: Collection[str], exempt: Collection[str]
-) -> None:
+) -> list[State]:
     """`live` is the resolved cut of `whole`, with its control edges. Moving statistics and pins are `exempt`."""
     on_path = _values_used(live, outputs)
-    written = {}
+    writers = {}
     for node in live:
         if ops.writes_variable(node.op) and not ops.is_optimizer_step(node.op):
             variable = ops.variable_behind(live, node.inputs[0]) if node.inputs else None
             if variable and (node.name in on_path or variable.name not in exempt):
-                written[variable.name] = variable
+                writers[variable.name] = node.name
     # TensorFlow 1 leaves it to the caller to run the op that stores a recurrent state.
     for node in whole:
         if node.op in ops.ASSIGNS and len(node.inputs) == 2:
             variable, value = ops.variable_behind(whole, node.inputs[0]), node_of(whole.origin(node.inputs[1]))
             is_state = value in activations or whole[value].op == "Exit"
             if variable and is_state and variable.name not in exempt and _loop_or_node(whole, value) in on_path:
-                written[variable.name] = variable
-    if state := [_label(whole, name) for name in written if name in on_path]:
-        raise InputError(
-            f"The model keeps state between calls in the variables {listed(state)}, which a frozen graph cannot do.",
-            "Build it with the state as inputs and outputs, or fix a variable's value with --const.",
-        )
-
-
-def _label(graph: Graph, variable: str) -> str:
-    return graph[variable].attr("shared_name") or variable
+                writers[variable.name] = node.name
+    read = [whole[name] for name in writers if name in on_path]
+    return [State(node.name, node.attr("shared_name") or node.name, writers[node.name]) for node in read]
 
 
 def _loop_or_node(graph: Graph, name: str) -> str:

@@ -20,11 +20,13 @@ _MAX_LISTED = 200
 
 def stored_value(model: Model, variable: str) -> np.ndarray | None:
     binding = model.bindings.get(variable)
-    return (
-        read_bound(model.weights, binding)
-        if model.weights and binding and binding.key in model.weights.entries
-        else None
-    )
+    if model.weights and binding and binding.key in model.weights.entries:
+        return read_bound(model.weights, binding)
+    return None
+
+
+def stored_variables(graph: Graph, pinned: Collection[str]) -> list[str]:
+    return [node.name for node in graph if node.op in ops.VARIABLES and node.name not in pinned]
 
 
 def faults(model: Model, graph: Graph, variables: Collection[str]) -> list[str]:

@@ -88,8 +88,6 @@ def test_the_seed_decides_the_data(tmp_path):
 
 @pytest.mark.parametrize("part", ["", "model.onnx"])
 def test_a_bundle_runs_on_its_own_first_sample(part):
-    if not (reference_bundle() / part).exists():
-        pytest.skip("this host made no ONNX graph")
     assert run(reference_bundle() / part).samples[0].tensors["add"].mean == pytest.approx(13562.22)
 
 

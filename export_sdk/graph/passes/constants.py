@@ -28,6 +28,10 @@ _TRANSPOSED_CONVOLUTIONS = ("Conv2DBackpropInput", "Conv3DBackpropInputV2")
 Repair = Callable[[Node, Graph, dict[str, TensorType]], Node]
 
 
+class SizeError(InputError):
+    """A tensor would be too large."""
+
+
 @dataclass(frozen=True)
 class Folded:
     graph: Graph
@@ -130,4 +134,4 @@ def _check_size(node: Node, kinds: list[TensorType]) -> None:
     for kind in kinds:
         if (shape := static(kind.shape)) and byte_size(shape, kind.dtype) > limits.TENSOR_BYTES:
             cause = f"{node.name!r} would make a tensor of shape {list(shape)}, past the limit of 2 GB."
-            raise InputError(cause, "Give --input a smaller size.")
+            raise SizeError(cause, "Give --input a smaller size.")

@@ -2,18 +2,19 @@
 
 from collections.abc import Sequence
 
+from export_sdk.errors import InputError, InternalError
 from export_sdk.graph import ops
 from export_sdk.graph.cut import without_side_effects
 from export_sdk.graph.inference import TensorType
 from export_sdk.graph.ir import Graph, shape_attr
 from export_sdk.graph.passes.attributes import drop_newer_attributes
 from export_sdk.graph.passes.base import Context, Pass, Rewrite
-from export_sdk.graph.passes.constants import Repair, fold_constants
+from export_sdk.graph.passes.constants import Repair, SizeError, fold_constants
 from export_sdk.graph.passes.dilated import merge_dilated
 from export_sdk.graph.passes.identities import name_outputs, remove_identities
 from export_sdk.graph.passes.neutral import remove_neutral
 from export_sdk.graph.passes.nhwc import to_nhwc
-from export_sdk.graph.passes.plain_norm import plain_norm, refuse_batch_statistics
+from export_sdk.graph.passes.plain_norm import plain_norm
 from export_sdk.graph.passes.rebatch import Rebatcher, batch_guesses
 from export_sdk.graph.passes.scales import fold_scales
 from export_sdk.graph.passes.spelling import respell
@@ -44,7 +45,7 @@ _DESCRIPTIONS = {
 
 
 class Cleaner:
-    """Runs the passes, and keeps the graph typed, folded and free of Identity nodes between them."""
+    """A graph on its way through the passes, kept typed, folded and free of Identity nodes between them."""
 
     def __init__(self, graph: Graph, outputs: Sequence[str]) -> None:
         self.graph, self._outputs = graph, list(outputs)
@@ -57,6 +58,10 @@ class Cleaner:
     @property
     def changes(self) -> list[Change]:
         return [Change(name, self._descriptions[name], tuple(nodes)) for name, nodes in self._touched.items()]
+
+    @property
+    def context(self) -> Context:
+        return Context(self._outputs, self.types)
 
     def fix_batch(self, wanted: int, inputs: Sequence[str], declared: int | None) -> BakedBatch | None:
         """Make shapes static. `inputs` have the batch on axis 0; `declared` is their batch in the source."""
@@ -89,16 +94,37 @@ class Cleaner:
         self._touched["batch"] = [*inputs, *rebatcher.nodes]
         return BakedBatch(batch.size, batch.wanted, axes)
 
-    def run_passes(self, batch: int, allow_batch_statistics: bool) -> None:
-        if not allow_batch_statistics:
-            refuse_batch_statistics(self.graph, Context(self._outputs, self.types), batch)
+    def run_passes(self) -> None:
         for name, _, rewrite in PASSES:
-            if self._take(name, rewrite(self.graph, Context(self._outputs, self.types))):
-                self._settle()
+            before, context = self.graph, self.context
+            if self._take(name, rewrite(before, context)) and (fault := self._fault_after_pass(before, context)):
+                raise InternalError(f"The pass {name!r} broke the graph: {fault}")
         named = name_outputs(self.graph, self._outputs)
         self._take("identities", named)
         self.types.update({new: self.types[old] for old, new in named.renames.items()})
         self.graph = self.graph.with_nodes(self.graph.ordered())
+
+    def _fault_after_pass(self, before: Graph, known: Context) -> str | None:
+        """Settles the rewritten graph. A fault of the model that only the rewrite brings to light is raised."""
+        rewritten = self.graph
+        try:
+            self._settle()
+        except SizeError:
+            raise
+        except ShapeError as error:
+            # Where a size was open before the pass, nothing had shown that the shapes fit.
+            leading_there = rewritten.upstream([error.node]) & before.nodes.keys()
+            if any(known.shape(name) is None for name in leading_there):
+                raise
+            return error.cause
+        except InputError as error:
+            return error.cause
+        except KeyError as error:
+            return f"It lost the node {error}."
+        for name in self.graph.nodes:
+            if name in before and known.shape(name) is not None and self.types[name] != known.types[name]:
+                return f"It changed {name!r} from {known.types[name]} to {self.types[name]}."
+        return None
 
     def _take(self, name: str, rewrite: Rewrite) -> bool:
         self.graph = rewrite.graph

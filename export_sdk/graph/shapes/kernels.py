@@ -25,9 +25,9 @@ class ShapeError(InputError):
 
     def __init__(self, node: Node, detail: str) -> None:
         cause = f"The shapes do not fit at {node.name!r} ({node.op}): {detail}."
-        super().__init__(
-            cause, "Give --input the shapes that the model was built for, or cut the graph after this node."
-        )
+        fix = "Give --input the shapes that the model was built for, or cut the graph after this node."
+        super().__init__(cause, fix)
+        self.node = node.name
 
 
 def _shape(tensor: Any) -> Shape | None:
@@ -73,9 +73,9 @@ class ShapeInference:
 
 
 def _is_shape_operand(value: np.ndarray) -> bool:
-    return (value.dtype.kind == "i" and value.size <= _MAX_SHAPE_OPERAND) or (
-        value.dtype.kind == "f" and not value.ndim
-    )
+    if value.dtype.kind == "f":
+        return value.ndim == 0
+    return value.dtype.kind == "i" and value.size <= _MAX_SHAPE_OPERAND
 
 
 def unknown_types(node: Node) -> list[TensorType]:

@@ -11,7 +11,7 @@ _AVERAGING = (
 _MAX_UPDATE_NODES = 200
 
 
-def moving_statistics(graph: Graph, activations: Collection[str]) -> dict[str, list[str]]:
+def find_averages(graph: Graph, activations: Collection[str]) -> dict[str, list[str]]:
     """For each statistic of a batch, the variables that average it.
 
     A statistic is a side output of a fused batch norm, or a tensor among `activations` that a mean gave.

@@ -6,13 +6,14 @@
 The variables are found through the updates that average into them. Layer norm and instance norm have none.
 """
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field
 
-from export_sdk.errors import InputError, listed
 from export_sdk.graph import ops
 from export_sdk.graph.cut import plain
-from export_sdk.graph.discovery.switches import StoredValue
 from export_sdk.graph.ir import Graph, Node, make_node, node_of, type_attr
+from export_sdk.sources.model import Model
+from export_sdk.training.values import stored_value
 
 BATCH_NORM_FIX = (
     "If the model is meant to use the statistics of each batch, as pix2pix is, add --batch-norm batch; "
@@ -20,13 +21,33 @@ BATCH_NORM_FIX = (
 )
 
 
-def baked_batch_norms(whole: Graph, used: Collection[str], averages: Mapping[str, list[str]]) -> dict[str, list[str]]:
-    """For each used fused node that trains, its mean and variance variables; for an unfused statistic, its variable."""
-    for tensor, variables in averages.items():
-        if len(variables) > 1 and node_of(tensor) in used and whole[tensor].op not in ops.FUSED_BATCH_NORMS:
-            cause = f"Batch norm has training baked in, and several variables average {tensor!r}: {listed(variables)}."
-            raise InputError(cause, "Build the inference graph with --builder, or add --batch-norm batch.")
-    found = {tensor: names for tensor, names in averages.items() if whole[tensor].op not in ops.FUSED_BATCH_NORMS}
+@dataclass(frozen=True)
+class Statistics:
+    """The moving statistics of the batch norms that the outputs use.
+
+    `baked` has the mean and variance variables of each fused node that trains, and the variable of each unfused
+    statistic. `ambiguous` statistics have several. `untrained` variables still hold their initial values.
+    """
+
+    baked: Mapping[str, list[str]] = field(default_factory=dict)
+    ambiguous: Mapping[str, list[str]] = field(default_factory=dict)
+    untrained: Sequence[str] = ()
+
+
+def find_statistics(model: Model, live: Graph, used: Collection[str], averages: Mapping[str, list[str]]) -> Statistics:
+    whole = model.require_graph()
+    unfused = {tensor: names for tensor, names in averages.items() if whole[tensor].op not in ops.FUSED_BATCH_NORMS}
+    ambiguous = {tensor: names for tensor, names in unfused.items() if len(names) > 1 and node_of(tensor) in used}
+    baked = {name: names for name, names in (unfused | _fused_statistics(whole, averages)).items() if name in used}
+    if baked:
+        untrained = {name for variables in baked.values() if _are_untrained(model, variables) for name in variables}
+        return Statistics(baked, ambiguous, sorted(untrained))
+    in_use = list(dict.fromkeys(name for variables in averages.values() for name in variables if name in live))
+    return Statistics(baked, ambiguous, in_use if _are_untrained(model, in_use) else ())
+
+
+def _fused_statistics(whole: Graph, averages: Mapping[str, list[str]]) -> dict[str, list[str]]:
+    found: dict[str, list[str]] = {}
     by_offset: dict[str, list[str]] = {}
     fused = [node for node in whole if ops.is_training_batch_norm(node) and len(node.inputs) == 5]
     for node in fused:
@@ -42,20 +63,12 @@ def baked_batch_norms(whole: Graph, used: Collection[str], averages: Mapping[str
     for node in fused:
         if (offset := ops.variable_behind(whole, node.inputs[2])) and offset.name in by_offset:
             found.setdefault(node.name, by_offset[offset.name])
-    return {name: variables for name, variables in found.items() if name in used}
+    return found
 
 
-def untrained(baked: Mapping[str, list[str]], stored: StoredValue) -> list[str]:
-    """The variables of those batch norms whose statistics are all still zeros or ones."""
-    values = {name: stored(name) for variables in baked.values() for name in variables}
-    fresh = {name for name, value in values.items() if value is not None and ((value == 0).all() or (value == 1).all())}
-    return sorted({name for variables in baked.values() if fresh.issuperset(variables) for name in variables})
-
-
-def refuse_untrained(baked: Mapping[str, list[str]], stored: StoredValue) -> None:
-    if stale := untrained(baked, stored):
-        cause = f"Batch norm has training baked in, and its moving statistics were never updated: {listed(stale, 4)}."
-        raise InputError(cause, BATCH_NORM_FIX)
+def _are_untrained(model: Model, variables: Collection[str]) -> bool:
+    values = (stored_value(model, name) for name in variables)
+    return all(value is not None and ((value == 0).all() or (value == 1).all()) for value in values)
 
 
 def use_moving_statistics(graph: Graph, whole: Graph, baked: Mapping[str, list[str]]) -> Graph:

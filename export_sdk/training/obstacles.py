@@ -1,0 +1,67 @@
+"""What keeps an untrained model from being exported, in the words that the user reads."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Literal
+
+from export_sdk.errors import listed
+from export_sdk.graph.ir import with_port
+from export_sdk.graph.safety import explain_hazards
+from export_sdk.training.moving_statistics import BATCH_NORM_FIX
+from export_sdk.training.naming import spec_to_paste
+from export_sdk.training.subgraph import Subgraph
+from export_sdk.training.untrain import Untrained
+
+
+@dataclass(frozen=True)
+class Obstacle:
+    """One reason to refuse an export, and what to do about it."""
+
+    kind: Literal["endpoints", "state", "statistics", "unsafe", "random"]
+    cause: str
+    fix: str
+
+
+def find_obstacles(untrained: Untrained) -> Iterator[Obstacle]:
+    """All of them. An earlier one may be the cause of later ones."""
+    yield from _endpoint_obstacles(untrained.subgraph)
+    if state := [variable.label for variable in untrained.state]:
+        cause = f"The model keeps state between calls in the variables {listed(state)}, which a frozen graph cannot do."
+        fix = "Build it with the state as inputs and outputs, or fix a variable's value with --const."
+        yield Obstacle("state", cause, fix)
+    for tensor, variables in untrained.statistics.ambiguous.items():
+        cause = f"Batch norm has training baked in, and several variables average {tensor!r}: {listed(variables)}."
+        yield Obstacle("statistics", cause, "Build the inference graph with --builder, or add --batch-norm batch.")
+    if untrained.statistics.baked and (stale := untrained.statistics.untrained):
+        cause = f"Batch norm has training baked in, and its moving statistics were never updated: {listed(stale, 4)}."
+        yield Obstacle("statistics", cause, BATCH_NORM_FIX)
+    if untrained.unsafe:
+        yield Obstacle("unsafe", *explain_hazards(untrained.live, untrained.unsafe))
+    if random := untrained.random:
+        cause = f"Random numbers remain on the way to the outputs, from {listed(random, 4)}, and are no known dropout."
+        fix = f"Feed them with --input {with_port(random[0])!r}, fix them with --const, or choose an earlier --output."
+        yield Obstacle("random", cause, fix)
+
+
+def _endpoint_obstacles(subgraph: Subgraph) -> Iterator[Obstacle]:
+    names, endpoints = subgraph.names, subgraph.endpoints
+    named = {name: end.label for name, end in endpoints.inputs.items() if end.is_named}
+    for switch in subgraph.switches:
+        if switch.node in named:
+            cause = f"--input {named[switch.node]!r} is {switch.reason}, not data."
+            yield Obstacle("endpoints", cause, "Leave it out, and the export pins it; or set it with --const.")
+    if dead := [endpoints.outputs[name].label for name in subgraph.resolved.dead_outputs]:
+        cause = f"{listed(dead)} exists only in training."
+        yield Obstacle("endpoints", cause, "Choose an output after the branches join.")
+    if unused := [named[name] for name in subgraph.unused_inputs if name in named]:
+        cause = f"The outputs do not depend on --input {listed(unused)}."
+        yield Obstacle("endpoints", cause, "Leave it out, or choose outputs that come after it.")
+    if not subgraph.inputs:
+        yield Obstacle("endpoints", "The outputs depend on no input.", "Name the tensor to feed with --input.")
+    unnamed = [end for end in subgraph.inputs.values() if not end.is_named]
+    flags = [end for end in unnamed if end.dtype == "bool" and names.shape(end.tensor) in (None, ())]
+    if missing := flags or (unnamed if named else []):
+        cause = f"The outputs also need {listed([end.label for end in missing])}, which is no training switch."
+        spec = spec_to_paste(missing[0].label, names.shape(missing[0].tensor))
+        fix = f"Feed it with --input {spec}, or fix it with --const {missing[0].label}=VALUE."
+        yield Obstacle("endpoints", cause, fix)

@@ -1,0 +1,81 @@
+"""The source model cut down to what its outputs need: the reference that parity judges against."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from export_sdk.graph import ops
+from export_sdk.graph.cut import without_side_effects
+from export_sdk.graph.ir import Graph, placeholder
+from export_sdk.graph.safety import hazards
+from export_sdk.graph.shapes.batch import BakedBatch
+from export_sdk.graph.shapes.declared import declared_shape
+from export_sdk.graph.tensors import is_numeric
+from export_sdk.records import Arrays
+from export_sdk.sources.model import Binding
+from export_sdk.sources.weights import Weights
+from export_sdk.training.subgraph import Subgraph, checked
+from export_sdk.training.untrain import Untrained
+from export_sdk.training.values import faults, stored_variables
+
+
+@dataclass(frozen=True)
+class SourceGraph:
+    """The source as a graph that can run, with its variables and switches. Its endpoints are named as in model.pb.
+
+    `fed` gives the switches' values, also of those that are variables. `shares_statistics` says that samples
+    influence each other on purpose (`--batch-norm batch`).
+    """
+
+    graph: Graph
+    fed: Arrays
+    weights: Weights | None
+    bindings: Mapping[str, Binding]
+    batch: BakedBatch | None = None
+    shares_statistics: bool = False
+
+
+def fed_values(subgraph: Subgraph) -> Arrays:
+    """The pins, and zeros for the numbers that only a branch that is not taken reads: they must still be fed."""
+    unused = {
+        name: np.zeros((), end.dtype)
+        for name, end in subgraph.unused_inputs.items()
+        if declared_shape(subgraph.names.graph, end.tensor) in (None, ()) and is_numeric(end.dtype)
+    }
+    return subgraph.pins | unused
+
+
+def reference_graph(untrained: Untrained, fed: Arrays) -> Graph:
+    """The least rewritten form that can run: with its functions, else with its branches, else `live`."""
+    subgraph = untrained.subgraph
+    if untrained.altered is None and (original := _with_functions(subgraph, fed)):
+        graph = without_side_effects(original, subgraph.outputs)
+    else:
+        graph = without_side_effects(untrained.altered or subgraph.graph, subgraph.outputs)
+        if not _can_run(subgraph, graph, fed):
+            graph = untrained.live.copy()
+    for name, value in fed.items():
+        if name in graph and graph[name].op in ops.PLACEHOLDERS:
+            graph.put(placeholder(name, graph[name].attr("dtype"), value.shape).but(controls=graph[name].controls))
+    return graph.pruned(subgraph.outputs)
+
+
+def _with_functions(subgraph: Subgraph, fed: Arrays) -> Graph | None:
+    model, original = subgraph.names.model, subgraph.names.model.original
+    # Only outside a function can the runner help an NCHW op, for which TensorFlow has no CPU kernel.
+    if not original or not _can_run(subgraph, subgraph.graph, fed) or any(map(ops.is_channels_first, subgraph.graph)):
+        return None
+    ends = replace(subgraph.endpoints, inputs=subgraph.inputs)
+    tensors = [end.tensor for group in (ends.inputs, ends.consts, ends.outputs) for end in group.values()]
+    tensors += [name for name in fed if name not in ends.consts]
+    ports = {flat: port for port, flat in model.aliases.items() if ":" in port and port in original}
+    if not all(ports.get(tensor, tensor) in original for tensor in tensors):
+        return None
+    return checked(ends.cut(subgraph.names.graph, original, lambda tensor: ports.get(tensor, tensor)))
+
+
+def _can_run(subgraph: Subgraph, graph: Graph, fed: Arrays) -> bool:
+    unfed = any(node.op == "Placeholder" and node.name not in (*subgraph.inputs, *fed) for node in graph)
+    writes = any(ops.writes_variable(node.op) for node in graph)
+    return not (unfed or writes or hazards(graph) or faults(subgraph.names.model, graph, stored_variables(graph, fed)))
