@@ -30,7 +30,7 @@ from export_sdk.training.naming import Names
 
 @dataclass(frozen=True)
 class SampleValues:
-    """`tensors` go by the names that were asked for."""
+    """The values on one sample. `tensors` go by the names that were asked for."""
 
     origin: str
     tensors: Mapping[str, TensorValues]
@@ -38,7 +38,7 @@ class SampleValues:
 
 @dataclass(frozen=True)
 class RunResult:
-    """`seconds_per_run` is the median over the samples, after one run that is not counted."""
+    """The values on each sample. `seconds_per_run` is their median time, after one run that is not counted."""
 
     samples: tuple[SampleValues, ...]
     seconds_per_run: float
@@ -109,26 +109,19 @@ def _source_tensors(model: Model, config: ExportConfig, wanted: Sequence[str]) -
             stored[text] = weights.read(tensor)
         else:
             found[text] = tensor, label
-    sources = [candidate.tensor for candidate in find_inputs(graph, [tensor for tensor, _ in found.values()], given)]
-    computed = {tensor: label for tensor, label in found.values() if tensor not in (*given, *sources)}
+    inputs = given + [one.tensor for one in find_inputs(graph, [tensor for tensor, _ in found.values()], given)]
+    computed = {tensor: label for tensor, label in found.values() if tensor not in inputs}
     needed = graph.upstream(computed)
-    if not (given or sources) or any(graph[tensor].name not in needed for tensor in (*given, *sources)):
+    if not inputs or any(graph[tensor].name not in needed for tensor in inputs):
         # An input that the wanted tensors do not need is still an input of the whole model.
         signature = names.model.signature
         ends = signature.outputs if signature else {c.tensor: c.tensor for c in find_outputs(graph, given).chosen}
         computed = {tensor: names.label(tensor, key) for key, tensor in ends.items()} | computed if wanted else {}
-    config = replace(config, outputs=tuple(computed.values()))
-    form = _form(model, config)
+    form = source_form(model, replace(config, outputs=tuple(computed.values())), may_train=True)
     by_label = {end.source: end.name for end in (*form.inputs, *form.outputs)}
     if pinned := [text for text, (_, label) in found.items() if label not in by_label]:
         raise InputError(f"--fetch {pinned[0]!r} is a switch or an unused input.", "Fetch a tensor that is computed.")
     return form, {text: by_label[label] for text, (_, label) in found.items()}, stored
-
-
-def _form(model: Model, config: ExportConfig) -> Form:
-    from export_sdk.inspection.training_mode import training_form
-
-    return (training_form(model, config) if config.consts else None) or source_form(model, config)
 
 
 def _refuse_inside_loops(graph: Graph, tensors: Mapping[str, str]) -> None:

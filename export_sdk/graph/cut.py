@@ -20,17 +20,17 @@ def valid_name(name: str) -> str:
     return plain if _VALID_NAME.fullmatch(plain) else "node" + plain
 
 
+def renamed_tensor(tensor: str, names: Mapping[str, str]) -> str:
+    name, port = split_port(tensor)
+    return tensor_name(names.get(name, name), port)
+
+
 def renamed(graph: Graph, names: Mapping[str, str]) -> Graph:
     """The graph with these nodes under new names."""
-
-    def tensor(old: str) -> str:
-        name, port = split_port(old)
-        return tensor_name(names.get(name, name), port)
-
     return graph.with_nodes(
         node.but(
             name=names.get(node.name, node.name),
-            inputs=tuple(map(tensor, node.inputs)),
+            inputs=tuple(renamed_tensor(tensor, names) for tensor in node.inputs),
             controls=tuple(names.get(name, name) for name in node.controls),
         )
         for node in graph
@@ -120,7 +120,8 @@ def _nearest_switch(graph: Graph, merge: Node) -> Node | None:
     """The Switch that opens the condition which this Merge closes."""
     node, depth = merge, 0
     for _ in range(len(graph)):
-        depth += (node.op in ops.MERGES) - (node.op in ops.SWITCHES)
+        depth += node.op in ops.MERGES
+        depth -= node.op in ops.SWITCHES
         if depth == 0:
             return node
         if not node.predecessors:

@@ -9,7 +9,7 @@ from export_sdk.records import Endpoint, Shape, Slice
 
 @dataclass(frozen=True)
 class TensorType:
-    """`shape` is None where even the rank is unknown."""
+    """A tensor's dtype, and its shape: None where even the rank is unknown."""
 
     dtype: str
     shape: Shape | None
@@ -29,3 +29,12 @@ class InferenceGraph:
     types: Mapping[str, TensorType]
     renames: Mapping[str, str] = field(default_factory=dict)
     slices: Mapping[str, tuple[Slice, ...]] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class BakedBatch:
+    """The batch `size` that training baked into the source, that of the export, and each tensor's batch axis."""
+
+    size: int
+    wanted: int
+    axes: Mapping[str, int] = field(default_factory=dict)

@@ -53,9 +53,8 @@ class _Inliner:
         while self._pending:
             name, self._depth = self._pending.pop()
             if self._depth > limits.NESTING or len(self._graph) > limits.NODES:
-                cause = (
-                    f"The functions of the graph nest more than {limits.NESTING} deep or past {limits.NODES:,} nodes."
-                )
+                limit = f"more than {limits.NESTING} deep or past {limits.NODES:,} nodes"
+                cause = f"The functions of the graph nest {limit}."
                 raise InputError(cause, "A function that calls itself cannot be exported.")
             call = self._graph[name]
             if call.op in _WHILES:

@@ -44,7 +44,7 @@ def _product(left: float, right: float) -> float:
     return 0.0 if left == 0 or right == 0 else left * right
 
 
-# Each is monotonic in both operands, so its extremes lie at the corners.
+# Each is monotonic in its operands, so its extremes lie at the corners.
 _MONOTONIC: dict[str, Callable[[float, float], float]] = {
     "Add": operator.add,
     "AddV2": operator.add,
@@ -59,7 +59,13 @@ _MONOTONIC: dict[str, Callable[[float, float], float]] = {
     "Less": operator.lt,
     "LessEqual": operator.le,
 }
-ARITHMETIC = frozenset(_MONOTONIC) | {"RealDiv", "Equal", "NotEqual", "LogicalNot", "Neg", "Floor", "Cast", "Sqrt"}
+_UNARY: dict[str, Callable[[float], float]] = {
+    "LogicalNot": lambda value: 1 - value,
+    "Neg": operator.neg,
+    "Floor": np.floor,
+    "Sqrt": lambda value: math.sqrt(value) if value >= 0 else math.nan,
+}
+ARITHMETIC = frozenset({*_MONOTONIC, *_UNARY, "RealDiv", "Equal", "NotEqual", "Cast"})
 
 
 def _bounds(node: Node, operands: Sequence[Range]) -> Sequence[float]:
@@ -73,12 +79,8 @@ def _bounds(node: Node, operands: Sequence[Range]) -> Sequence[float]:
     if op in ("Equal", "NotEqual"):
         exact = first.point is not None and operands[1].point is not None
         return [(first.low == operands[1].low) == (op == "Equal")] if exact else [0, 1]
-    if op in ("LogicalNot", "Neg"):
-        return [(op == "LogicalNot") - end for end in ends]
-    if op == "Sqrt":
-        return [math.sqrt(end) for end in ends] if first.low >= 0 else []
-    if op == "Floor":
-        return [np.floor(end) for end in ends]
+    if op in _UNARY:
+        return [_UNARY[op](end) for end in ends]
     target = str(node.attr("DstT"))
     if target == "bool":
         return [0, 1] if first.point is None else [first.low != 0]
@@ -95,10 +97,10 @@ def range_of(node: Node, operands: Sequence[Range | None]) -> Range | None:
     if op in NORMALS:
         return Range(-math.inf, math.inf, random=True)
     if op in ("OnesLike", "ZerosLike"):
-        return Range(float(op == "OnesLike"), float(op == "OnesLike"))
+        return Range(1.0, 1.0) if op == "OnesLike" else Range(0.0, 0.0)
     if operands and (op in MOVERS or op == "Fill"):
         return operands[-1 if op == "Fill" else 0]
-    if op not in ARITHMETIC or len(operands) != 1 + (op in ops.BINARY):
+    if op not in ARITHMETIC or len(operands) != (2 if op in ops.BINARY else 1):
         return None
     known = [operand for operand in operands if operand]
     if len(known) < len(operands):

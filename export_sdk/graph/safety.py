@@ -10,16 +10,9 @@ from export_sdk.graph.signatures import registered_op
 _FILE_WORDS = ("File", "Save", "Restore", "Reader", "Summary", "ImmutableConst", "Remap", "Debug", "Checkpoint")
 _CODE_WORDS = ("PyFunc", "XlaCallModule", "XlaLaunch", "TRTEngine", "RemoteCall", "Rpc", "Abort")
 _PIPELINE_WORDS = ("Dataset", "Iterator", "Queue")
-# Stateful only in name: what they hold lasts for one call, or is dealt with elsewhere.
-_HARMLESS_STATE = (
-    "TensorArray",
-    "Stack",
-    "ReadVariable",
-    "ResourceGather",
-    "VariableShape",
-    "VarIsInit",
-    "DisableCopy",
-)
+# Stateful only in name: what they hold lasts for one call, or is a variable that will be frozen.
+_SCRATCH = ("TensorArray", "Stack")
+_VARIABLE_READS = ("ReadVariable", "ResourceGather", "VariableShape", "VarIsInit", "DisableCopy")
 
 
 def hazard(node: Node) -> str:
@@ -38,7 +31,9 @@ def hazard(node: Node) -> str:
         return "is not an op of this TensorFlow"
     if any("func" in attr.type for attr in definition.attr):
         return "calls a function that cannot be inlined"
-    harmless = ops.is_random(op) or ops.writes_variable(op) or op.startswith(_HARMLESS_STATE) or op == "Assert"
+    harmless = (
+        ops.is_random(op) or ops.writes_variable(op) or op.startswith(_SCRATCH + _VARIABLE_READS) or op == "Assert"
+    )
     return "keeps state outside the graph, as a lookup table does" if definition.is_stateful and not harmless else ""
 
 

@@ -75,10 +75,8 @@ def decode(proto: Any, owner: str) -> np.ndarray | None:
     if shape is None or len(shape) > limits.RANK:
         raise InputError(f"The constant {owner!r} has no valid shape: the file is damaged.", "Copy it again.")
     if byte_size(tuple(max(size, 1) for size in shape), dtype_name(proto.dtype)) > limits.TENSOR_BYTES:
-        raise InputError(
-            f"The constant {owner!r} declares the shape {list(shape)}, past the limit of 2 GB for one tensor.",
-            "If the model is not that large, the file is damaged: copy it again.",
-        )
+        cause = f"The constant {owner!r} declares the shape {list(shape)}, past the limit of 2 GB for one tensor."
+        raise InputError(cause, "If the model is not that large, the file is damaged: copy it again.")
     if proto.dtype not in _TYPES:
         return None
     dtype, field = _TYPES[proto.dtype]

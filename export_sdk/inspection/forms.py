@@ -1,6 +1,6 @@
 """The forms of a model that `run` and `compare` take, behind one interface."""
 
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
@@ -11,7 +11,9 @@ from export_sdk.bundle.samples import read_samples
 from export_sdk.errors import InputError, listed, nearest
 from export_sdk.feeds.load import load_samples
 from export_sdk.feeds.samples import Samples
-from export_sdk.graph.ir import Graph, tensor_name, without_port_zero
+from export_sdk.graph import ops
+from export_sdk.graph.ir import Graph, placeholder, tensor_name, without_port_zero
+from export_sdk.graph.safety import refuse_unsafe
 from export_sdk.options.config import ExportConfig
 from export_sdk.options.specs import parse_tensor
 from export_sdk.parity.verdict import FLOAT_MARK, Mark, target_mark
@@ -23,11 +25,20 @@ from export_sdk.runners.base import Runner
 from export_sdk.runners.onnx import OnnxRunner, tensor_names
 from export_sdk.sources.graph_files import load_graph_file
 from export_sdk.sources.model import Model
+from export_sdk.training import values
+from export_sdk.training.given import input_shape
+from export_sdk.training.naming import Names, SourceTensor, spec_to_paste
+from export_sdk.training.reference import SourceGraph
+from export_sdk.training.subgraph import Subgraph, find_subgraph
+from export_sdk.training.untrain import untrain
+
+_TENSORFLOW = "TensorFlow's CPU kernels"
+_RUNNABLE = (layout.FROZEN, layout.FLOAT_ONNX, layout.QUANTISED_ONNX, *layout.DLCS)
 
 
 @dataclass(frozen=True)
 class Form:
-    """`graph` names the tensors, and `tensors` are those that the runner has, where it has not all.
+    """A model in a form that can run. `graph` names the tensors; `tensors` are those that the runner has, if not all.
 
     `rescaled` tensors hold other values than in `graph` on purpose. A bundle's form has the options that it was
     `exported_with`, and its `renames` lead from the source's tensors to its own.
@@ -61,17 +72,20 @@ class Form:
         raise InputError(f"{option} {text!r} is not in this form of the bundle; it may have been folded away.", fix)
 
 
-def source_form(model: Model, config: ExportConfig) -> Form:
+def source_form(model: Model, config: ExportConfig, may_train: bool = False) -> Form:
     """The model cut at its endpoints and not rewritten, so that its layers keep their names."""
-    from export_sdk.pipeline.prepare import prepare_model
+    from export_sdk.pipeline.prepare import prepare_untrained
     from export_sdk.pipeline.stages import samples_for
     from export_sdk.runners.source import SourceRunner
 
     # With its functions inlined, every tensor can be fetched.
-    prepared = prepare_model(replace(model, original=None), config)
+    subgraph = find_subgraph(replace(model, original=None), config)
+    if may_train and (switches := subgraph.switched_to_training()):
+        return _training_form(subgraph, switches, config)
+    prepared = prepare_untrained(untrain(subgraph, config.batch_norm), config)
     pins = [f"Pinned {label!r} to {value.tolist()}." for label, value in prepared.pins.items() if value.size == 1]
     return Form(
-        "TensorFlow's CPU kernels",
+        _TENSORFLOW,
         prepared.source.graph,
         prepared.clean.inputs,
         prepared.clean.outputs,
@@ -83,37 +97,66 @@ def source_form(model: Model, config: ExportConfig) -> Form:
     )
 
 
+def _training_form(subgraph: Subgraph, switches: Sequence[str], config: ExportConfig) -> Form:
+    """The source's own training branch, without its update ops."""
+    from export_sdk.runners.source import SourceRunner
+
+    model, outputs = subgraph.names.model, subgraph.endpoints.outputs
+    if dead := [outputs[name].label for name in subgraph.resolved.dead_outputs]:
+        cause = f"{listed(dead)} lies on a branch that --const {listed(switches)} turns off."
+        raise InputError(cause, "Fetch a tensor after the branches join.")
+    graph, read = subgraph.as_stored()
+    refuse_unsafe(graph)
+    inputs = tuple(_training_input(subgraph.names, name, end) for name, end in read.items())
+    for end in inputs:
+        graph.put(placeholder(end.name, end.dtype, end.shape))
+    bindings, _ = values.choose_weights(model, graph, values.stored_variables(graph, subgraph.pins), config.weights)
+    notes = [f"Training mode, as --const sets {listed(switches)}: the source's own branch runs, without updates."]
+    if any(ops.is_random(node.op) for node in graph):
+        notes.append("It draws random numbers, so each run differs.")
+    return Form(
+        _TENSORFLOW,
+        graph,
+        inputs,
+        tuple(Endpoint(name, end.label, (), end.dtype) for name, end in outputs.items()),
+        partial(SourceRunner, SourceGraph(graph, subgraph.pins, model.weights, bindings)),
+        partial(load_samples, inputs=inputs),
+        files=model.files,
+        notes=tuple(notes),
+    )
+
+
+def _training_input(names: Names, name: str, end: SourceTensor) -> Endpoint:
+    """A batch that training baked in stays, as its statistics are over all of it."""
+    declared = names.shape(end.tensor)
+    shape = input_shape(replace(end, dims=end.dims or declared), declared)
+    if shape is None or None in shape:
+        cause = f"The graph does not give every size of the input {end.label!r}."
+        raise InputError(cause, f"Put the sizes in place of the capitals: --input {spec_to_paste(end.label, shape)}")
+    return Endpoint(name, end.label, shape, end.dtype)
+
+
 def bundle_part(path: Path | None) -> tuple[Path, str] | None:
     """The bundle that a path lies in, and the file of it that is meant."""
-    if path is not None and path.name in (
-        layout.FROZEN,
-        layout.FLOAT_ONNX,
-        layout.QUANTISED_ONNX,
-        layout.MANIFEST,
-        *layout.DLCS,
-    ):
-        return (
-            (path.parent, layout.FROZEN if path.name == layout.MANIFEST else path.name)
-            if is_bundle(path.parent)
-            else None
-        )
-    return (path, layout.FROZEN) if path is not None and is_bundle(path) else None
+    if path is None:
+        return None
+    folder = path.parent if path.name in (layout.MANIFEST, *_RUNNABLE) else path
+    part = path.name if path.name in _RUNNABLE else layout.FROZEN
+    return (folder, part) if is_bundle(folder) else None
 
 
 def bundle_form(bundle: Path, part: str, soc: str | None, timeout: float) -> Form:
     """`soc` is the chip to emulate, by default the bundle's."""
     manifest = read_manifest(bundle)
     quantised = part == layout.QUANTISED_ONNX or (part in layout.DLCS and layout.QUANTISED_ONNX in manifest.files)
-    path = bundle / (
-        layout.FROZEN if part == layout.FROZEN else layout.QUANTISED_ONNX if quantised else layout.FLOAT_ONNX
-    )
+    onnx = layout.QUANTISED_ONNX if quantised else layout.FLOAT_ONNX
+    path = bundle / (layout.FROZEN if part == layout.FROZEN else onnx)
     if missing := [file.name for file in (path, bundle / layout.FROZEN) if not file.is_file()]:
         raise InputError(f"The bundle {bundle} has no {missing[0]}.", "Export it again, without --no-dlc.")
     graph = load_graph_file(bundle / layout.FROZEN).require_graph()
     if absent := [end.name for end in (*manifest.inputs, *manifest.outputs) if end.name not in graph]:
-        raise InputError(
-            f"{bundle / layout.FROZEN} lacks {listed(absent)}, which its manifest lists.", "Export it again."
-        )
+        cause = f"{bundle / layout.FROZEN} lacks {listed(absent)}, which its manifest lists."
+        raise InputError(cause, "Export it again.")
 
     def samples(config: ExportConfig) -> Samples:
         drawn = ("samples", "seed", "input_range", "sample_count")
@@ -121,7 +164,7 @@ def bundle_form(bundle: Path, part: str, soc: str | None, timeout: float) -> For
         return read_samples(bundle, manifest)[0] if own else load_samples(config, manifest.inputs)
 
     form = Form(
-        "TensorFlow's CPU kernels",
+        _TENSORFLOW,
         graph,
         manifest.inputs,
         manifest.outputs,

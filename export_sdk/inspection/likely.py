@@ -33,8 +33,9 @@ def find_likely(model: Model, config: ExportConfig) -> Likely:
             notes.append(f"The file leaves sizes of {one.name!r} open: put them in place of the capitals.")
     for end in endpoints.outputs.values():
         flags += ["--output", without_port_zero(end.label)]
-    switches = tuple(
-        TrainingSwitch(without_port_zero(subgraph.label(switch.node)), switch.value.tolist(), switch.reason)
-        for switch in subgraph.switches
-    )
-    return Likely(tuple(map(described, inputs)), tuple(map(described, outputs)), switches, tuple(flags), tuple(notes))
+    switches = []
+    for switch in sorted(subgraph.switches, key=lambda switch: switch.node not in endpoints.inputs):
+        tensor = endpoints.inputs[switch.node].tensor if switch.node in endpoints.inputs else switch.node
+        switches.append(TrainingSwitch(without_port_zero(names.label(tensor)), switch.value.tolist(), switch.reason))
+    shown_inputs, shown_outputs = tuple(map(described, inputs)), tuple(map(described, outputs))
+    return Likely(shown_inputs, shown_outputs, tuple(switches), tuple(flags), tuple(notes))

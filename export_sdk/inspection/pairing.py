@@ -57,9 +57,8 @@ def open_both(sides: Sequence[Side], soc: str | None) -> list[Form]:
 def _with_outputs(form: Form, outputs: Sequence[str]) -> Form:
     own = {output.name: output for output in form.outputs}
     chosen = {form.find(text, "--output"): text for text in outputs}
-    return replace(
-        form, outputs=tuple(own.get(t, Endpoint(t, text, (), "")) for t, text in chosen.items()) or form.outputs
-    )
+    ends = tuple(own.get(tensor, Endpoint(tensor, text, (), "")) for tensor, text in chosen.items())
+    return replace(form, outputs=ends or form.outputs)
 
 
 def _spec(name: str, endpoint: Endpoint) -> str:

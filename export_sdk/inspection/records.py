@@ -8,7 +8,7 @@ from export_sdk.records import Shape
 
 @dataclass(frozen=True)
 class LikelyTensor:
-    """`source` is the name with its port, as in a manifest. None stands for what the file does not say."""
+    """A likely input or output. `source` has its port, as in a manifest; None is what the file does not say."""
 
     name: str
     source: str
@@ -19,7 +19,7 @@ class LikelyTensor:
 
 @dataclass(frozen=True)
 class TrainingSwitch:
-    """`value` is what an export pins it to."""
+    """A training switch, and the `value` that an export pins it to."""
 
     name: str
     value: Any
@@ -28,7 +28,7 @@ class TrainingSwitch:
 
 @dataclass(frozen=True)
 class Likely:
-    """`flags` name the endpoints for `export`."""
+    """A model's likely endpoints and switches, and the `flags` that name the endpoints for `export`."""
 
     inputs: tuple[LikelyTensor, ...] = ()
     outputs: tuple[LikelyTensor, ...] = ()
@@ -47,7 +47,7 @@ class Parameters:
 
 @dataclass(frozen=True)
 class GraphNode:
-    """Control inputs start with "^"."""
+    """A node of the graph. Control inputs start with "^"."""
 
     name: str
     op: str

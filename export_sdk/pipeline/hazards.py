@@ -1,5 +1,6 @@
 """Findings for a model that `export` refuses for ops that call code, touch files or are unknown."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 from export_sdk.graph.inference import InferenceGraph, TensorType
@@ -29,17 +30,17 @@ def describe_hazards(untrained: Untrained) -> Hazards:
 
     def shape(tensor: str) -> Shape | None:
         """With batch 1 where that is open. Rank 3 may be one decoded picture, which has no batch."""
-        if end := inputs.get(tensor) or outputs.get(tensor):
-            if end.dims:
-                return end.dims
-            tensor = end.tensor
-        known = names.shape(tensor) if tensor in names.graph else declared_shape(graph, tensor)
+        end = inputs.get(tensor) or outputs.get(tensor)
+        if end and end.dims:
+            return end.dims
+        source = end.tensor if end else tensor
+        known = names.shape(source) if source in names.graph else declared_shape(graph, tensor)
         return (known[0] or 1, *known[1:]) if known and len(known) not in (1, 3) else known
 
-    def endpoint(name: str, end: SourceTensor) -> Endpoint:
+    def endpoints(ends: Mapping[str, SourceTensor]) -> tuple[Endpoint, ...]:
         """Where even the rank is unknown, one open size stands for the shape."""
-        known = shape(name)
-        return Endpoint(name, end.label, (None,) if known is None else known, end.dtype)
+        shapes = {name: (None,) if (known := shape(name)) is None else known for name in ends}
+        return tuple(Endpoint(name, end.label, shapes[name], end.dtype) for name, end in ends.items())
 
     findings = []
     for op, reason in {graph[name].op: reason for name, reason in found.items()}.items():
@@ -49,8 +50,7 @@ def describe_hazards(untrained: Untrained) -> Hazards:
 
     tensors = {tensor for node in graph for tensor in (node.name, *node.inputs)}
     types = {tensor: TensorType(declared_dtype(graph, tensor) or "float32", None) for tensor in tensors}
-    ends = [tuple(endpoint(name, end) for name, end in side.items()) for side in (inputs, outputs)]
-    typed = InferenceGraph(graph, ends[0], ends[1], types)
+    typed = InferenceGraph(graph, endpoints(inputs), endpoints(outputs), types)
     host = host_op_findings(typed, [node for node in graph if node.name not in found])
     unwanted = {*found, *(name for finding in host for name in finding.nodes)}
     cut = largest_cut(typed, unwanted, unwanted, names.graph, shape)

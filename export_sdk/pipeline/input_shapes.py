@@ -4,9 +4,9 @@ from collections.abc import Mapping
 from contextlib import suppress
 
 from export_sdk.errors import InputError, listed
+from export_sdk.graph.inference import BakedBatch
 from export_sdk.graph.ir import Graph, placeholder
 from export_sdk.graph.passes.order import Cleaner
-from export_sdk.graph.shapes.batch import BakedBatch
 from export_sdk.graph.shapes.kernels import ShapeError
 from export_sdk.options.config import GraphOptions
 from export_sdk.records import Shape

@@ -61,8 +61,7 @@ def prepare_untrained(untrained: Untrained, config: GraphOptions, progress: Prog
 
     progress("Freezing and cleaning the graph")
     variables = values.stored_variables(untrained.live, fed)
-    values.require_restorable(model, untrained.live, variables)
-    bindings, findings = values.choose_weights(model, variables, config.weights)
+    bindings, findings = values.choose_weights(model, untrained.live, variables, config.weights)
     stored = {name: read_bound(model.weights, bindings[name]) for name in variables if model.weights}
     cleaner, batch = shapes.make_static(freeze(untrained.live, stored | fed))
     # Or the weights that the passes replace would stay in memory.

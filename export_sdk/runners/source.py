@@ -5,9 +5,9 @@ from collections.abc import Sequence
 import numpy as np
 
 from export_sdk.graph import ops
+from export_sdk.graph.inference import BakedBatch
 from export_sdk.graph.ir import Graph, placeholder, type_attr
 from export_sdk.graph.loops import has_loop
-from export_sdk.graph.shapes.batch import BakedBatch
 from export_sdk.graph.tensors import dtype_code
 from export_sdk.records import Arrays
 from export_sdk.runners.base import Runner
@@ -24,7 +24,7 @@ def other_sample(value: np.ndarray, variant: int) -> np.ndarray:
 
 
 class SourceRunner(Runner):
-    """Takes and gives tensors at the export's batch, whatever batch training baked into the source.
+    """The source as a runner at the export's batch, whatever batch training baked into it.
 
     The rest of a baked batch is filled with other data, so a result that depends on it cannot pass.
     """
@@ -33,11 +33,10 @@ class SourceRunner(Runner):
         self._source = source
         self._has_loop = has_loop(source.graph) or bool(source.graph.functions)
         graph = runnable_on_cpu(source.graph)
-        self._switches = {
-            name: value for name, value in source.fed.items() if name in graph and graph[name].op not in ops.VARIABLES
-        }
+        variables = [node.name for node in graph if node.op in ops.VARIABLES]
+        self._switches = {name: value for name, value in source.fed.items() if name in graph and name not in variables}
         given: Arrays = {}
-        assigns = [self._restore(graph, node.name, given) for node in source.graph if node.op in ops.VARIABLES]
+        assigns = [self._restore(graph, name, given) for name in variables]
         self._runner = TensorFlowRunner(graph)
         if assigns:
             self._runner.execute(assigns, given)
@@ -90,7 +89,8 @@ class SourceRunner(Runner):
     def _joined(self, batch: BakedBatch, name: str, parts: list[tuple[int, np.ndarray]]) -> np.ndarray:
         first = parts[0][1]
         # After a loop, shapes are known only once it has run.
-        axis = batch.axes.get(name, 0 if first.ndim and len(first) % batch.size == 0 and self._has_loop else None)
+        looks_batched = self._has_loop and first.ndim and len(first) % batch.size == 0
+        axis = batch.axes.get(name, 0 if looks_batched else None)
         if axis is None or first.ndim <= axis:
             return first
         kept = [value.take(range(value.shape[axis] * rows // batch.size), axis) for rows, value in parts]

@@ -49,11 +49,13 @@ def _ingredients(graph: Graph, update: Node, activations: Collection[str]) -> tu
             continue
         seen.add(tensor)
         if node.op in ops.FUSED_BATCH_NORMS:
-            statistics.update([tensor] if split_port(tensor)[1] and ops.is_training_batch_norm(node) else [])
+            if split_port(tensor)[1] and ops.is_training_batch_norm(node):
+                statistics.add(tensor)
         elif variable := ops.variable_behind(graph, node.inputs[0] if node.op in ops.UPDATES else tensor):
             variables.add(variable.name)
         elif node.op in ("Mean", "Sum") or node.name in activations:
-            statistics.update([tensor] if _reduces_batch(graph, tensor) else [])
+            if _reduces_batch(graph, tensor):
+                statistics.add(tensor)
         elif node.op in _AVERAGING:
             pending += node.inputs[:1] if node.op in ops.READS | ops.RESHAPES else node.inputs
     return statistics, variables, any(graph[tensor].op == "Pow" for tensor in seen)

@@ -1,12 +1,12 @@
 """Settles a model's inputs, outputs and constants: from what the user gave, the signature, or the structure."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from export_sdk.errors import InputError, listed
 from export_sdk.graph import ops
 from export_sdk.graph.cut import cut, valid_name
-from export_sdk.graph.discovery.endpoints import Candidate, find_inputs, find_outputs
+from export_sdk.graph.discovery.endpoints import find_inputs, find_outputs
 from export_sdk.graph.ir import Graph, placeholder, split_port
 from export_sdk.graph.shapes.declared import declared_dtype, declared_shape
 from export_sdk.graph.tensors import is_numeric
@@ -16,9 +16,6 @@ from export_sdk.training.given import given_const, given_input, given_output
 from export_sdk.training.naming import Names, SourceTensor, command_to_paste, dtype_of, port_dtypes, spec_to_paste
 
 _SAVER_WORDS = ("Save", "Restore", "Summary", "ShardedFilename")
-
-
-_DtypeOf = Callable[[Graph, str], str]
 
 
 @dataclass(frozen=True)
@@ -57,12 +54,15 @@ def choose_endpoints(names: Names, options: GraphOptions) -> Endpoints:
         if repeated := [end.label for at, end in enumerate(group) if end.tensor in tensors[:at]]:
             raise InputError(f"{repeated[0]!r} is given twice.", "Give each tensor once.")
     if not outputs:
-        outputs, candidates = _own_outputs(names, inputs, dtype_of)
+        outputs, candidates = _own_outputs(names, inputs)
         if not outputs and not names.model.signature:
             raise _ambiguous(names, options, candidates)
+    outputs = _typed(names, outputs)
     for output in outputs:
         _check_output(names, output)
-    inputs += _other_inputs(names, [*inputs, *consts], outputs, dtype_of)
+    given = {end.tensor for end in (*inputs, *consts)}
+    inputs += _typed(names, [end for end in _signature_inputs(names) if end.tensor not in given])
+    inputs += _typed(names, _found_inputs(names, [*inputs, *consts], outputs))
     fed = {end.tensor for end in (*inputs, *consts)}
     if both := [end.label for end in outputs if end.tensor in fed]:
         raise InputError(f"{both[0]!r} is both an input and an output.", "Choose a later tensor as the output.")
@@ -71,49 +71,44 @@ def choose_endpoints(names: Names, options: GraphOptions) -> Endpoints:
 
 def likely_endpoints(names: Names, options: GraphOptions) -> Endpoints:
     """Without TensorFlow, and with the best candidate where the graph does not say which outputs are meant."""
-    given = dict.fromkeys(map(names.find_input, options.inputs))
-    inputs = [SourceTensor(tensor, names.key_label(tensor), _likely_dtype(names.graph, tensor)) for tensor in given]
-    outputs, candidates = _own_outputs(names, inputs, _likely_dtype)
+    known = {end.tensor: end for end in _signature_inputs(names)}
+    for tensor in map(names.find_input, options.inputs):
+        known[tensor] = replace(known.get(tensor) or _untyped(names, tensor), reason="")
+    inputs = list(known.values())
+    outputs, candidates = _own_outputs(names, inputs)
     outputs = outputs or candidates[:1]
-    inputs += _other_inputs(names, inputs, outputs, _likely_dtype)
+    inputs += _found_inputs(names, inputs, outputs)
     return replace(_endpoints(names, inputs, [], outputs), candidates=candidates)
 
 
-def _likely_dtype(graph: Graph, tensor: str) -> str:
-    """What is not known to be a number gets TensorFlow's opaque type, and so is never taken for a switch."""
-    dtype = declared_dtype(graph, tensor)
-    return dtype if dtype and is_numeric(dtype) else "variant"
+def _untyped(names: Names, tensor: str, key: str | None = None, reason: str = "") -> SourceTensor:
+    """What the file does not declare to be a number gets TensorFlow's opaque type, and is never taken for a switch."""
+    dtype = declared_dtype(names.graph, tensor)
+    return SourceTensor(tensor, names.label(tensor, key), dtype if dtype and is_numeric(dtype) else "variant", reason)
 
 
-def _own_outputs(
-    names: Names, inputs: Sequence[SourceTensor], dtype: _DtypeOf
-) -> tuple[list[SourceTensor], list[SourceTensor]]:
+def _typed(names: Names, ends: Sequence[SourceTensor]) -> list[SourceTensor]:
+    return [replace(end, dtype=dtype_of(names.graph, end.tensor)) for end in ends]
+
+
+def _own_outputs(names: Names, inputs: Sequence[SourceTensor]) -> tuple[list[SourceTensor], list[SourceTensor]]:
     """The outputs that the signature or the structure gives, or else none and the candidates."""
     if signature := names.model.signature:
-        return _declared(names, signature.outputs, signature.reason, dtype), []
+        return [_untyped(names, tensor, key, f"in {signature.reason}") for key, tensor in signature.outputs.items()], []
     discovery = find_outputs(names.graph, [end.tensor for end in inputs])
-    found = _discovered(names, discovery.chosen or discovery.ranked, dtype)
+    found = [_untyped(names, one.tensor, reason=one.reason) for one in discovery.chosen or discovery.ranked]
     return (found, []) if discovery.chosen else ([], found)
 
 
-def _other_inputs(
-    names: Names, given: Sequence[SourceTensor], outputs: Sequence[SourceTensor], dtype: _DtypeOf
-) -> list[SourceTensor]:
-    known, declared = {end.tensor for end in given}, []
+def _signature_inputs(names: Names) -> list[SourceTensor]:
     if signature := names.model.signature:
-        declared = [
-            end for end in _declared(names, signature.inputs, signature.reason, dtype) if end.tensor not in known
-        ]
-        known.update(signature.inputs.values())
-    return declared + _discovered(names, find_inputs(names.graph, [end.tensor for end in outputs], known), dtype)
+        return [_untyped(names, tensor, key, f"in {signature.reason}") for key, tensor in signature.inputs.items()]
+    return []
 
 
-def _declared(names: Names, tensors: Mapping[str, str], where: str, dtype: _DtypeOf) -> list[SourceTensor]:
-    return [SourceTensor(t, names.label(t, key), dtype(names.graph, t), f"in {where}") for key, t in tensors.items()]
-
-
-def _discovered(names: Names, found: Iterable[Candidate], dtype: _DtypeOf) -> list[SourceTensor]:
-    return [SourceTensor(c.tensor, names.label(c.tensor), dtype(names.graph, c.tensor), c.reason) for c in found]
+def _found_inputs(names: Names, known: Sequence[SourceTensor], outputs: Sequence[SourceTensor]) -> list[SourceTensor]:
+    found = find_inputs(names.graph, [end.tensor for end in outputs], {end.tensor for end in known})
+    return [_untyped(names, one.tensor, reason=one.reason) for one in found]
 
 
 def _endpoints(names: Names, *groups: Sequence[SourceTensor]) -> Endpoints:
@@ -125,9 +120,8 @@ def _endpoints(names: Names, *groups: Sequence[SourceTensor]) -> Endpoints:
         wanted = valid_name(f"{name}_{port}" if port else name)
         is_known_by_node = ":" not in end.tensor and names.label(end.tensor) == end.label
         is_pinned_variable = end.value is not None and taken[end.tensor].op in ops.VARIABLES
-        return (
-            end.tensor if wanted == end.tensor or is_known_by_node or is_pinned_variable else taken.add(wanted, "NoOp")
-        )
+        keeps_node = wanted == end.tensor or is_known_by_node or is_pinned_variable
+        return end.tensor if keeps_node else taken.add(wanted, "NoOp")
 
     inputs, consts, outputs = ({node_name(end): end for end in group} for group in groups)
     return Endpoints(inputs, consts, outputs)

@@ -74,8 +74,10 @@ class _Finder:
         elif node.op in ops.ADDS and len(varying) == 1 and varying[0] in self._masks:
             self._masks[node.name] = self._masks[varying[0]] + sum(self._point(tensor) or 0 for tensor in node.inputs)
         elif node.op in MOVERS or node.op == "Cast":
-            self._uniform.update([node.name] if first in self._uniform and node.op != "Cast" else [])
-            self._masks.update({node.name: self._masks[first]} if first in self._masks else {})
+            if first in self._uniform and node.op != "Cast":
+                self._uniform.add(node.name)
+            if first in self._masks:
+                self._masks[node.name] = self._masks[first]
         elif (scaling := self._scaling(node)) and node_of(scaling[0]) in self._masks:
             self._masks[node.name] = self._masks[node_of(scaling[0])] * scaling[1]
         elif len(varying) == 1 and varying[0] in self._uniform and varying[0] in self._ranges:
@@ -85,9 +87,10 @@ class _Finder:
             elif node.op == "Floor" and 0 < low < 1 and math.isclose(high - low, 1, rel_tol=_TOLERANCE):
                 self._masks[node.name] = low
             elif node.op.startswith(("Greater", "Less")) and high > low:
-                threshold = self._point(node.inputs[first == varying[0]]) or 0.0
+                uniform_is_left = first == varying[0]
+                threshold = self._point(node.inputs[1 if uniform_is_left else 0]) or 0.0
                 below = (threshold - low) / (high - low)
-                self._masks[node.name] = below if node.op.startswith("Less") == (first == varying[0]) else 1 - below
+                self._masks[node.name] = below if node.op.startswith("Less") == uniform_is_left else 1 - below
 
     def _masked(self, node: Node) -> tuple[str, float] | None:
         """The tensor that this node masks, and the mask's expected value."""

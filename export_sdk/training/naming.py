@@ -3,13 +3,14 @@
 import shlex
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
 from export_sdk.errors import InputError, listed, nearest
 from export_sdk.graph import ops
-from export_sdk.graph.cut import renamed, valid_name
-from export_sdk.graph.ir import Graph, node_of, split_port, tensor_name, with_port
+from export_sdk.graph.cut import renamed, renamed_tensor, valid_name
+from export_sdk.graph.ir import Graph, split_port, tensor_name, with_port
 from export_sdk.graph.shapes.declared import declared_dtype, declared_shape
 from export_sdk.graph.signatures import output_dtypes, registered_op
 from export_sdk.options.config import GraphOptions
@@ -67,9 +68,7 @@ class Names:
         self._keyed = bool(signature and signature.keyed)
 
     def _with_valid_names(self, model: Model) -> Model:
-        def tensor(old: str) -> str:
-            return tensor_name(self._valid.get(node_of(old), node_of(old)), split_port(old)[1])
-
+        tensor = partial(renamed_tensor, names=self._valid)
         signature = model.signature and replace(
             model.signature,
             inputs={key: tensor(old) for key, old in model.signature.inputs.items()},
@@ -112,10 +111,6 @@ class Names:
         """The tensor of an --input, without TensorFlow: a number that may be a port or a size is taken for a size."""
         spec = parse_input(text)
         return self.find(spec.name, None if spec.ambiguous else spec.port, "--input")[0]
-
-    def key_label(self, tensor: str) -> str:
-        """Its key in the signature, where it has one."""
-        return self.label(tensor, next((key for key, other in self._keys.items() if other == tensor), None))
 
     def label(self, tensor: str, key: str | None = None) -> str:
         if key is not None and self._keyed:

@@ -7,9 +7,9 @@ import numpy as np
 
 from export_sdk.graph import ops
 from export_sdk.graph.cut import without_side_effects
+from export_sdk.graph.inference import BakedBatch
 from export_sdk.graph.ir import Graph, placeholder
 from export_sdk.graph.safety import hazards
-from export_sdk.graph.shapes.batch import BakedBatch
 from export_sdk.graph.shapes.declared import declared_shape
 from export_sdk.graph.tensors import is_numeric
 from export_sdk.records import Arrays

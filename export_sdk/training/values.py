@@ -46,13 +46,12 @@ def faults(model: Model, graph: Graph, variables: Collection[str]) -> list[str]:
     return found
 
 
-def require_restorable(model: Model, graph: Graph, variables: Collection[str]) -> None:
+def _require_restorable(model: Model, graph: Graph, variables: Collection[str]) -> None:
     """Also refuses, from the shapes alone, weights that no .pb can hold."""
     if variables and model.weights is None:
-        raise InputError(
-            f"The graph is not frozen: it has variables such as {listed(list(variables), 3)}, but no weights.",
-            "Name its checkpoint as the model, and give this file with --graph (or the code with --builder).",
-        )
+        cause = f"The graph is not frozen: it has variables such as {listed(list(variables), 3)}, but no weights."
+        fix = "Name its checkpoint as the model, and give this file with --graph (or the code with --builder)."
+        raise InputError(cause, fix)
     size = sum(byte_size(static(declared_shape(graph, name)) or (), graph[name].attr("dtype")) for name in variables)
     size += sum(node.value.nbytes for node in graph if node.value is not None)
     if size > limits.GRAPH_BYTES:
@@ -60,14 +59,16 @@ def require_restorable(model: Model, graph: Graph, variables: Collection[str]) -
         raise InputError(cause, "Export the model in parts, with --input and --output.")
     if found := faults(model, graph, variables):
         more = f"; and {len(found) - _MAX_LISTED} more" if len(found) > _MAX_LISTED else ""
-        raise InputError(
-            f"The checkpoint does not fit the graph: {'; '.join(found[:_MAX_LISTED])}{more}.",
-            "Check that both come from the same training run; `inspect --variables` lists what is stored.",
-        )
+        cause = f"The checkpoint does not fit the graph: {'; '.join(found[:_MAX_LISTED])}{more}."
+        fix = "Check that both come from the same training run; `inspect --variables` lists what is stored."
+        raise InputError(cause, fix)
 
 
-def choose_weights(model: Model, variables: Collection[str], kind: str) -> tuple[dict[str, Binding], list[Finding]]:
-    """The bindings for `--weights raw` or `ema`."""
+def choose_weights(
+    model: Model, graph: Graph, variables: Collection[str], kind: str
+) -> tuple[dict[str, Binding], list[Finding]]:
+    """The bindings for `--weights raw` or `ema`, if the variables can be restored."""
+    _require_restorable(model, graph, variables)
     trained = [name for name in variables if model.trainable is None or name in model.trainable]
     shadows = _shadows(model, trained)
     if kind == "raw":

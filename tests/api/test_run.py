@@ -9,6 +9,7 @@ from export_sdk.api.run import run
 from export_sdk.errors import InputError
 from export_sdk.sources.reference import reference_sample
 from tests.api.small_models import command, frozen, reference_bundle, reference_checkpoint, v1
+from tests.building import control_flow
 from tests.shared import model_path, needs_shared
 
 
@@ -111,3 +112,15 @@ def test_a_tensor_inside_a_loop_is_refused_and_its_exit_is_not():
     with pytest.raises(InputError, match="inside a while loop"):
         run(path, inputs=["Mfcc:25,10"], fetch=f"{loop}/rnn/lstm_cell/add")
     assert run(path, inputs=["Mfcc:25,10"], fetch=f"{loop}/Exit_3").samples[0].tensors[f"{loop}/Exit_3"].std > 0
+
+
+@pytest.mark.parametrize("version", [1, 2])
+def test_what_follows_an_inner_loop_still_lies_in_the_outer_one(tmp_path, version):
+    def twice(step, x):
+        return v1.while_loop(lambda count, _: count < 2, lambda count, value: (count + 1, step(value)), (0, x))[1]
+
+    with control_flow(version):
+        path = frozen(tmp_path / "m.pb", lambda x: tf.abs(twice(lambda value: tf.sin(twice(tf.tanh, value)), x)))
+    (sine,) = (node.name for node in inspect(path, nodes=True, endpoints=False).nodes if node.op == "Sin")
+    with pytest.raises(InputError, match="inside a while loop"):
+        run(path, fetch=sine)

@@ -28,10 +28,7 @@ def _is_training_only(node: Node, trains: bool) -> bool:
 
 
 class Flow:
-    """Which sources each node of the forward pass depends on, and whether a layer lies between.
-
-    `lookups` are gathers that do not count as layers.
-    """
+    """The sources and the depth in layers of each node of the forward pass. `lookups` are gathers but no layers."""
 
     def __init__(self, graph: Graph, given: Collection[str], lookups: Collection[str] = ()) -> None:
         self.graph = graph
@@ -63,12 +60,11 @@ class Flow:
         inputs = node.inputs[:1] if only_data else node.inputs
         depth = max(map(self.layers_before, inputs), default=0)
         follows_given = any(not self.of(tensor).isdisjoint(self._given) for tensor in inputs)
+        operands = inputs if node.op.startswith("FakeQuant") else node.inputs
+        follows_excluded = any(node_of(tensor) in self.excluded and tensor not in self._given for tensor in operands)
         if is_source(self.graph, node) and not depth and not follows_given:
             self._origins.update({node.name} - self._switches)
-        elif _is_training_only(node, self.trains) or any(
-            node_of(t) in self.excluded and t not in self._given
-            for t in (inputs if node.op.startswith("FakeQuant") else node.inputs)
-        ):
+        elif follows_excluded or _is_training_only(node, self.trains):
             self.excluded.add(node.name)
         elif node.op not in ops.SHAPE_READERS and (sources := frozenset().union(*map(self.of, inputs))):
             is_layer = node.op in LAYERS and self._has_weights(node)

@@ -12,12 +12,9 @@ from export_sdk.graph.tensors import static
 _LOSSES = ("SoftmaxCrossEntropyWithLogits", "SparseSoftmaxCrossEntropyWithLogits", "CTCLoss", "CTCLossV2")
 _METRICS = ("ArgMax", "InTopK", "InTopKV2", "TopKV2", "Round", "Equal", "Greater", "GreaterEqual", "Less")
 _SQUASHES = ("Softmax", "Sigmoid")
-_LAYER_TAILS = (
-    (ops.UNARY - {"Neg", "Log", "Exp", "Abs", "Square"})
-    | ops.ADDS
-    | ops.FUSED_BATCH_NORMS
-    | {"BiasAdd", "Identity", "Softmax"}
-)
+_ACTIVATIONS = (ops.UNARY - {"Neg", "Log", "Exp", "Abs", "Square"}) | {"Identity", "Softmax"}
+_LAYER_TAILS = _ACTIVATIONS | ops.ADDS | ops.FUSED_BATCH_NORMS | {"BiasAdd"}
+_POWERS_AND_LOGS = ("Log", "Log1p", "Pow", "Square")
 
 
 def find_predictions(flow: Flow, readers: dict[str, list[Node]]) -> list[str]:
@@ -121,10 +118,9 @@ def _before_loss(flow: Flow, tensor: str) -> tuple[str, bool]:
             guards, operands = True, operands[:1]
         guards = guards and not any(ops.variable_behind(graph, operand) for operand in node.inputs)
         flattens = node.op == "Reshape" and (_flattens_for_loss(graph, node) or graph[node.inputs[0]].op in _SQUASHES)
-        if len(operands) != 1 or not (
-            guards or flattens or node.op in ("Log", "Log1p", "Pow", "Square", "Neg", "Cast", *_METRICS)
-        ):
+        is_of_loss = guards or flattens or node.op in (*_POWERS_AND_LOGS, "Neg", "Cast", *_METRICS)
+        if len(operands) != 1 or not is_of_loss:
             return tensor, is_metric
-        in_formula = in_formula or node.op in ("Log", "Log1p", "Pow", "Square")
+        in_formula = in_formula or node.op in _POWERS_AND_LOGS
         is_metric = is_metric or node.op in _METRICS
         tensor = operands[0]

@@ -33,12 +33,8 @@ def drop_newer_attributes(graph: Graph, context: Context) -> Rewrite:
     result = graph.copy()
     changed = []
     for node in graph:
-        idle = [
-            key
-            for key, default in _newer_defaults(node.op).items()
-            if key in node.attrs and _is_idle(node, key, default)
-        ]
-        if idle:
+        defaults = _newer_defaults(node.op)
+        if idle := [key for key in node.attrs if key in defaults and _is_idle(node, key, defaults[key])]:
             changed.append(result.put(node.with_attrs(**dict.fromkeys(idle))))
     return Rewrite(result, changed)
 
@@ -57,14 +53,9 @@ def too_new(graph: Graph) -> list[Finding]:
         if known is None or unknown:
             what = f"the attribute {listed(unknown)} of {node.op}" if unknown else f"the op {node.op}"
             groups.setdefault(what, []).append(node.name)
-    return [
-        Finding(
-            "warning",
-            nodes[0],
-            f"TensorFlow 1.15 does not have {what}, and there is no older form of it.",
-            "Run the vendor's converter with TensorFlow 2.10.1, or build this layer from older ops.",
-            "the op registry of TensorFlow 1.15",
-            tuple(nodes),
-        )
-        for what, nodes in groups.items()
-    ]
+    findings = []
+    for what, nodes in groups.items():
+        message = f"TensorFlow 1.15 does not have {what}, and there is no older form of it."
+        fix = "Run the vendor's converter with TensorFlow 2.10.1, or build this layer from older ops."
+        findings.append(Finding("warning", nodes[0], message, fix, "the op registry of TensorFlow 1.15", tuple(nodes)))
+    return findings

@@ -14,7 +14,7 @@ from export_sdk.graph.tensors import static
 
 @dataclass(frozen=True)
 class Context:
-    """`outputs` are nodes that must keep their names; `types` covers every tensor of the given graph."""
+    """What a pass knows besides its graph: the `outputs`, which must keep their names, and every tensor's type."""
 
     outputs: Sequence[str]
     types: Mapping[str, TensorType]
@@ -29,7 +29,7 @@ class Context:
 
 @dataclass(frozen=True)
 class Rewrite:
-    """`nodes` are those that the pass rewrote; `renames` leads from removed tensors to their equals."""
+    """The result of a pass: the `nodes` that it rewrote, and `renames` from removed tensors to their equals."""
 
     graph: Graph
     nodes: Sequence[str]
@@ -40,7 +40,7 @@ Pass = Callable[[Graph, Context], Rewrite]
 
 
 class Readers:
-    """Who reads each node, counting the model's outputs as readers."""
+    """The readers of each node, among which the model's outputs count."""
 
     def __init__(self, graph: Graph, context: Context) -> None:
         self._readers = graph.consumers()

@@ -5,6 +5,7 @@
 Nothing is folded inside a branch or loop, through a FakeQuant node, or where the result would be too large.
 """
 
+import operator
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
@@ -64,7 +65,8 @@ def fold_constants(
         for port, value in enumerate(values):
             name = result.put(constant(graph.free_name(f"{node.name}/output_{port}") if port else node.name, value))
             types[name] = TensorType(kinds[port].dtype, value.shape)
-            moved.update({tensor_name(node.name, port): name} if port else {})
+            if port:
+                moved[tensor_name(node.name, port)] = name
     inputs = [node.name for node in result if node.op == "Placeholder"]
     return Folded(result.pruned([*outputs, *inputs]), types, folded)
 
@@ -95,8 +97,9 @@ def _infer(
 def _check_batch(node: Node, operands: list[TensorType], kinds: list[TensorType]) -> None:
     """TensorFlow takes the batch of these ops from a constant, and notices a misfit only when they run."""
     if node.op == "Slice" or node.op in _TRANSPOSED_CONVOLUTIONS:
-        made, given = ((kind.shape or (None,))[0] for kind in (kinds[0], operands[0 if node.op == "Slice" else 2]))
-        if made is not None and given is not None and (made > given if node.op == "Slice" else made != given):
+        data, misfits = (operands[0], operator.gt) if node.op == "Slice" else (operands[2], operator.ne)
+        made, given = ((kind.shape or (None,))[0] for kind in (kinds[0], data))
+        if made is not None and given is not None and misfits(made, given):
             raise kernels.ShapeError(node, f"it is built for a batch of {made}")
 
 

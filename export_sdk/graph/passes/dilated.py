@@ -43,13 +43,9 @@ def _merge(graph: Graph, chain: list[Node]) -> bool:
     start, *middle, end = chain
     convolutions = [node for node in middle if node.op in ops.LINEAR]
     (rates, paddings), (end_rates, crops) = _setting(graph, start), _setting(graph, end)
-    if (
-        len(convolutions) != 1
-        or rates is None
-        or paddings is None
-        or crops is None
-        or not np.array_equal(rates, np.asarray(end_rates))
-    ):
+    if rates is None or end_rates is None or paddings is None or crops is None:
+        return False
+    if len(convolutions) != 1 or not np.array_equal(rates, end_rates):
         return False
     conv = convolutions[0]
     kernel, net = graph.value(conv.inputs[1]), paddings - crops

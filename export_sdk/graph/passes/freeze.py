@@ -23,10 +23,12 @@ def freeze(graph: Graph, values: Arrays) -> Graph:
         held = handles.get(node_of(node.inputs[0])) if node.inputs else None
         if node.name in values:
             result.put(constant(node.name, values[node.name]).but(controls=node.controls))
-            handles.update({node.name: node.attr("dtype")} if node.op == "VarHandleOp" else {})
+            if node.op == "VarHandleOp":
+                handles[node.name] = node.attr("dtype")
         elif held:
             result.put(_on_value(result, node, held).but(controls=node.controls))
-            handles.update({node.name: held} if node.op in _CARRIERS else {})
+            if node.op in _CARRIERS:
+                handles[node.name] = held
         elif node.op.startswith("Ref") and node.op[3:] in (*_CARRIERS, "Merge", "Exit", "NextIteration"):
             result.put(node.but(op=node.op[3:]))
     return result

@@ -34,17 +34,15 @@ def _unchanged(graph: Graph, context: Context, node: Node) -> str | None:
         second, first = graph.value(node.inputs[1]), graph.value(inner.inputs[1]) if inner.op == "Transpose" else None
         undone = first is not None and second is not None and np.array_equal(first[second], np.arange(len(first)))
         return inner.inputs[0] if undone else None
+    shape = context.shape(node.name)
     if node.op in _KEEP_ORDER:
-        shape = context.shape(node.name)
         return node.inputs[0] if shape is not None and shape == context.shape(node.inputs[0]) else None
     if node.op in _NEUTRAL:
         for side in (1, 0) if node.op == "Mul" or node.op in ops.ADDS else (1,):
             value, tensor = graph.value(node.inputs[side]), node.inputs[1 - side]
             if value is None or value.dtype.kind not in "iuf" or (value.ndim and not _NEUTRAL[node.op]):
                 continue
-            fits = not value.ndim or (
-                context.shape(tensor) is not None and context.shape(tensor) == context.shape(node.name)
-            )
-            if fits and (value == _NEUTRAL[node.op]).all():
+            keeps_shape = shape is not None and shape == context.shape(tensor)
+            if (keeps_shape or not value.ndim) and (value == _NEUTRAL[node.op]).all():
                 return tensor
     return None

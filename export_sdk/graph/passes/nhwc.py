@@ -54,20 +54,16 @@ class _Converter:
         name = self._twins[node.name] = self._graph.put(twin.but(name=self._graph.free_name(f"{node.name}/nhwc")))
         self._converted.add(node.name)
         back = self._constant(node, "to_nchw", np.argsort(order))
-        self._graph.put(
-            make_node(node.name, "Transpose", [name, back], T=np.dtype(self._context.types[node.name].dtype))
-        )
+        dtype = np.dtype(self._context.types[node.name].dtype)
+        self._graph.put(make_node(node.name, "Transpose", [name, back], T=dtype))
 
     def _twin(self, tensor: str, order: list[int]) -> str:
         node, kind = self._source[tensor], np.dtype(self._context.types[tensor].dtype)
         if node.value is not None:
             full = node.value.reshape((1,) * (len(order) - node.value.ndim) + node.value.shape).transpose(order)
             per_channel = full.size == full.shape[-1]
-            return (
-                tensor
-                if not node.value.ndim
-                else self._constant(node, "nhwc", full.ravel() if per_channel else full, kind)
-            )
+            value = full.ravel() if per_channel else full
+            return self._constant(node, "nhwc", value, kind) if node.value.ndim else tensor
         if tensor not in self._twins:
             permutation = self._constant(node, "to_nhwc", order)
             self._twins[tensor] = self._graph.add(f"{node.name}/nhwc", "Transpose", [tensor, permutation], T=kind)
@@ -87,21 +83,18 @@ class _Converter:
     def _follower(self, node: Node, order: list[int]) -> Node | None:
         """The channels-last form of an op that works in any layout."""
         setting = self._source.value(node.inputs[-1])
+        keeps_rank = node.op in ("Mean", "Max", "Sum") and node.attr("keep_dims")
         if node.op in ("Pad", "MirrorPad") and setting is not None:
             data, extra = node.inputs[:1], [self._constant(node, "paddings", setting[order], setting.dtype)]
-        elif setting is not None and (
-            node.op == "ConcatV2" or (node.op in ("Mean", "Max", "Sum") and node.attr("keep_dims"))
-        ):
+        elif setting is not None and (node.op == "ConcatV2" or keeps_rank):
             data, extra = node.inputs[:-1], [self._constant(node, "axes", np.argsort(order)[setting], setting.dtype)]
         elif node.op in ops.UNARY | ops.BINARY | {"AddN", "Identity"}:
             data, extra = node.inputs, []
         else:
             return None
-        broadcasts = node.op in ops.BINARY
-        for tensor in data:
-            is_constant = self._source[tensor].value is not None
-            if (is_constant and not broadcasts) or (
-                not is_constant and len(self._context.shape(tensor) or ()) != len(order)
-            ):
-                return None
+        computed = [tensor for tensor in data if self._source[tensor].value is None]
+        if len(computed) < len(data) and node.op not in ops.BINARY:
+            return None
+        if any(len(self._context.shape(tensor) or ()) != len(order) for tensor in computed):
+            return None
         return node.but(inputs=(*(self._twin(tensor, order) for tensor in data), *extra))

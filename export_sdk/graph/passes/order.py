@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from export_sdk.errors import InputError, InternalError
 from export_sdk.graph import ops
 from export_sdk.graph.cut import without_side_effects
-from export_sdk.graph.inference import TensorType
+from export_sdk.graph.inference import BakedBatch, TensorType
 from export_sdk.graph.ir import Graph, shape_attr
 from export_sdk.graph.passes.attributes import drop_newer_attributes
 from export_sdk.graph.passes.base import Context, Pass, Rewrite
@@ -19,7 +19,6 @@ from export_sdk.graph.passes.rebatch import Rebatcher, batch_guesses
 from export_sdk.graph.passes.scales import fold_scales
 from export_sdk.graph.passes.spelling import respell
 from export_sdk.graph.resolve import resolve
-from export_sdk.graph.shapes.batch import BakedBatch
 from export_sdk.graph.shapes.kernels import ShapeError, ShapeInference
 from export_sdk.records import Change
 
@@ -66,29 +65,29 @@ class Cleaner:
     def fix_batch(self, wanted: int, inputs: Sequence[str], declared: int | None) -> BakedBatch | None:
         """Make shapes static. `inputs` have the batch on axis 0; `declared` is their batch in the source."""
         self._take("identities", remove_identities(self.graph, self._outputs))
-        start, failure = self.graph, None
-        if declared in (None, wanted):
+        start, failures = self.graph, []
+        if declared is not None:
+            sizes = [declared]
+        else:
+            sizes = [wanted, *(size for size in batch_guesses(start) if size != wanted and inputs)]
+        for size in sizes:
+            self.graph = start
             try:
+                if size != wanted:
+                    return self._rebatch(BakedBatch(size, wanted), inputs)
                 self._settle()
                 return None
             except ShapeError as error:
-                failure = error
-        guesses = [size for size in batch_guesses(start) if size != wanted] if declared is None else [declared]
-        for size in guesses if inputs and declared != wanted else ():
-            try:
-                self.graph = start
-                return self._rebatch(BakedBatch(size, wanted), inputs)
-            except ShapeError as error:
-                failure = failure or error
-        assert failure
-        raise failure
+                failures.append(error)
+        raise failures[0]
 
     def _rebatch(self, batch: BakedBatch, inputs: Sequence[str]) -> BakedBatch:
         old = self.graph.copy()
         for name in inputs:
             old.put(old[name].with_attrs(shape=shape_attr((batch.size, *old[name].attr("shape")[1:]))))
         rebatcher = Rebatcher(fold_constants(old, self._outputs, self._inference).types, batch.size, batch.wanted)
-        axes = {t: axis for t in self._settle(rebatcher) if (axis := rebatcher.axis(t, self.types)) is not None}
+        self._settle(rebatcher)
+        axes = {tensor: axis for tensor in self.types if (axis := rebatcher.axis(tensor, self.types)) is not None}
         axes.update({old: axes[new] for old, new in self.renames.items() if new in axes})
         self._descriptions["batch"] = f"Changed the batch from {batch.size}, baked in by training, to {batch.wanted}."
         self._touched["batch"] = [*inputs, *rebatcher.nodes]
@@ -121,21 +120,21 @@ class Cleaner:
             return error.cause
         except KeyError as error:
             return f"It lost the node {error}."
-        for name in self.graph.nodes:
-            if name in before and known.shape(name) is not None and self.types[name] != known.types[name]:
+        for name in sorted(before.nodes.keys() & self.graph.nodes.keys()):
+            old, new = known.shape(name), self.context.shape(name)
+            if None not in (old, new) and self.types[name] != known.types[name]:
                 return f"It changed {name!r} from {known.types[name]} to {self.types[name]}."
         return None
 
     def _take(self, name: str, rewrite: Rewrite) -> bool:
         self.graph = rewrite.graph
-        if rewrite.renames:
-            self.renames = {old: rewrite.renames.get(new, new) for old, new in self.renames.items()}
-            self.renames.update(rewrite.renames)
+        self.renames = {old: rewrite.renames.get(new, new) for old, new in self.renames.items()}
+        self.renames.update(rewrite.renames)
         if rewrite.nodes:
             self._touched.setdefault(name, []).extend(rewrite.nodes)
         return bool(rewrite.nodes)
 
-    def _settle(self, repair: Repair | None = None) -> dict[str, TensorType]:
+    def _settle(self, repair: Repair | None = None) -> None:
         """Each round resolves a condition, which may make the shapes after it known."""
         while True:
             self._take("identities", remove_identities(self.graph, self._outputs))
@@ -143,10 +142,10 @@ class Cleaner:
             self._take("constants", Rewrite(folded.graph, folded.nodes))
             self.types = folded.types
             if not any(node.op in ops.SWITCHES | ops.SELECTS for node in self.graph):
-                return self.types
+                return
             resolved = resolve(self.graph, {}, self._outputs)
             if not resolved.decided or any(self._broadcasts(name, resolved.graph) for name in resolved.decided):
-                return self.types
+                return
             self._take("branches", Rewrite(without_side_effects(resolved.graph, self._outputs), resolved.decided))
 
     def _broadcasts(self, name: str, resolved: Graph) -> bool:

@@ -31,7 +31,7 @@ def batch_guesses(graph: Graph) -> list[int]:
 
 
 class Rebatcher:
-    """A Repair for `fold_constants`."""
+    """The Repair for `fold_constants` that makes each node's constants follow the new batch."""
 
     def __init__(self, old_types: Mapping[str, TensorType], baked: int, wanted: int) -> None:
         self._old, self._baked, self._wanted = old_types, baked, wanted
@@ -72,7 +72,8 @@ class Rebatcher:
             name = graph.free_name(f"{node.name}/rebatched_{position}")
             inputs[position] = graph.put(graph[inputs[position]].but(name=name, value=value))
             types[name] = TensorType(str(value.dtype), value.shape)
-        self.nodes += [node.name] * bool(values)
+        if values:
+            self.nodes.append(node.name)
         return node.but(inputs=tuple(inputs)) if values else node
 
     def _around_loop(self, node: Node, graph: Graph, types: Mapping[str, TensorType]) -> dict[int, np.ndarray]:
@@ -80,19 +81,17 @@ class Rebatcher:
         if node.op == "Enter":
             shape = self._old_shape(node.inputs[0]) or ()
             return self._rows(node, graph, -len(shape), self._baked) if len(shape) > 1 else {}
-        if not node.op.startswith("TensorList") and (
-            node.op != "Reshape" or static(types[node.inputs[0]].shape) is not None
-        ):
+        reshapes_unknown = node.op == "Reshape" and static(types[node.inputs[0]].shape) is None
+        if not reshapes_unknown and not node.op.startswith("TensorList"):
             return {}
-        sizes = {position: graph[tensor].value for position, tensor in enumerate(node.inputs) if tensor in graph}
-        vectors = {
-            at: v for at, v in sizes.items() if v is not None and v.dtype.kind == "i" and v.ndim == 1 and v.size > 1
-        }
-        return {
-            position: np.array([self._scaled(value[0]), *value[1:]], value.dtype)
-            for position, value in vectors.items()
-            if value[0] > 0 and value[0] % self._baked == 0
-        }
+        values = {}
+        for position, tensor in enumerate(node.inputs):
+            sizes = graph[tensor].value if tensor in graph else None
+            if sizes is None or sizes.dtype.kind != "i" or sizes.ndim != 1 or sizes.size < 2:
+                continue
+            if sizes[0] > 0 and sizes[0] % self._baked == 0:
+                values[position] = np.array([self._scaled(sizes[0]), *sizes[1:]], sizes.dtype)
+        return values
 
     def _sizes(
         self, node: Node, graph: Graph, shape: tuple[int, ...], axis: int, result: tuple[int, ...]
@@ -107,11 +106,8 @@ class Rebatcher:
             target = axis + (len(result) - len(shape) if node.op == "BroadcastTo" else 0)
             target = target if result[target] == shape[axis] else None
         # A size that is open, or was computed from the input's shape, has followed it already.
-        if (
-            target is None
-            or any(size not in (-1, old) for size, old in zip(sizes, result, strict=True))
-            or sizes[target] == -1
-        ):
+        has_followed = any(size not in (-1, old) for size, old in zip(sizes, result, strict=True))
+        if target is None or sizes[target] == -1 or has_followed:
             return {}
         sizes = sizes.copy()
         sizes[target] = self._scaled(result[target])
@@ -131,12 +127,9 @@ class Rebatcher:
         values = {}
         for position, tensor in enumerate(node.inputs):
             value = graph[tensor].value
-            if (
-                value is None
-                or value.ndim < -axis
-                or value.shape[axis] != size
-                or self._old_shape(tensor) != value.shape
-            ):
+            if value is None or self._old_shape(tensor) != value.shape:
+                continue
+            if value.ndim < -axis or value.shape[axis] != size:
                 continue
             row = value.take([0], axis)
             is_weight = node.op == "Enter" and node.attr("is_constant") and value.any()

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from export_sdk.graph import ops
-from export_sdk.graph.ir import Graph, Node, make_node
+from export_sdk.graph.ir import Graph, Node
 from export_sdk.graph.passes.base import Context, Readers, Rewrite
 
 _LAYERS = ("Conv2D", "Conv3D", "DepthwiseConv2dNative", "Conv2DBackpropInput", "Conv3DBackpropInputV2", "MatMul")
@@ -18,7 +18,7 @@ _LAYERS = ("Conv2D", "Conv3D", "DepthwiseConv2dNative", "Conv2DBackpropInput", "
 
 @dataclass(frozen=True)
 class _Step:
-    """y = x * scale + shift, by channel. A step without either only moves the other axes."""
+    """A node that computes x * scale + shift, by channel. One without either only moves the other axes."""
 
     node: Node
     scale: np.ndarray | None = None
@@ -40,9 +40,8 @@ def fold_scales(graph: Graph, context: Context) -> Rewrite:
             continue
         steps = _steps(graph, context, readers, layer, shape[-1])
         arithmetic = [step for step in steps if step.is_arithmetic]
-        if (len(arithmetic) > 1 or any(step.scale is not None for step in steps)) and _fold(
-            result, layer, weights, steps, shape[-1]
-        ):
+        is_more_than_bias = len(arithmetic) > 1 or any(step.scale is not None for step in steps)
+        if is_more_than_bias and _fold(result, layer, weights, steps, shape[-1]):
             folded += [step.node.name for step in arithmetic]
     return Rewrite(result, folded)
 
@@ -105,9 +104,7 @@ def _fold(graph: Graph, layer: Node, weights: np.ndarray, steps: list[_Step], ch
     tensor = graph.put(layer.but(name=graph.free_name(f"{layer.name}/folded"), inputs=tuple(inputs)))
     if any(step.shift is not None for step in steps):
         bias = graph.add_constant(f"{layer.name}/folded_bias", shift.astype(weights.dtype))
-        tensor = graph.put(
-            make_node(graph.free_name(f"{layer.name}/biased"), "BiasAdd", [tensor, bias], T=weights.dtype)
-        )
+        tensor = graph.add(f"{layer.name}/biased", "BiasAdd", [tensor, bias], T=weights.dtype)
     for node in (step.node for step in steps if not step.is_arithmetic):
         tensor = graph.put(node.but(name=graph.free_name(f"{node.name}/folded"), inputs=(tensor, *node.inputs[1:])))
     graph.put(graph[tensor].but(name=steps[-1].node.name))

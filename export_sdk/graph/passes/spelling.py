@@ -22,11 +22,8 @@ def respell(graph: Graph, context: Context) -> Rewrite:
     result, readers = graph.copy(), Readers(graph, context)
     changed = []
     for node in graph:
-        if (
-            node.op in _RULES
-            and not readers.side_outputs_used(node)
-            and (plain := _RULES[node.op](result, context, node))
-        ):
+        rule = _RULES.get(node.op)
+        if rule and not readers.side_outputs_used(node) and (plain := rule(result, context, node)):
             changed.append(result.put(plain))
     return Rewrite(result, changed)
 
@@ -69,13 +66,8 @@ def _conv(graph: Graph, context: Context, node: Node) -> Node | None:
         return None
     space = "DHW"[5 - rank :]
     layout = f"NC{space}" if node.attr("data_format") == "CHANNELS_FIRST" else f"N{space}C"
-    attrs = {
-        "T": node.attrs["T"],
-        "strides": node.attr("strides"),
-        "padding": node.attr("padding"),
-        "data_format": layout,
-    }
-    attrs.update({key: node.attr(key) or None for key in ("dilations", "explicit_paddings")})
+    attrs = {key: node.attrs[key] for key in ("T", "strides", "padding")} | {"data_format": layout}
+    attrs |= {key: node.attr(key) or None for key in ("dilations", "explicit_paddings")}
     plain = make_node(node.name, f"Conv{rank - 2}D", node.inputs, **attrs).but(controls=node.controls)
     return _explicit_padding(graph, context, plain) or plain
 
@@ -83,9 +75,8 @@ def _conv(graph: Graph, context: Context, node: Node) -> Node | None:
 def _explicit_padding(graph: Graph, context: Context, node: Node) -> Node | None:
     if node.attr("padding") != "EXPLICIT" or context.shape(node.name) is None:
         return None
-    amounts = graph.add_constant(
-        f"{node.name}/paddings", np.array(node.attr("explicit_paddings"), np.int32).reshape(-1, 2)
-    )
+    paddings = np.array(node.attr("explicit_paddings"), np.int32).reshape(-1, 2)
+    amounts = graph.add_constant(f"{node.name}/paddings", paddings)
     padded = graph.add(f"{node.name}/padded", "Pad", [node.inputs[0], amounts], T=node.attrs["T"])
     return node.but(inputs=(padded, *node.inputs[1:])).with_attrs(padding="VALID", explicit_paddings=None)
 
@@ -98,17 +89,16 @@ def _ellipsis(graph: Graph, context: Context, node: Node) -> Node | None:
         return None
     at, new_axes = mask.bit_length() - 1, (node.attr("new_axis_mask", 0) & ~mask).bit_count()
     width = len(shape) - (len(arrays[0]) - 1 - new_axes)
-    inputs = [
-        graph.add_constant(
-            f"{node.name}/{label}", np.concatenate([array[:at], np.full(width, fill, array.dtype), array[at + 1 :]])
-        )
-        for label, array, fill in zip(("begin", "end", "strides"), arrays, (0, 0, 1), strict=True)
-    ]
+    inputs = [node.inputs[0]]
+    for label, array, fill in zip(("begin", "end", "strides"), arrays, (0, 0, 1), strict=True):
+        spelt_out = np.concatenate([array[:at], np.full(width, fill, array.dtype), array[at + 1 :]])
+        inputs.append(graph.add_constant(f"{node.name}/{label}", spelt_out))
     masks = {}
     for key in _MASKS:
-        old, whole_axes = node.attr(key, 0), (2**width - 1) * (key in _MASKS[:2])
+        old = node.attr(key, 0)
+        whole_axes = 2**width - 1 if key in ("begin_mask", "end_mask") else 0
         masks[key] = (old & (mask - 1)) | (whole_axes << at) | (old >> (at + 1) << (at + width))
-    return node.but(inputs=(node.inputs[0], *inputs)).with_attrs(ellipsis_mask=0, **masks)
+    return node.but(inputs=tuple(inputs)).with_attrs(ellipsis_mask=0, **masks)
 
 
 _RULES: dict[str, Callable[[Graph, Context, Node], Node | None]] = {

@@ -35,7 +35,7 @@ def _shape(tensor: Any) -> Shape | None:
 
 
 class ShapeInference:
-    """Remembers its answers, because deep networks ask the same question many times."""
+    """TensorFlow's shape functions behind a cache, because deep networks ask the same question many times."""
 
     def __init__(self) -> None:
         self._scratch = tf.Graph()

@@ -13,7 +13,7 @@ _SAME_SHAPE = ops.UNARY | ops.READS | ops.FUSED_BATCH_NORMS | {"BiasAdd", "Softm
 
 
 class _Operands:
-    """What a rule may ask about a node's inputs. Asking for what is not known raises LookupError."""
+    """A node's inputs, as a rule sees them. Asking for what is not known raises LookupError."""
 
     def __init__(self, graph: Graph, node: Node, shapes: dict[str, Shape]) -> None:
         self._graph, self.node, self._shapes = graph, node, shapes

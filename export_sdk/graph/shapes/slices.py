@@ -34,7 +34,7 @@ def output_slices(graph: Graph, types: Mapping[str, TensorType], tensor: str, de
         size = operand_shape[axis] if operand_shape else 0
         nested = output_slices(graph, types, operand, depth + 1)
         shifted = [Slice(p.name, axis, start + p.start, start + p.stop) for p in nested if p.axis == axis]
-        along += shifted or [Slice(operand, axis, start, start + size)] * bool(size)
+        along += shifted or ([Slice(operand, axis, start, start + size)] if size else [])
         across.append([part for part in nested if part.axis != axis])
         start += size
     # Detectors stack several heads, each of boxes beside scores.
