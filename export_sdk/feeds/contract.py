@@ -15,7 +15,7 @@ _CHANNELS = (1, 3, 4)
 
 @dataclass(frozen=True)
 class Frame:
-    """How an input holds pictures. `layout` starts with N where it has a batch axis."""
+    """The picture that an input holds. `layout` starts with N where it has a batch axis."""
 
     layout: str
     height: int

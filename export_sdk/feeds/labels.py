@@ -103,11 +103,11 @@ def _from_table(path: Path) -> list[int] | list[tuple[str, int]]:
     rows = _rows(path)
     starts = [place for place, (_, cells) in enumerate(rows) if any(map(_INDEX.fullmatch, cells))]
     if not starts:
-        raise InputError(
-            f"{path.name!r} {'holds no class indices: only class names?' if rows else 'is empty.'}", _FORMS
-        )
+        fault = "holds no class indices: only class names?" if rows else "is empty."
+        raise InputError(f"{path.name!r} {fault}", _FORMS)
     # A title and a header may stand above the data. A data row mistaken for one leaves a sample without a label.
-    header, rows = rows[starts[0] - 1][1] if starts[0] else [], rows[starts[0] :]
+    header = rows[starts[0] - 1][1] if starts[0] else []
+    rows = rows[starts[0] :]
     first = rows[0][1]
     numeric = [column for column, cell in enumerate(first) if _INDEX.fullmatch(cell)]
     if len(numeric) > 1 and len(header) == len(first):
@@ -143,7 +143,8 @@ def _rows(path: Path) -> list[tuple[int, list[str]]]:
         except csv.Error as error:
             raise InputError(f"Line {number} of {path.name!r} cannot be read: {one_line(error)}.", _FORMS) from error
         cells = [unicodedata.normalize("NFKC", cell).strip().strip("\"'") for cell in cells]
-        rows += [(number, cells)] if any(cells) else []
+        if any(cells):
+            rows.append((number, cells))
     return rows
 
 

@@ -23,7 +23,7 @@ _KINDS = "Give a folder, an image, a .npy, .npz or .raw file, or an input list (
 
 
 class Reader:
-    """Reads names and headers only. `contracts` says, for each input that gets pixels, what is done to them."""
+    """The unread samples at a path. `contracts` says, for each input that gets pixels, what is done to them."""
 
     def __init__(self, config: SampleOptions, inputs: Sequence[Endpoint], given: Path, calibrating: bool) -> None:
         self.columns: dict[str, list[Item]] = {endpoint.name: [] for endpoint in inputs}

@@ -41,8 +41,10 @@ def _parsing(name: str) -> Iterator[None]:
 
 
 class Spool:
-    """A zip cannot be read out of order, so its members are unpacked, once, into a nameless file. They share it,
-    because a folder may hold more .npz files than a process may open."""
+    """A nameless file into which members of zips are unpacked, since a zip cannot be read out of order.
+
+    They share one, because a folder may hold more .npz files than a process may open.
+    """
 
     @cached_property
     def file(self) -> IO[bytes]:

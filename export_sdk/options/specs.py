@@ -19,7 +19,7 @@ _INPUT_FORM = "Write NAME[:PORT][:DIMS], for example input0:6,6,3 or input0:0:1,
 
 @dataclass(frozen=True)
 class InputSpec:
-    """A lone number after the name is in both `port` and `dims`, with `ambiguous` set: the graph decides."""
+    """A parsed --input. A lone number is in both `port` and `dims`, with `ambiguous` set: the graph decides."""
 
     name: str
     port: int | None = None

@@ -64,8 +64,10 @@ def _choose_graph(metas: Sequence[Any], tag: str | None, file: Path) -> Any:
 
 def _choose_signature(meta: Any, name: str | None, model: Model, keyed: bool) -> Signature | None:
     known = sorted(key for key in meta.signature_def if not key.startswith("__saved_model"))
-    if name is None:
-        name = "serving_default" if "serving_default" in known else known[0] if len(known) == 1 else None
+    if name is None and len(known) == 1:
+        name = known[0]
+    elif name is None and "serving_default" in known:
+        name = "serving_default"
     if name is None and not (keyed and known):
         if keyed:
             cause = "This SavedModel has no signature, so it does not say what to run."

@@ -20,7 +20,7 @@ _OURS = logging.getLogger("export_sdk")
 
 
 class _Capture:
-    """Descriptors and logging belong to the process, so nested and concurrent users share one capture."""
+    """The one capture that nested and concurrent users share, since descriptors and logging belong to the process."""
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
@@ -84,7 +84,7 @@ def _environment_kept() -> Iterator[None]:
 
 
 class _LogHandler(logging.Handler):
-    """Unbuffered, so that records stay in order with native output; a full disk only loses the record."""
+    """An unbuffered handler, so that records stay in order with native output. A full disk only loses the record."""
 
     def __init__(self, descriptor: int) -> None:
         super().__init__()

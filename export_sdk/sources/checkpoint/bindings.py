@@ -43,13 +43,12 @@ def _restored(graph: Graph, tensor: str) -> Binding | None:
     node, port = graph[tensor], split_port(tensor)[1]
     if node.op not in _RESTORES:
         return None
-    texts = [graph.value(operand) for operand in node.inputs[1:3]]
-    found = [text.flat[port].decode(errors="replace") for text in texts if _has_text(text, port) and text is not None]
-    return Binding(*found) if found and len(found) == len(texts) else None
-
-
-def _has_text(array: np.ndarray | None, position: int) -> bool:
-    return array is not None and array.dtype == object and position < array.size
+    key_and_part = []
+    for texts in map(graph.value, node.inputs[1:3]):
+        if texts is None or texts.dtype != object or port >= texts.size:
+            return None
+        key_and_part.append(texts.flat[port].decode(errors="replace"))
+    return Binding(*key_and_part) if key_and_part else None
 
 
 def _parts(graph: Graph, variables: Collection[Node], weights: Weights) -> dict[str, Binding]:

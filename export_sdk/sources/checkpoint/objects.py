@@ -69,11 +69,9 @@ def _variables(root: Any) -> set[str]:
 
 def bind_objects(made: Sequence[Any], checkpoint: Checkpoint, needed: dict[str, Any]) -> dict[str, Binding]:
     """`needed` has the shape of each variable node that the outputs use. Only whole models and modules are matched."""
-    roots = (
-        [item for item in made if hasattr(item, "layers") or isinstance(item, tf.train.Checkpoint)]
-        if checkpoint.objects
-        else []
-    )
+    if not checkpoint.objects:
+        return {}
+    roots = [item for item in made if hasattr(item, "layers") or isinstance(item, tf.train.Checkpoint)]
     owned = [(root, _variables(root) & needed.keys()) for root in roots]
     bindings: dict[str, Binding] = {}
     for root, names in sorted(owned, key=lambda pair: (-len(pair[1]), not isinstance(pair[0], tf.train.Checkpoint))):
