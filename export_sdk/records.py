@@ -1,8 +1,8 @@
 """The plain results that stages hand to each other, and that the manifest stores."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, get_args
 
 import numpy as np
 
@@ -47,6 +47,10 @@ class Finding:
     fix: str = ""
     evidence: str = ""
     nodes: tuple[str, ...] = ()
+
+
+def gravest_first(findings: Iterable[Finding]) -> list[Finding]:
+    return sorted(findings, key=lambda finding: get_args(Severity).index(finding.severity))
 
 
 @dataclass(frozen=True)

@@ -8,9 +8,10 @@ import tensorflow.compat.v1 as tf
 from export_sdk.graph import protos
 from export_sdk.graph.passes.order import Cleaner
 from export_sdk.options.files import make_config
-from export_sdk.pipeline.prepare import prepare
+from export_sdk.pipeline.prepare import prepare_model
 from export_sdk.runners.source import SourceRunner
 from export_sdk.runners.tensorflow import TensorFlowRunner
+from export_sdk.sources.load import load_model
 
 
 def noise(*shape, seed=0):
@@ -99,7 +100,8 @@ def inference_result(build, x):
 
 
 def prepared(model, live=None, **options):
-    return prepare(make_config(model=model, **options), live)
+    config = make_config(model=model, **options)
+    return prepare_model(load_model(config, live), config)
 
 
 def exported_result(result, x):

@@ -9,10 +9,10 @@ from export_sdk.graph.tensors import is_numeric
 from export_sdk.options.config import ExportConfig
 from export_sdk.pipeline.hazards import describe_hazards
 from export_sdk.pipeline.opening import model_or_reference, settled
-from export_sdk.qualcomm.findings.collect import gravest_first, target_findings
+from export_sdk.qualcomm.findings.collect import target_findings
 from export_sdk.qualcomm.findings.cuts import Cut
 from export_sdk.qualcomm.target import Target, resolve_target
-from export_sdk.records import Endpoint, Finding, Progress, silent
+from export_sdk.records import Endpoint, Finding, Progress, gravest_first, silent
 from export_sdk.sources.load import load_model
 from export_sdk.sources.model import Model
 from export_sdk.training.subgraph import find_subgraph

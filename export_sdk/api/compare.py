@@ -1,7 +1,7 @@
 """`compare`: the parity of any two forms of a model."""
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 
@@ -66,13 +66,9 @@ def compare(
         fed, kept = _renamed(samples, inputs), list[Arrays]()
         with first.open() as reference, second.open() as target:
             results = (target.run(feed, list(outputs.values())) if outputs else {} for feed in fed)
-            hop = judge(
-                "compare",
-                _expected(first, reference, samples, kept),
-                ({ours: result[theirs] for ours, theirs in outputs.items()} for result in results),
-                mark,
-                slices={ours: first.slices.get(ours) or second.slices.get(outputs[ours], ()) for ours in outputs},
-            )
+            actual = ({ours: result[theirs] for ours, theirs in outputs.items()} for result in results)
+            slices = {ours: first.slices.get(ours) or second.slices.get(outputs[ours], ()) for ours in outputs}
+            hop = judge("compare", _expected(first, reference, samples, kept), actual, mark, slices=slices)
             if layers:
                 progress("Comparing the layers")
                 hop = _with_layers(hop, (first, second), (reference, target), inputs | outputs, fed, mark)
@@ -109,12 +105,7 @@ def _pairing_notes(pairs: Mapping[str, str], second: Form) -> Iterator[str]:
 
 
 def _with_layers(
-    hop: Hop,
-    forms: tuple[Form, Form],
-    runners: tuple[Runner, Runner],
-    ends: Mapping[str, str],
-    samples: Samples,
-    mark: Mark,
+    hop: Hop, forms: tuple[Form, Form], runners: Sequence[Runner], ends: Mapping[str, str], samples: Samples, mark: Mark
 ) -> Hop:
     first, second = forms
     renames = {new: old for old, new in first.renames.items()} if not second.exported_with else {}

@@ -16,20 +16,16 @@ from export_sdk.records import Progress, silent
 from export_sdk.system import chatter
 
 _IN_SDK = "Only convert.sh needs it: install Qualcomm's AI Runtime SDK, and source its bin/envsetup.sh."
+_SNPE = ("snpe-tensorflow-to-dlc", "snpe-dlc-quantize", "snpe-dlc-graph-prepare")
 _TOOLS = {
-    "snpe-tensorflow-to-dlc": _IN_SDK,
-    "snpe-dlc-quantize": _IN_SDK,
-    "snpe-dlc-graph-prepare": _IN_SDK,
-    "qairt-converter": _IN_SDK,
-    "qairt-quantizer": _IN_SDK,
-    "qnn-tensorflow-converter": _IN_SDK,
+    **dict.fromkeys((*_SNPE, "qairt-converter", "qairt-quantizer", "qnn-tensorflow-converter"), _IN_SDK),
     "adb": "Only run_on_device.sh needs it, for Android: install Android's platform tools.",
     "ssh": "Only run_on_device.sh needs it, for a Linux board: install an OpenSSH client.",
 }
 _WHEEL = "onnxruntime-qnn"
 _LIBRARIES = (
-    *("numpy", "protobuf", "tensorboard", "keras", "tf-keras", "h5py", "opencv-python-headless", "jsonschema"),
-    *("tf2onnx", "onnx", "onnxruntime", _WHEEL),
+    *("numpy", "protobuf", "tensorboard", "keras", "tf-keras", "h5py", "opencv-python-headless", "pydantic"),
+    *("tf2onnx", "onnx", "onnx-ir", "onnxruntime", _WHEEL),
 )
 _ELSEWHERE = "Exports still work, without a DLC. For one, use convert.sh, or x86-64 Linux with onnxruntime-qnn."
 

@@ -67,11 +67,8 @@ def verify(
 
 def _belongs_to(bundle: Path, path: Path) -> bool:
     real, root = Path(os.path.realpath(path)), os.path.realpath(bundle)
-    return real.is_relative_to(root) and real.relative_to(root).as_posix() in {
-        layout.MANIFEST,
-        layout.LOG,
-        *(listed_files(bundle) or ()),
-    }
+    own = {layout.MANIFEST, layout.LOG, *(listed_files(bundle) or ())}
+    return real.is_relative_to(root) and real.relative_to(root).as_posix() in own
 
 
 def _result(bundle: Path, checks: list[Check], hop: Hop) -> VerifyResult:

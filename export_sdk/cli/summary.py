@@ -7,7 +7,7 @@ from pathlib import Path
 from export_sdk.bundle import layout
 from export_sdk.bundle.manifest import Manifest
 from export_sdk.cli.output import command_line, safe, table
-from export_sdk.records import Check, Finding, Hop
+from export_sdk.records import Check, Finding, Hop, gravest_first
 from export_sdk.report import wording
 
 _MAIN_FILES = (layout.FROZEN, layout.FLOAT_ONNX, layout.DLC, layout.FAILED_DLC, layout.CONVERT_SCRIPT, layout.REPORT)
@@ -96,7 +96,7 @@ def _verdicts(manifest: Manifest) -> Iterator[str]:
 
 
 def _findings(findings: Sequence[Finding]) -> Iterator[str]:
-    for finding in wording.by_severity(findings)[:_MOST_ROWS]:
+    for finding in gravest_first(findings)[:_MOST_ROWS]:
         where = f"{finding.node}: " if finding.node and finding.node not in finding.message else ""
         yield safe(f"{finding.severity}: {where}{finding.message} {finding.fix}".rstrip())
     yield from _rest(findings, "finding")

@@ -71,9 +71,9 @@ class Attribution:
             expected, actual = probe.expected([layer]).get(layer), probe.actual([layer]).get(layer)
             if expected is None or actual is None or expected.shape != actual.shape:
                 suspects.remove(layer)
-            elif self._mark.accepts(probe.error(layer, expected, actual)) or self._passes(
-                probe.output_given(layer, actual)
-            ):
+                continue
+            is_close = self._mark.accepts(probe.error(layer, expected, actual))
+            if is_close or self._passes(probe.output_given(layer, actual)):
                 suspects -= ancestors(before, layer)
             else:
                 cause, suspects = layer, suspects & ancestors(before, layer) - {layer}

@@ -1,7 +1,7 @@
 """The hops of one model, and the layer to blame when one goes wrong."""
 
 import bisect
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -10,7 +10,7 @@ from export_sdk.graph.inference import InferenceGraph
 from export_sdk.graph.ir import node_of
 from export_sdk.parity.layers import Runnable, explain
 from export_sdk.parity.verdict import Mark, judge
-from export_sdk.records import Hop
+from export_sdk.records import Arrays, Hop
 from export_sdk.runners.base import Runner
 from export_sdk.runners.onnx import tensor_names
 from export_sdk.runners.worker_errors import WorkerCrash, WorkerRefusal, WorkerTimeout
@@ -26,15 +26,11 @@ class Examiner:
 
     def hop(self, name: str, runner: Runner, mark: Mark) -> Hop:
         outputs = [output.name for output in self.model.outputs]
-        return judge(
-            name,
-            self.expected,
-            (runner.run(sample, outputs) for sample in self.samples),
-            mark,
-            slices=self.model.slices,
-            labels=self.samples.labels,
-            random_samples=self.samples.random,
-        )
+        return self.judge(name, (runner.run(sample, outputs) for sample in self.samples), mark)
+
+    def judge(self, name: str, actual: Iterable[Arrays], mark: Mark) -> Hop:
+        labels, random = self.samples.labels, self.samples.random
+        return judge(name, self.expected, actual, mark, slices=self.model.slices, labels=labels, random_samples=random)
 
     def explained(self, hop: Hop, runner: Runner, path: Path, mark: Mark) -> Hop:
         """The failed hop with its first divergence. `runner` runs the ONNX file at `path`."""

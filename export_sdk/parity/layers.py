@@ -77,7 +77,8 @@ def _compare_layers(
         own = _own_errors(probe, before, expected, actual)
         for layer in expected:
             error = probe.error(layer, expected[layer], actual[layer])
-            rows[layer] = _row(names.get(layer, layer), graph[layer].op, mark, error, own.get(layer))
+            figures = (*_figures(error), *_figures(own.get(layer)))
+            rows[layer] = LayerParity(names.get(layer, layer), graph[layer].op, not mark.accepts(error), *figures)
             suspect = layer in relevant and rows[layer].diverged and layer in own and not mark.accepts(own[layer])
             if suspect and cause is None and tried < _MAX_TRIED_SUSPECTS and not probe.out_of_time:
                 tried += 1
@@ -129,13 +130,8 @@ def _own_errors(probe: Probe, before: Mapping[str, set[str]], expected: Arrays, 
     return errors
 
 
-def _row(name: str, op: str, mark: Mark, error: Error, own: Error | None) -> LayerParity:
-    row = LayerParity(name, op, not mark.accepts(error))
-    if error is not UNMEASURABLE:
-        row = replace(row, relative_error=error.relative, sqnr_db=error.sqnr_db)
-    if own is not None and own is not UNMEASURABLE:
-        row = replace(row, own_relative_error=own.relative, own_sqnr_db=own.sqnr_db)
-    return row
+def _figures(error: Error | None) -> tuple[float | None, float | None]:
+    return (None, None) if error is None or error is UNMEASURABLE else (error.relative, error.sqnr_db)
 
 
 def _start_of_lasting_error(before: Mapping[str, set[str]], rows: Mapping[str, LayerParity], output: str) -> str | None:

@@ -21,9 +21,8 @@ def batch_independent(alone: Arrays, among_others: Arrays) -> Check:
     """`among_others` may have further rows, on any one axis, after those of the same sample."""
     own = {name: value[tuple(map(slice, alone[name].shape[: value.ndim]))] for name, value in among_others.items()}
     hop = judge("", [alone], [own], FLOAT_MARK)
-    return Check(
-        "batch_independent", hop.status, hop.reason and f"the result depends on the rest of the batch: {hop.reason}"
-    )
+    reason = hop.reason and f"the result depends on the rest of the batch: {hop.reason}"
+    return Check("batch_independent", hop.status, reason)
 
 
 def weak_outputs(expected: Iterable[Arrays]) -> list[Finding]:
@@ -45,10 +44,5 @@ def weak_outputs(expected: Iterable[Arrays]) -> list[Finding]:
     fix = "Judge it on real data with --samples, or export the tensor before its last activation too."
     faults = {name: "saturated" for name in first if name not in unsaturated}
     faults |= {name: "constant" for name in first if count > 1 and name not in varying}
-    return [
-        Finding(
-            "warning", name, f"The output {name!r} is {faults[name]} over the samples, so parity proves little.", fix
-        )
-        for name in first
-        if name in faults
-    ]
+    message = "The output {!r} is {} over the samples, so parity proves little."
+    return [Finding("warning", name, message.format(name, faults[name]), fix) for name in first if name in faults]

@@ -76,6 +76,7 @@ class _Tally:
     def __init__(self, name: str, part: Slice | None, mark: Mark) -> None:
         self.worst = OutputParity(name, True, slice=part)
         self._mark = mark
+        self._error: Error | None = None
         self._agreeing = self._rows = 0
 
     def add(self, sample: int, reference: np.ndarray, actual: np.ndarray | None) -> None:
@@ -92,20 +93,15 @@ class _Tally:
             self._agreeing += int((scores.argmax(1) == actual.reshape(scores.shape).argmax(1)).sum())
             self._rows += len(scores)
         error = measure(reference, actual)
-        if worst.relative_error is None or worst.sqnr_db is None or worst.psnr_db is None:
-            so_far, is_worst = error, True
-        else:
-            so_far = Error(
-                max(error.relative, worst.relative_error),
-                min(error.sqnr_db, worst.sqnr_db),
-                min(error.psnr_db, worst.psnr_db),
-            )
-            by_sqnr = self._mark.max_relative_error is None
-            is_worst = error.sqnr_db < worst.sqnr_db if by_sqnr else error.relative > worst.relative_error
-        if is_worst:
+        by_sqnr, known = self._mark.max_relative_error is None, self._error or error
+        is_worse = error.sqnr_db < known.sqnr_db if by_sqnr else error.relative > known.relative
+        if is_worse or self._error is None:
             worst = replace(
                 worst, worst_sample=sample, reference_values=_spread(reference), target_values=_spread(actual)
             )
+        so_far = self._error = Error(
+            max(error.relative, known.relative), min(error.sqnr_db, known.sqnr_db), min(error.psnr_db, known.psnr_db)
+        )
         self.worst = replace(
             worst,
             passed=self._mark.accepts(so_far),

@@ -9,13 +9,15 @@ from export_sdk.bundle.files import is_inside
 from export_sdk.bundle.manifest import Manifest
 from export_sdk.errors import InputError, one_line
 from export_sdk.feeds.samples import Samples
+from export_sdk.graph.inference import InferenceGraph
 from export_sdk.graph.ir import Graph
 from export_sdk.graph.safety import refuse_unsafe
 from export_sdk.options.config import is_quantised
 from export_sdk.parity.diagnosis import Diagnosis
+from export_sdk.parity.examiner import Examiner
 from export_sdk.parity.layers import Runnable, explain
 from export_sdk.parity.matching import activations
-from export_sdk.parity.verdict import judge, target_mark, worst_output
+from export_sdk.parity.verdict import target_mark, worst_output
 from export_sdk.records import Check, Hop, Progress
 from export_sdk.runners.base import Runner
 from export_sdk.runners.device import DeviceResults, DumpRunner
@@ -72,15 +74,10 @@ class DeviceHop:
         self.cause: str | None = None
 
     def judge(self, progress: Progress) -> Hop:
-        hop = judge(
-            "device",
-            self._expected,
-            self._actual,
-            self._mark,
-            slices=self._manifest.slices,
-            labels=self._samples.labels,
-            random_samples=self._samples.random,
+        model = InferenceGraph(
+            self._graph, self._manifest.inputs, self._manifest.outputs, {}, {}, self._manifest.slices
         )
+        hop = Examiner(model, self._samples, self._expected).judge("device", self._actual, self._mark)
         self.notes += self._results.notes
         if faults := list(self._results.faults):
             more = [f"and {len(faults) - _SHOWN_FAULTS} more such"] if len(faults) > _SHOWN_FAULTS else []

@@ -2,6 +2,7 @@
 
 import time
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -26,11 +27,9 @@ from export_sdk.runners.tensorflow import GraphRunError, TensorFlowRunner
 
 @dataclass(frozen=True)
 class Frozen:
-    """A judged model.pb. `model` has what can be known of its output shapes; the samples are read from the bundle."""
+    """A judged model.pb. The examiner knows its output shapes as far as a run can, and reads the bundle's samples."""
 
-    model: InferenceGraph
-    samples: Samples
-    expected: Samples
+    examiner: Examiner
     hop: Hop
     checks: tuple[Check, ...]
 
@@ -46,18 +45,18 @@ def write_frozen(prepared: Prepared, samples: Samples, folder: Path, progress: P
 
     progress(f"Running the source model on {counted(len(samples), 'sample')}")
     with SourceRunner(prepared.source) as source:
-        model = with_observed_shapes(prepared.clean, (source.run(feed, names) for feed in samples))
-        samples, expected = write_samples(
-            folder, model.inputs, model.outputs, samples, lambda feed: source.run(feed, names)
-        )
+        run = partial(source.run, fetch=names)
+        model = with_observed_shapes(prepared.clean, map(run, samples))
+        samples, expected = write_samples(folder, model.inputs, model.outputs, samples, run)
         if needs_proofs:
             checks.append(_batch_independence(prepared, model, source, samples[0], expected[0]))
 
     progress("Checking model.pb against the source")
     protos.write(model.graph, folder / layout.FROZEN)
+    examiner = Examiner(model, samples, expected)
     started = time.perf_counter()
     with TensorFlowRunner(protos.read(folder / layout.FROZEN)) as frozen:
-        hop = Examiner(model, samples, expected).hop("frozen", frozen, FLOAT_MARK)
+        hop = examiner.hop("frozen", frozen, FLOAT_MARK)
         hop = replace(hop, seconds=time.perf_counter() - started)
         if needs_proofs:
             checks.insert(0, proofs.deterministic(lambda: frozen.run(samples[0], names)))
@@ -66,7 +65,7 @@ def write_frozen(prepared: Prepared, samples: Samples, folder: Path, progress: P
             with SourceRunner(prepared.source) as source:
                 sides = Runnable(prepared.source.graph, source), Runnable(model.graph, frozen)
                 hop = explain(hop, *sides, samples, FLOAT_MARK, model.renames)
-    return Frozen(model, samples, expected, hop, tuple(checks))
+    return Frozen(examiner, hop, tuple(checks))
 
 
 def _batch_independence(

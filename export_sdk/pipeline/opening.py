@@ -7,22 +7,12 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from export_sdk.options import specs
 from export_sdk.options.config import ExportConfig
 from export_sdk.options.files import make_config
+from export_sdk.options.specs import parse_const, parse_input, parse_tensor
 from export_sdk.sources import reference
 from export_sdk.system import chatter
 from export_sdk.system.scratch import scratch_folder
-
-
-def check_specs(config: ExportConfig) -> None:
-    """Refuse a malformed --input, --output or --const before anything slow is imported."""
-    for text in config.inputs:
-        specs.parse_input(text)
-    for text in config.outputs:
-        specs.parse_tensor(text)
-    for text in config.consts:
-        specs.parse_const(text)
 
 
 def settled(
@@ -31,7 +21,14 @@ def settled(
     """The options, and the model again if it is a live one and no path."""
     live = None if model is None or isinstance(model, str | os.PathLike) else model
     settings = make_config(config, model=model if live is None else None, **options)
-    check_specs(settings)
+    # A malformed spec is refused before anything slow is imported.
+    for parse, texts in (
+        (parse_input, settings.inputs),
+        (parse_tensor, settings.outputs),
+        (parse_const, settings.consts),
+    ):
+        for text in texts:
+            parse(text)
     return settings if live is None else replace(settings, model=None), live
 
 

@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
 
 from export_sdk.errors import InputError, listed
 from export_sdk.graph.inference import InferenceGraph
@@ -14,7 +13,6 @@ from export_sdk.options.config import GraphOptions
 from export_sdk.pipeline.input_shapes import InputShapes
 from export_sdk.records import Arrays, Change, Endpoint, Finding, Progress, Shape, silent
 from export_sdk.sources.checkpoint.bindings import read_bound
-from export_sdk.sources.load import load_model
 from export_sdk.sources.model import Model
 from export_sdk.training import values
 from export_sdk.training.batch_statistics import refuse_batch_statistics
@@ -40,11 +38,6 @@ class Prepared:
     changes: tuple[Change, ...]
     findings: tuple[Finding, ...]
     notes: tuple[str, ...]
-
-
-def prepare(config: GraphOptions, live: Any = None, progress: Progress = silent) -> Prepared:
-    progress("Reading the model")
-    return prepare_model(load_model(config, live), config, progress)
 
 
 def prepare_model(model: Model, config: GraphOptions, progress: Progress = silent) -> Prepared:

@@ -1,7 +1,7 @@
 """The export's stages, in order."""
 
 import platform
-from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 from importlib import metadata
 from pathlib import Path
@@ -13,15 +13,14 @@ from export_sdk.bundle.samples import write_calibration
 from export_sdk.bundle.scripts import write_scripts
 from export_sdk.feeds.load import load_samples, preprocessing
 from export_sdk.feeds.samples import Samples
-from export_sdk.options.config import AccuracyOptions, ExportConfig, SampleOptions
-from export_sdk.parity.examiner import Examiner
+from export_sdk.options.config import ExportConfig, SampleOptions
 from export_sdk.parity.proofs import weak_outputs
 from export_sdk.pipeline.artifacts import Artifacts
-from export_sdk.pipeline.frozen import Frozen, write_frozen
+from export_sdk.pipeline.frozen import write_frozen
 from export_sdk.pipeline.prepare import Prepared, prepare_model
-from export_sdk.qualcomm.findings.collect import gravest_first, target_findings
+from export_sdk.qualcomm.findings.collect import target_findings
 from export_sdk.qualcomm.target import Target
-from export_sdk.records import Finding, Progress
+from export_sdk.records import Finding, Progress, gravest_first
 from export_sdk.report.html import write_report
 from export_sdk.sources import reference
 from export_sdk.sources.model import Model
@@ -37,13 +36,20 @@ def write_bundle(
 ) -> Manifest:
     prepared = prepare_model(model, config, progress)
     frozen = write_frozen(prepared, samples_for(prepared, config), folder, progress)
-    clean, samples = frozen.model, frozen.samples
+    clean, samples, expected = frozen.examiner.model, frozen.examiner.samples, frozen.examiner.expected
 
     progress(f"Checking the graph for {target.chip.part}")
     measured = None if target.dlc is False else samples
     findings = target_findings(clean, measured, target, source=prepared.source.graph)
     with scratch_folder(folder) as workspace:
-        made = _for_target(frozen, target, config, workspace, findings, progress)
+        if not frozen.passed:
+            made = Artifacts.skipping(f"{layout.FROZEN} failed its checks")
+        elif target.left_out and not target.quantised:
+            made = Artifacts.skipping(target.left_out.cause)
+        else:
+            from export_sdk.pipeline.lowered import build_target
+
+            made = build_target(frozen.examiner, target, config, workspace, findings, progress)
         passed = frozen.passed and all(hop.status != "failed" for hop in made.hops.values())
         progress("Writing the bundle")
         files = _move_in(made, folder, passed)
@@ -51,7 +57,7 @@ def write_bundle(
         files.append(write_calibration(folder, clean.inputs, made.calibration))
     write_info(folder, clean.inputs, clean.outputs)
     source = SourceRecord(model.path, model.kind, model.sha256(), model.tensorflow_version)
-    findings += [*prepared.findings, *made.findings, *weak_outputs(frozen.expected), *_changed(source, recorded_hash)]
+    findings += [*prepared.findings, *made.findings, *weak_outputs(expected), *_changed(source, recorded_hash)]
     manifest = Manifest(
         status="passed" if passed else "failed",
         inputs=clean.inputs,
@@ -75,24 +81,6 @@ def write_bundle(
     )
     write_report(folder, manifest, folder / layout.REPORT)
     return write_manifest(folder, manifest)
-
-
-def _for_target(
-    frozen: Frozen,
-    target: Target,
-    options: AccuracyOptions,
-    workspace: Path,
-    known: Sequence[Finding],
-    progress: Progress,
-) -> Artifacts:
-    if not frozen.passed:
-        return Artifacts.skipping(f"{layout.FROZEN} failed its checks")
-    if target.left_out and not target.quantised:
-        return Artifacts.skipping(target.left_out.cause)
-    from export_sdk.pipeline.lowered import build_target
-
-    examiner = Examiner(frozen.model, frozen.samples, frozen.expected)
-    return build_target(examiner, target, options, workspace, known, progress)
 
 
 def _move_in(made: Artifacts, folder: Path, passed: bool) -> list[str]:
@@ -122,8 +110,6 @@ def _changed(source: SourceRecord, recorded_hash: str | None) -> list[Finding]:
 def _versions() -> dict[str, str]:
     versions: dict[str, str] = {"export_sdk": __version__, "python": platform.python_version()}
     for library in _LIBRARIES:
-        try:
+        with suppress(metadata.PackageNotFoundError):
             versions[library] = metadata.version(library)
-        except metadata.PackageNotFoundError:
-            continue
     return versions

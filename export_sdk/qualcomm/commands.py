@@ -38,11 +38,7 @@ class Chain:
 
 
 def vendor_chain(
-    target: Target,
-    inputs: Sequence[Endpoint],
-    outputs: Sequence[Endpoint],
-    calibration_list: str,
-    overrides: str | None,
+    target: Target, inputs: Sequence[Endpoint], outputs: Sequence[Endpoint], calibration: str, overrides: str | None
 ) -> Chain:
     """Convert; quantise, unless the precision is float; prepare, where the target is an HTP."""
     release, chip, quantized = target.release, target.chip, target.quantised
@@ -53,14 +49,13 @@ def vendor_chain(
     if quantized and target.converter == "snpe" and any(len(e.shape) == 4 and e.shape[0] != 1 for e in inputs):
         warnings.append("The manual asks for a batch of 1 when quantising. If that step fails, export with one.")
     if target.needs_fp16 and target.lacks_fp16:
-        warnings.append(
-            f"{chip.part} has no fp16: this float model is for its CPU or GPU. Export with --precision auto."
-        )
+        advice = "Export with --precision auto."
+        warnings.append(f"{chip.part} has no fp16: this float model is for its CPU or GPU. {advice}")
     prepared = target.is_prepared_offline
 
     convert = _convert(target.converter, release, inputs, outputs)
     convert += ["--quantization_overrides", overrides] if overrides else []
-    quantize = ["--input_list", calibration_list, *_widths(target)] if quantized else []
+    quantize = ["--input_list", calibration, *_widths(target)] if quantized else []
     if target.converter == "qnn":
         steps = [Step("convert", (*convert, *quantize), f"{VENDOR}/model.cpp"), *_qnn_build(prepared)]
         return Chain(tuple(steps), _htp_settings(chip) if prepared else {}, tuple(warnings))

@@ -1,10 +1,10 @@
 """The chip, release, runtime and precision of an export, and all that follows from them."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from functools import cached_property
 
 from export_sdk.errors import BlockedError, InputError
-from export_sdk.options.config import Converter, ExportConfig, Precision, Runtime, is_quantised
+from export_sdk.options.config import ExportConfig, Precision, TargetOptions, is_quantised
 from export_sdk.qualcomm import releases
 from export_sdk.qualcomm.chips import Chip, find_chip
 from export_sdk.qualcomm.native.hexagon import unavailable_reason
@@ -13,18 +13,13 @@ QUANTISE = "Quantise: --precision w8a8, w8a16 or auto, with --samples."
 VENDOR_ROUTE = "Make the DLC with convert.sh."
 
 
-@dataclass(frozen=True)
-class Target:
-    """What a model is exported for. `sdk` is the release as typed; `dlc` is None for "where possible"."""
+@dataclass(frozen=True, kw_only=True)
+class Target(TargetOptions):
+    """What a model is exported for: the options as they were typed, and what they were resolved to."""
 
     chip: Chip
-    sdk: str
     release: releases.Release
-    converter: Converter
-    runtime: Runtime
     precision: Precision
-    dlc: bool | None
-    emulator_timeout: float
 
     @property
     def quantised(self) -> bool:
@@ -95,10 +90,8 @@ def resolve_target(config: ExportConfig) -> Target:
     if config.precision == "w8a16" and release < releases.SECOND_GENERATION:
         cause = f"The quantiser of release {config.sdk} has no documented flag for 16-bit activations."
         raise InputError(cause, "Use --precision w8a8, or a 2.x --sdk.")
-    precision = config.precision or _default_precision(config, chip)
-    return Target(
-        chip, config.sdk, release, config.converter, config.runtime, precision, config.dlc, config.emulator_timeout
-    )
+    typed = {field.name: getattr(config, field.name) for field in fields(TargetOptions)}
+    return Target(**typed, chip=chip, release=release, precision=config.precision or _default_precision(config, chip))
 
 
 def _default_precision(config: ExportConfig, chip: Chip) -> Precision:

@@ -7,7 +7,7 @@ import jinja2
 from markupsafe import Markup
 
 from export_sdk.bundle.manifest import Manifest
-from export_sdk.records import Hop
+from export_sdk.records import Hop, gravest_first
 from export_sdk.report import plots, wording
 from export_sdk.report.thumbnails import thumbnails
 from export_sdk.system.text import safe
@@ -41,14 +41,10 @@ def write_report(bundle_folder: Path, manifest: Manifest, destination: Path, dev
 
 
 def _environment() -> jinja2.Environment:
-    environment = jinja2.Environment(
-        loader=jinja2.FileSystemLoader(Path(__file__).parent),
-        autoescape=True,
-        trim_blocks=True,
-        lstrip_blocks=True,
-        finalize=lambda value: value if isinstance(value, Markup) else safe(value),
-    )
-    environment.filters |= {"figure": _figure, "shell": shlex.join}
+    loader = jinja2.FileSystemLoader(Path(__file__).parent)
+    environment = jinja2.Environment(loader=loader, autoescape=True, trim_blocks=True, lstrip_blocks=True)
+    environment.finalize = lambda value: value if isinstance(value, Markup) else safe(value)
+    environment.filters |= {"figure": _figure, "shell": shlex.join, "gravest_first": gravest_first}
     return environment
 
 

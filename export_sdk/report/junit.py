@@ -50,9 +50,8 @@ def _case(verdict: Hop | Check) -> ElementTree.Element:
         kind, seconds, details = "parity", verdict.seconds, [describe(output) for output in verdict.outputs]
         details += [f"Pass mark: {verdict.mark}"] if verdict.mark else []
         details += [f"First layer that diverges: {verdict.first_divergence}"] if verdict.first_divergence else []
-    case = ElementTree.Element(
-        "testcase", classname=f"export_sdk.{kind}", name=safe(verdict.name), time=f"{seconds:.3f}"
-    )
+    attributes = {"classname": f"export_sdk.{kind}", "name": safe(verdict.name), "time": f"{seconds:.3f}"}
+    case = ElementTree.Element("testcase", attributes)
     if verdict.status != "passed":
         tag = "failure" if verdict.status == "failed" else "skipped"
         ElementTree.SubElement(case, tag, message=safe(verdict.reason))

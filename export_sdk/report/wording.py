@@ -6,9 +6,8 @@ from typing import Any
 
 from export_sdk.bundle.manifest import Manifest
 from export_sdk.quantize.record import QuantizationRecord
-from export_sdk.records import Check, Finding, Hop, OutputParity, Shape
+from export_sdk.records import Check, Hop, OutputParity, Shape
 
-SEVERITIES = ("blocker", "warning", "info")
 RANDOM_ONLY = "Only random data was tried. Give --samples to prove the model on real inputs."
 
 
@@ -60,10 +59,6 @@ def value_text(value: Any) -> str:
 
 def settings_text(settings: Mapping[str, Any]) -> str:
     return ", ".join(f"{name} {value_text(value)}" for name, value in settings.items())
-
-
-def by_severity(findings: Sequence[Finding]) -> list[Finding]:
-    return sorted(findings, key=lambda finding: SEVERITIES.index(finding.severity))
 
 
 def quantization_text(record: QuantizationRecord) -> str:

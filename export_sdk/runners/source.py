@@ -14,7 +14,7 @@ from export_sdk.runners.base import Runner
 from export_sdk.runners.channels_first import runnable_on_cpu
 from export_sdk.runners.tensorflow import TensorFlowRunner
 from export_sdk.sources.checkpoint.bindings import read_bound
-from export_sdk.sources.weights import Checkpoint
+from export_sdk.sources.checkpoint.reader import Checkpoint
 from export_sdk.training.reference import SourceGraph
 
 

@@ -13,8 +13,7 @@ from export_sdk.graph.safety import hazards
 from export_sdk.graph.shapes.declared import declared_shape
 from export_sdk.graph.tensors import is_numeric
 from export_sdk.records import Arrays
-from export_sdk.sources.model import Binding
-from export_sdk.sources.weights import Weights
+from export_sdk.sources.model import Binding, Weights
 from export_sdk.training.subgraph import Subgraph, checked
 from export_sdk.training.untrain import Untrained
 from export_sdk.training.values import faults, stored_variables

@@ -10,8 +10,9 @@ from export_sdk.graph.inference import InferenceGraph
 from export_sdk.options.config import ExportConfig
 from export_sdk.parity.examiner import Examiner
 from export_sdk.pipeline.lowered import build_target
-from export_sdk.pipeline.prepare import prepare
+from export_sdk.pipeline.prepare import prepare_model
 from export_sdk.pipeline.settings import settle_export
+from export_sdk.sources.load import load_model
 from export_sdk.system.scratch import scratch_folder
 
 
@@ -55,5 +56,5 @@ def tiny(function, *specs):
         answers = session.run(outputs, {inputs[name]: value for name, value in feed.items()})
         typed = tuple(f"{name}:0:{','.join(map(str, x.shape))}".rstrip(":") for name, x in inputs.items())
         config = ExportConfig(inputs=typed, outputs=tuple(outputs))
-        model = prepare(config, live=session).clean
+        model = prepare_model(load_model(config, session), config).clean
     return Tiny(model, Samples.of([feed]), Samples.of([{name: np.asarray(y) for name, y in answers.items()}]))

@@ -1,7 +1,6 @@
 """Every finding for a model and a target, the gravest first."""
 
 from collections.abc import Iterable, Sequence
-from typing import get_args
 
 from export_sdk.feeds.samples import Samples
 from export_sdk.graph.inference import InferenceGraph
@@ -13,7 +12,7 @@ from export_sdk.qualcomm.findings.host_ops import host_op_findings
 from export_sdk.qualcomm.findings.ops import form_findings, op_findings
 from export_sdk.qualcomm.findings.tensors import tensor_findings
 from export_sdk.qualcomm.target import Target
-from export_sdk.records import Finding, Severity
+from export_sdk.records import Finding, gravest_first
 
 
 def target_findings(
@@ -56,10 +55,6 @@ def target_findings(
     if cut := next(filter(None, cuts), None):
         findings.append(cut.finding(cut.kept.isdisjoint(unwanted)))
     return gravest_first(findings)
-
-
-def gravest_first(findings: Iterable[Finding]) -> list[Finding]:
-    return sorted(findings, key=lambda finding: get_args(Severity).index(finding.severity))
 
 
 def _nodes(findings: Iterable[Finding]) -> set[str]:

@@ -60,23 +60,13 @@ def activation_findings(model: InferenceGraph, samples: Samples, unfetchable: Co
         message = f"The range of the activations was not measured. {error.cause}"
         return [Finding("warning", None, message, "Give --samples that the model accepts.", evidence)]
     beyond = _origins(model.graph, {name for name, peak in peaks.items() if peak > _LARGEST})
+    reason = f"Activations reach {max(peaks.values(), default=0):.3g}, beyond fp16's range of {_LARGEST:.0f}, first at"
+    fix = "Scale the values down before this node, or quantise: an overflow on the HTP is finite, and wrong."
+    findings = grouped("warning", beyond, reason, fix, evidence)
+
     tiny = _origins(model.graph, {name for name, peak in peaks.items() if 0 < peak < _SMALLEST})
-    return [
-        *grouped(
-            "warning",
-            beyond,
-            f"Activations reach {max(peaks.values(), default=0):.3g}, beyond fp16's range of {_LARGEST:.0f}, first at",
-            "Scale the values down before this node, or quantise: an overflow on the HTP is finite, and wrong.",
-            evidence,
-        ),
-        *grouped(
-            "warning",
-            tiny,
-            f"Activations stay under {_SMALLEST:.2g}, where fp16 loses its precision, first at",
-            "Scale the values up before this node, or quantise.",
-            evidence,
-        ),
-    ]
+    reason = f"Activations stay under {_SMALLEST:.2g}, where fp16 loses its precision, first at"
+    return findings + grouped("warning", tiny, reason, "Scale the values up before this node, or quantise.", evidence)
 
 
 def _peak(values: np.ndarray) -> float:

@@ -29,11 +29,10 @@ def host_op_findings(model: InferenceGraph, nodes: Sequence[Node]) -> list[Findi
         tensors = [tensor for node in members for tensor in (node.name, *node.inputs)]
         types = sorted({model.types[name].dtype for name in tensors if name in model.types} & NO_SUCH_TYPE)
         reason = f"{family} ({', '.join(dict.fromkeys(node.op for node in members))}) "
-        reason += (
-            f"cannot be converted, as a DLC has no {types[0]} tensors"
-            if types
-            else "may not convert, as the manual does not list such ops"
-        )
+        if types:
+            reason += f"cannot be converted, as a DLC has no {types[0]} tensors"
+        else:
+            reason += "may not convert, as the manual does not list such ops"
         # The string input that only these ops read is part of the same fault.
         feeding = [e.name for e in model.inputs if e.dtype in NO_SUCH_TYPE and e.name in tensors]
         fix = "Do this work in the app, and cut it off with --input or --output."

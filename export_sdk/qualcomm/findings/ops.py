@@ -55,40 +55,23 @@ def form_findings(graph: Graph, nodes: Sequence[Node]) -> list[Finding]:
         chosen = (node for node in nodes if node.op.startswith(ops))
         return [node.name for node in chosen if any(graph.value(name) is None for name in node.inputs[operands])]
 
-    return [
-        *grouped(
-            "blocker",
-            computed(("Resize",), slice(1, 2)),
-            "A resize to a computed size cannot be converted",
-            "Give it a constant size, or pin the size with --const.",
-            REPORTS,
-        ),
-        *grouped(
-            "blocker",
-            computed(("FusedBatchNorm",), slice(1, 5)),
-            "A batch norm whose parameters are not constants cannot be converted",
-            "Write it as a multiplication and an addition.",
-            REPORTS,
-        ),
-        *grouped(
-            "warning",
-            computed(("Conv2D", "Conv3D", "DepthwiseConv2d"), slice(1, 2)),
-            "The converter expects constant weights, and these convolutions compute theirs",
-            f"Pin the weights with --const, or {_CUT}.",
-            MANUAL,
-        ),
-        *grouped(
-            "warning",
-            [node.name for node in nodes if node.op == "StridedSlice" and node.attr("ellipsis_mask")],
-            "The converter does not match a StridedSlice with an ellipsis",
-            "Spell out every axis: x[:, :, :, 0] for x[..., 0].",
-            MANUAL,
-        ),
-        *grouped(
-            "warning",
-            [node.name for node in nodes if is_channels_first(node)],
-            "The converter expects channels last, and these ops have them first",
-            "Build the model with data_format='channels_last'.",
-            MANUAL,
-        ),
-    ]
+    reason = "A resize to a computed size cannot be converted"
+    fix = "Give it a constant size, or pin the size with --const."
+    findings = grouped("blocker", computed(("Resize",), slice(1, 2)), reason, fix, REPORTS)
+
+    reason = "A batch norm whose parameters are not constants cannot be converted"
+    fix = "Write it as a multiplication and an addition."
+    findings += grouped("blocker", computed(("FusedBatchNorm",), slice(1, 5)), reason, fix, REPORTS)
+
+    convolutions = computed(("Conv2D", "Conv3D", "DepthwiseConv2d"), slice(1, 2))
+    reason = "The converter expects constant weights, and these convolutions compute theirs"
+    findings += grouped("warning", convolutions, reason, f"Pin the weights with --const, or {_CUT}.", MANUAL)
+
+    slices = [node.name for node in nodes if node.op == "StridedSlice" and node.attr("ellipsis_mask")]
+    reason = "The converter does not match a StridedSlice with an ellipsis"
+    findings += grouped("warning", slices, reason, "Spell out every axis: x[:, :, :, 0] for x[..., 0].", MANUAL)
+
+    channels_first = [node.name for node in nodes if is_channels_first(node)]
+    reason = "The converter expects channels last, and these ops have them first"
+    fix = "Build the model with data_format='channels_last'."
+    return findings + grouped("warning", channels_first, reason, fix, MANUAL)

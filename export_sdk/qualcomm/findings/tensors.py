@@ -36,18 +36,12 @@ def tensor_findings(model: InferenceGraph, explained: Collection[str], target: T
         if target.runtime == "gpu" and shape and math.ceil(shape[-1] / 4) * math.prod(shape[-2:-1]) >= _GPU_WIDTH:
             too_wide.append(node.name)
 
-    findings = grouped(
-        "blocker",
-        first_unsized,
-        "A DLC has static sizes, and the size of these results depends on the data",
-        f"Pad them to a fixed size, or {_CUT}.",
-        MANUAL,
-    )
+    reason = "A DLC has static sizes, and the size of these results depends on the data"
+    findings = grouped("blocker", first_unsized, reason, f"Pad them to a fixed size, or {_CUT}.", MANUAL)
     for dtype, names in by_type.items():
         if dtype in NO_SUCH_TYPE:
-            findings += grouped(
-                "blocker", names, f"A DLC has no {dtype} tensors", f"Leave them to the app: {_CUT}.", MANUAL
-            )
+            fix = f"Leave them to the app: {_CUT}."
+            findings += grouped("blocker", names, f"A DLC has no {dtype} tensors", fix, MANUAL)
         elif dtype in _NARROWED:
             reason = f"The target computes {dtype} in 32 bits or fewer"
             findings += grouped("warning", names, reason, f"Use {_NARROWED[dtype]} in the model.", MANUAL)
