@@ -1,5 +1,6 @@
 """The float graph and its DLC: lowered, judged, and given another form where the emulator mishandles a layer."""
 
+import ctypes
 import time
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -108,6 +109,8 @@ class FloatBuild:
             with ThreadPoolExecutor(1) as pool, self._emulator(self.onnx) as runner:
                 emulated = pool.submit(self._examiner.hop, "hexagon", runner, mark)
                 self.judge_onnx()
+                # Two workers are about to peak. A host with the emulator has glibc, which keeps freed memory.
+                ctypes.CDLL(None).malloc_trim(0)
                 self.write_dlc(self.onnx)
                 try:
                     return emulated.result()
