@@ -1,5 +1,7 @@
 """Families of TensorFlow ops that several analyses share."""
 
+from functools import cache
+
 from export_sdk.graph.ir import Graph, Node
 
 VARIABLES = frozenset({"Variable", "VariableV2", "VarHandleOp"})
@@ -43,14 +45,17 @@ BINARY = (
 _SAMPLERS = ("TruncatedNormal", "Multinomial", "CandidateSampler", "StatefulUniform", "StatefulStandardNormal")
 
 
+@cache
 def is_random(op: str) -> bool:
     return ("Random" in op and "Queue" not in op and "Dataset" not in op) or any(word in op for word in _SAMPLERS)
 
 
+@cache
 def is_optimizer_step(op: str) -> bool:
     return op.removeprefix("Resource").removeprefix("Sparse").startswith("Apply")
 
 
+@cache
 def writes_variable(op: str) -> bool:
     scatters = op.removeprefix("Resource").startswith("Scatter") and op not in ("ScatterNd", "ScatterNdNonAliasingAdd")
     return op in UPDATES or scatters or is_optimizer_step(op) or op.endswith(("StridedSliceAssign", "CountUpTo"))
@@ -60,6 +65,7 @@ def calls_python(op: str) -> bool:
     return "PyFunc" in op
 
 
+@cache
 def is_reader(op: str) -> bool:
     """Whether an input pipeline hands its data to the model through this op."""
     return op.startswith(("IteratorGetNext", "QueueDequeue", "Unstage", "MultiDeviceIteratorGet")) or calls_python(op)
