@@ -43,10 +43,3 @@ class WeightSource:
         for step in self.layout:
             weights = step(weights)
         return weights
-
-    def to_tensorflow(self, weights: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
-        # Counted from 1, since a step may put zeros between the weights.
-        positions = self.to_onnx(np.arange(1, np.prod(shape) + 1).reshape(shape))
-        restored = np.empty(positions.max() + 1, weights.dtype)
-        restored[positions] = weights
-        return restored[1:].reshape(shape)

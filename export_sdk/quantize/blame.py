@@ -8,22 +8,21 @@ from pathlib import Path
 from export_sdk.feeds.samples import Samples
 from export_sdk.graph.ir import with_port
 from export_sdk.lowering.links import source_node
-from export_sdk.parity.metrics import MAX_DB
+from export_sdk.parity.verdict import sqnr_of, worst_output
 from export_sdk.quantize.scoring import NoiseMeter, decibels
 from export_sdk.quantize.search import FAULT_DB
 from export_sdk.quantize.sensitivity import measure_sensitivities, sqnr_by_layer
 from export_sdk.quantize.tuner import Tuned, Tuner
-from export_sdk.records import Hop, OutputParity
+from export_sdk.records import Hop
 
 SECONDS = 120.0
 
 
 def blame(hop: Hop, tuner: Tuner, tuned: Tuned, graph: Path, judged: Samples) -> Hop:
     """The hop with its first divergence: a layer that the emulator gets wrong, or one that is too sensitive."""
-    failed = [output for output in hop.outputs if not output.passed]
-    if not failed or tuner.emulator is None:
+    if all(output.passed for output in hop.outputs) or tuner.emulator is None:
         return hop
-    worst = min(failed, key=_figure)
+    worst = worst_output(hop)
     deadline = time.monotonic() + SECONDS
     simulation, output = tuner.simulation, with_port(worst.name)
     recipe, plan = tuned.recipe, tuned.plan
@@ -31,14 +30,12 @@ def blame(hop: Hop, tuner: Tuner, tuned: Tuned, graph: Path, judged: Samples) ->
     meter = NoiseMeter(simulation, recipe.floats, sample, [output], {})
     meter.parts = [(output, worst.slice)]
     simulated = decibels(meter.noise(simulation.quantized(recipe, plan)).item())
-    if simulated - _figure(worst) >= FAULT_DB:
+    if simulated - sqnr_of(worst) >= FAULT_DB:
         layer = tuner.emulator.faulty_layer(graph, simulation, recipe, plan, sample[0], deadline)
         if layer is not None:
             why = f"the emulator computes it badly, where the simulation gives {simulated:.1f} dB"
             return _blamed(hop, layer.name, why)
-    measured = measure_sensitivities(
-        simulation, recipe, plan, meter, lambda: time.monotonic() > deadline, tuner.progress
-    )
+    measured = measure_sensitivities(meter, recipe, plan, lambda: time.monotonic() > deadline, tuner.progress)
     alone = sqnr_by_layer(measured)
     if not alone:
         return hop
@@ -48,10 +45,6 @@ def blame(hop: Hop, tuner: Tuner, tuned: Tuned, graph: Path, judged: Samples) ->
     below_mark = [name for name, figure in alone.items() if figure < least_db]
     name = below_mark[0] if below_mark else min(alone, key=alone.__getitem__)
     return _blamed(hop, name, f"its rounding alone leaves {alone[name]:.1f} dB")
-
-
-def _figure(output: OutputParity) -> float:
-    return -MAX_DB if output.sqnr_db is None else output.sqnr_db
 
 
 def _blamed(hop: Hop, layer: str, why: str) -> Hop:

@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Callable, Generator, Iterable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -28,12 +28,8 @@ class Emulator:
     open: Callable[[Path, float], Runner]
     timeout: float
 
-    def outputs(
-        self, graph: Path, feeds: Iterable[Arrays], fetch: Sequence[str], deadline: float = math.inf
-    ) -> Generator[Arrays, None, None]:
-        with self._runner(graph, deadline) as runner:
-            for feed in feeds:
-                yield runner.run(feed, fetch)
+    def runner(self, graph: Path, deadline: float = math.inf) -> Runner:
+        return self.open(graph, max(0, min(self.timeout, deadline - time.monotonic())))
 
     def faulty_layer(
         self, graph: Path, simulation: Simulation, recipe: Recipe, plan: Plan, feed: Arrays, deadline: float
@@ -41,7 +37,7 @@ class Emulator:
         """A layer that goes wrong although all before it are right, found by cutting the graph in halves."""
         network = simulation.network
         exact, rounded = simulation.exact(recipe.floats), simulation.quantized(recipe, plan)
-        with scratch_folder() as folder, self._runner(folder / "probe.onnx", deadline) as runner:
+        with scratch_folder() as folder, self.runner(folder / "probe.onnx", deadline) as runner:
             names = write_probe(network, graph, folder / "probe.onnx")
 
             def is_faulty(layer: Layer) -> bool:
@@ -69,9 +65,6 @@ class Emulator:
             except WorkerError:
                 return None
         return culprit
-
-    def _runner(self, path: Path, deadline: float) -> Runner:
-        return self.open(path, max(0, min(self.timeout, deadline - time.monotonic())))
 
 
 def _ancestors(network: Network, layer: Layer) -> set[Layer]:

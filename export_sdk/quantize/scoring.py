@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from export_sdk.feeds.samples import Samples
-from export_sdk.parity.metrics import MAX_DB, measure, problem
-from export_sdk.parity.verdict import Mark, class_scores, judge
+from export_sdk.parity.metrics import MAX_DB, measure, problem, sliced
+from export_sdk.parity.verdict import Mark, class_scores, judge, sqnr_of, worst_sqnr_db
 from export_sdk.quantize.simulation import Simulation
 from export_sdk.records import Arrays, Slice
 
@@ -29,7 +29,7 @@ class NoiseMeter:
     def __init__(
         self, simulation: Simulation, constants: Arrays, samples: Samples, tensors: Sequence[str], slices: Slices
     ) -> None:
-        self._simulation = simulation
+        self.simulation = simulation
         self._samples = samples
         self._tensors = tensors
         self.parts = [(name, part) for name in tensors for part in (None, *slices.get(name, ()))]
@@ -39,21 +39,17 @@ class NoiseMeter:
     @property
     def counts(self) -> list[int]:
         """How many values each part has in all samples together, and at least 1."""
-        return [max(1, sum(_cut(run[name], part).size for run in self._references)) for name, part in self.parts]
+        return [max(1, sum(sliced(run[name], part).size for run in self._references)) for name, part in self.parts]
 
     def noise(self, settings: Arrays, gains: Arrays | None = None) -> np.ndarray:
         """The ratio of noise to signal, as [samples, parts]. `gains` are those of an equalisation to undo."""
         rows = []
         for feed, reference in zip(self._samples, self._references, strict=True):
-            actual = self._simulation.run(settings, feed, self._tensors)
+            actual = self.simulation.run(settings, feed, self._tensors)
             actual |= {name: actual[name] / gain for name, gain in (gains or {}).items() if name in actual}
-            rows.append([sqnr(_cut(reference[name], part), _cut(actual[name], part)) for name, part in self.parts])
+            rows.append([sqnr(sliced(reference[name], part), sliced(actual[name], part)) for name, part in self.parts])
         # A part that is all zeros has no signal; its noise must not drown the other samples'.
         return 10 ** (-np.maximum(rows, -20) / 10)
-
-
-def _cut(values: np.ndarray, part: Slice | None) -> np.ndarray:
-    return values if part is None else np.take(values, range(part.start, part.stop), part.axis)
 
 
 @dataclass(frozen=True, order=True)
@@ -81,9 +77,9 @@ class Budget:
         if allowed is not None and classifier is not None:
             labels = [sample[classifier].argmax(-1).reshape(-1).tolist() for sample in expected]
         hop = judge("calibration", expected, actual, self.mark, slices=self.slices, labels=labels)
-        figures = [(output.name, -MAX_DB if output.sqnr_db is None else output.sqnr_db) for output in hop.outputs]
+        figures = [(output.name, sqnr_of(output)) for output in hop.outputs]
         marked = [value for name, value in figures if hop.accuracy is None or name != classifier or value == -MAX_DB]
         slack = min(marked, default=MAX_DB) - (self.mark.min_sqnr_db or 0)
         if hop.accuracy is not None and allowed is not None and 100 - hop.accuracy.after > allowed + 1e-9:
             slack = min(slack, allowed - (100 - hop.accuracy.after))
-        return Score(slack, min(value for _, value in figures))
+        return Score(slack, worst_sqnr_db(hop))

@@ -8,7 +8,6 @@ import numpy as np
 from export_sdk.quantize.encodings import LEVELS, Level, Plan, Recipe
 from export_sdk.quantize.network import Layer
 from export_sdk.quantize.scoring import NoiseMeter, decibels
-from export_sdk.quantize.simulation import Simulation
 from export_sdk.records import Progress
 
 
@@ -29,22 +28,16 @@ class Sensitivity:
 
 
 def measure_sensitivities(
-    simulation: Simulation,
-    recipe: Recipe,
-    plan: Plan,
-    meter: NoiseMeter,
-    out_of_time: Callable[[], bool],
-    progress: Progress,
+    meter: NoiseMeter, recipe: Recipe, plan: Plan, out_of_time: Callable[[], bool], progress: Progress
 ) -> list[Sensitivity]:
     """The sensitivities of as many layers as there is time for, in running order."""
-    network = simulation.network
+    simulation, network = meter.simulation, meter.simulation.network
     sensitivities = []
 
     def measure(layer: Layer, rounded: list[str], neighbours: list[Layer], clean_level: Level) -> None:
         noise = meter.noise(simulation.quantized(recipe, plan, rounded)).mean(0)
-        sensitivities.append(
-            Sensitivity(layer.name, tuple(other.name for other in (layer, *neighbours)), clean_level, noise)
-        )
+        involved = tuple(other.name for other in (layer, *neighbours))
+        sensitivities.append(Sensitivity(layer.name, involved, clean_level, noise))
 
     for index, layer in enumerate(network.layers):
         if out_of_time():

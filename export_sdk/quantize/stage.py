@@ -2,7 +2,6 @@
 
 import time
 from collections.abc import Sequence
-from contextlib import closing
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -17,7 +16,7 @@ from export_sdk.graph.ir import with_port, without_port_zero
 from export_sdk.lowering.links import source_node
 from export_sdk.options.config import AccuracyOptions
 from export_sdk.parity.examiner import Examiner
-from export_sdk.parity.verdict import describe, judge, skipped, target_mark
+from export_sdk.parity.verdict import describe, skipped, target_mark
 from export_sdk.quantize import blame, summary
 from export_sdk.quantize.emulation import Emulator
 from export_sdk.quantize.encodings import LEVELS
@@ -130,16 +129,12 @@ def _load_network(lowered: ir.Model) -> Network:
 
 def _judge(tuner: Tuner, tuned: Tuned, graph: Path, examiner: Examiner, split: Split) -> Hop:
     assert tuner.emulator is not None
-    model, samples, expected = examiner.model, examiner.samples, examiner.expected
-    judged = samples.subset(split.judged)
+    judged = examiner.samples.subset(split.judged)
+    examiner = replace(examiner, samples=judged, expected=examiner.expected.subset(split.judged))
     tuner.progress(f"Judging the quantised graph on the emulator, with {len(judged)} other samples")
-    results = tuner.emulator.outputs(graph, judged, [output.name for output in model.outputs])
     try:
-        with closing(results):
-            hop = judge(
-                _HOP, expected.subset(split.judged), results, tuner.budget.mark,
-                slices=model.slices, labels=judged.labels, random_samples=judged.random,
-            )  # fmt: skip
+        with tuner.emulator.runner(graph) as runner:
+            hop = examiner.hop(_HOP, runner, tuner.budget.mark)
     except WorkerTimeout as error:
         return skipped(_HOP, str(error))
     except WorkerRefusal as error:

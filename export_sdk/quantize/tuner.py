@@ -185,9 +185,7 @@ class _Trials:
             plan = tuner.network.uniform("w8a8")
             hardest = tuner.checked.subset(self._hardest(plan, 16))
             meter = NoiseMeter(tuner.simulation, recipe.floats, hardest, tuner.network.outputs, tuner.budget.slices)
-            self.measured = measure_sensitivities(
-                tuner.simulation, recipe, plan, meter, tuner.out_of_time, tuner.progress
-            )
+            self.measured = measure_sensitivities(meter, recipe, plan, tuner.out_of_time, tuner.progress)
         return self.measured
 
     def emulate(self, plan: Plan) -> Score | None:
@@ -196,9 +194,8 @@ class _Trials:
             return None
         chosen = self._hardest(plan, 8)
         try:
-            with self._written(plan) as graph:
-                feeds = tuner.checked.subset(chosen)
-                outputs = list(tuner.emulator.outputs(graph, feeds, tuner.network.outputs, tuner.deadline))
+            with self._written(plan) as graph, tuner.emulator.runner(graph, tuner.deadline) as runner:
+                outputs = [runner.run(tuner.checked[index], tuner.network.outputs) for index in chosen]
             return tuner.budget.score([tuner.expected[index] for index in chosen], outputs)
         except WorkerTimeout:
             tuner.out_of_time()

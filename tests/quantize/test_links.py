@@ -21,6 +21,14 @@ nn = tf.nn
 fake = tf.quantization.fake_quant_with_min_max_args
 
 
+def to_tensorflow(source, weights, shape):
+    # Counted from 1, since a step may put zeros between the weights.
+    positions = source.to_onnx(np.arange(1, np.prod(shape) + 1).reshape(shape))
+    restored = np.empty(positions.max() + 1, weights.dtype)
+    restored[positions] = weights
+    return restored[1:].reshape(shape)
+
+
 def conv(x, name="conv", kernel=None):
     kernel = weights(3, 3, 4, 4) / 4 if kernel is None else kernel
     return nn.conv2d(x, kernel, 1, "SAME", name=name)
@@ -130,7 +138,7 @@ def test_every_kernel_and_bias_maps_back_to_its_constant(name):
                 assert theirs.shape == source.constant(graph).value.shape
                 np.testing.assert_allclose(source.to_onnx(theirs), network.constants[ours], atol=1e-6)
                 np.testing.assert_allclose(
-                    source.to_tensorflow(network.constants[ours], theirs.shape), theirs, atol=1e-6
+                    to_tensorflow(source, network.constants[ours], theirs.shape), theirs, atol=1e-6
                 )
 
 
@@ -141,7 +149,7 @@ def test_weights_name_the_nodes_that_were_folded_into_them():
     assert (first.source.folded, bias.folded, last.source.folded) == (("scale",), ("scale", "shift"), ())
     with TensorFlowRunner(case.model.graph) as runner:
         theirs = runner.run({}, [first.source.tensor])[first.source.tensor]
-    restored = first.source.to_tensorflow(network.constants[first.kernel], theirs.shape)
+    restored = to_tensorflow(first.source, network.constants[first.kernel], theirs.shape)
     np.testing.assert_allclose(restored, theirs * (weights(4) + 3), atol=1e-5)
 
 

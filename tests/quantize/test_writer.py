@@ -63,7 +63,8 @@ def test_weights_are_signed_bytes_with_a_step_for_each_channel(net, recipe, tmp_
 @pytest.mark.parametrize(("levels", "soc_model"), [(LEVELS[:2], QCS6490), (LEVELS, SM8650)])
 def test_the_emulator_runs_a_mixed_plan(net, recipe, levels, soc_model, tmp_path):
     write_quantized(net.network, recipe, plan_of(net, levels), tmp_path / "q.onnx")
-    (result,) = emulator_of(soc_model).outputs(tmp_path / "q.onnx", [net.feed], ["y:0"])
+    with emulator_of(soc_model).runner(tmp_path / "q.onnx") as runner:
+        result = runner.run(net.feed, ["y:0"])
     simulated = net.run(net.simulation.quantized(recipe, plan_of(net, levels)))
     assert sqnr(net.expected, result["y:0"]) > max(sqnr(net.expected, simulated) - 3, 20)
 
@@ -90,5 +91,6 @@ def test_a_lone_fp16_layer_keeps_its_exact_weights(tmp_path):
     lone.samples = Samples.of({"x:0": feed["x:0"] * np.float32([0, 1]).reshape(2, 1, 1)} for feed in lone.samples)
     feed, plan = lone.samples[0], {**lone.network.uniform("w8a16"), "c:node": "fp16"}
     write_quantized(lone.network, lone.fit(), plan, tmp_path / "q.onnx")
-    (result,) = emulator_of(SM8650).outputs(tmp_path / "q.onnx", [feed], ["y:0"])
+    with emulator_of(SM8650).runner(tmp_path / "q.onnx") as runner:
+        result = runner.run(feed, ["y:0"])
     assert sqnr(-feed["x:0"][:, 1:], result["y:0"]) > 50
