@@ -4,12 +4,11 @@ import numpy as np
 
 from export_sdk.cli.output import safe
 from export_sdk.inspection.values import TensorValues
-from export_sdk.report.wording import shape_text
 
 
 def headline(tensor: TensorValues) -> str:
     figures = {"min": tensor.min, "max": tensor.max, "mean": tensor.mean, "std": tensor.std}
-    parts = [safe(tensor.name), shape_text(tensor.shape), tensor.dtype]
+    parts = [safe(tensor.name), str(list(tensor.shape)), tensor.dtype]
     parts += [f"{label} {figure:.7g}" for label, figure in figures.items() if figure is not None]
     return "  ".join(parts + [f"WARNING: {', '.join(tensor.flags)}"] * bool(tensor.flags))
 

@@ -13,13 +13,18 @@ from typing import Any
 from export_sdk.bundle import layout
 from export_sdk.errors import InputError, listed, nearest, one_line
 from export_sdk.options.config import PATHS, ExportConfig
-from export_sdk.options.values import as_path
+from export_sdk.options.values import as_path, as_specs, as_text
 from export_sdk.system.jsonable import adapter
 from export_sdk.system.text import read_text
 
 _FIELDS = tuple(field.name for field in fields(ExportConfig))
 _FLAG_SPELLINGS = {"input": "inputs", "output": "outputs", "const": "consts"}
 _FLAGS = {"inputs": "--input", "outputs": "--output", "consts": "--const", "model": "MODEL"}
+_PLAIN_READERS: dict[str, Any] = dict.fromkeys(PATHS, as_path) | {
+    "signature": as_text,
+    "tag": as_text,
+    "inputs": as_specs,
+}
 # Where an earlier export put its results is no part of what a replay repeats.
 _DESTINATIONS = ("out_dir", "junit")
 _FENCE = re.compile(r"^```\w* *$", re.MULTILINE)
@@ -95,10 +100,9 @@ def _given(items: Iterable[tuple[str, Any]], holder: str) -> dict[str, Any]:
 
 def _typed(options: dict[str, Any], origin: Path | None = None) -> dict[str, Any]:
     """The options in their fields' types, and within their bounds. `origin` is the file that held them."""
-    # A command that only names a model does without the import of pydantic.
-    if options.keys() <= set(PATHS):
-        with suppress(TypeError, ValueError):
-            return {name: as_path(value) for name, value in options.items()}
+    # `inspect` needs only these, and pydantic is slow to import. What they cannot read goes on, for its message.
+    with suppress(KeyError, TypeError, ValueError):
+        return {name: _PLAIN_READERS[name](value) for name, value in options.items()}
     from pydantic import ValidationError
 
     try:

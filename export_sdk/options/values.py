@@ -63,7 +63,7 @@ def as_path(value: Any) -> Path:
     return Path(os.path.expanduser(text))  # noqa: PTH111
 
 
-def _text(value: Any) -> str:
+def as_text(value: Any) -> str:
     if isinstance(value, bool) or not isinstance(value, str | int | float) or not str(value).strip():
         raise ValueError
     return str(value).strip()
@@ -71,7 +71,7 @@ def _text(value: Any) -> str:
 
 def _word(value: Any) -> str:
     """In lower case, and without full-width digits and punctuation or a typographic minus."""
-    word = unicodedata.normalize("NFKC", _text(to_json(value))).replace("−", "-").lower()
+    word = unicodedata.normalize("NFKC", as_text(to_json(value))).replace("−", "-").lower()
     return "gray" if word == "grey" else word
 
 
@@ -104,14 +104,15 @@ def _range(value: Any) -> tuple[float, float]:
 def _literal(value: Any) -> str:
     if isinstance(value, list):
         return f"[{','.join(map(_literal, value))}]"
-    return str(value).lower() if isinstance(value, bool) else _text(value)
+    return str(value).lower() if isinstance(value, bool) else as_text(value)
 
 
-def _specs(value: Any, sign: str = "") -> Any:
+def as_specs(value: Any, sign: str = "") -> tuple[str, ...]:
     """One spec or several; or, given the `sign` that follows a name, a table of names."""
     if isinstance(value, Mapping) and sign:
-        return [name if item is None else name + sign + _literal(item) for name, item in to_json(value).items()]
-    return value if isinstance(value, Iterable) and not isinstance(value, str) else [value]
+        value = [name if item is None else name + sign + _literal(item) for name, item in to_json(value).items()]
+    is_several = isinstance(value, Iterable) and not isinstance(value, str | bytes | Mapping)
+    return tuple(map(as_text, value if is_several else [value]))
 
 
 _Words = TypeVar("_Words")
@@ -124,7 +125,7 @@ integer = partial(_Form, "a whole number", lambda value: int(_word(value).remove
 number = partial(_Form, "a number", _number)
 
 File = Annotated[Path, _Form("a path", as_path)]
-Text = Annotated[str, _Form("text", _text, float, json_schema_extra={"minLength": 1})]
+Text = Annotated[str, _Form("text", as_text, float, json_schema_extra={"minLength": 1})]
 Choice = Annotated[_Words, _Form("one of {choices}", _word)]
 Switch = Annotated[bool, _Form("true or false", lambda value: str(value).strip())]
 Number = Annotated[float, number()]
@@ -132,6 +133,6 @@ Factor = Annotated[float, _Form("a number other than 0", _factor, str, json_sche
 Numbers = Annotated[tuple[Number, ...], _Form(_CHANNELS, _numbers, float | str, min_length=1)]
 Factors = Annotated[tuple[Factor, ...], _Form(f"{_CHANNELS}, other than 0", _numbers, float | str, min_length=1)]
 Range = Annotated[tuple[Number, Number], _Form("two numbers, the lower first, such as -1,1", _range, str)]
-Inputs = Annotated[tuple[Text, ...], _Form(_INPUTS, partial(_specs, sign=":"), str | dict)]
-Outputs = Annotated[tuple[Text, ...], _Form("a name or a list of names", _specs, str)]
-Consts = Annotated[tuple[Text, ...], _Form(_CONSTS, partial(_specs, sign="="), str | dict)]
+Inputs = Annotated[tuple[Text, ...], _Form(_INPUTS, partial(as_specs, sign=":"), str | dict)]
+Outputs = Annotated[tuple[Text, ...], _Form("a name or a list of names", as_specs, str)]
+Consts = Annotated[tuple[Text, ...], _Form(_CONSTS, partial(as_specs, sign="="), str | dict)]

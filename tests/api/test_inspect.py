@@ -165,10 +165,11 @@ def test_help_inspect_and_a_bad_spec_import_nothing_heavy(tmp_path):
     assert done.stdout.splitlines()[-1] == f"{[0] * len(good) + [2] * len(bad)} []"
 
 
-def test_help_and_inspect_of_a_model_import_no_parser_of_options_or_text():
+@pytest.mark.parametrize("flags", [["--json"], ["--variables", "--input", "input0:1,6,6,3"], ["--values", "fc_bias"]])
+def test_help_and_inspect_of_a_model_import_no_parser_of_options_or_text(flags):
     script = (
         "import sys; from export_sdk.cli.main import main\n"
-        f"statuses = main(['--help']), main(['inspect', {str(reference_checkpoint())!r}, '--json'])\n"
+        f"statuses = main(['--help']), main(['inspect', {str(reference_checkpoint())!r}, *{flags}])\n"
         "print(statuses, {'pydantic', 'json5', 'natsort', 'charset_normalizer'} & set(sys.modules))"
     )
     assert subprocess.check_output([sys.executable, "-c", script], cwd=ROOT, text=True).endswith("(0, 0) set()\n")
