@@ -151,11 +151,26 @@ def _checked(document: Any) -> Manifest:
         if not isinstance(document, dict) or key not in document:
             raise ValueError(f"$: {key!r} is a required property")
     try:
-        return adapter(Manifest).validate_python(document)
+        manifest = adapter(Manifest).validate_python(document)
+        faults = _conversions(document)
     except ValidationError as error:
-        fault = error.errors()[0]
-        place = ".".join(map(str, ("$", *fault["loc"])))
-        raise ValueError(f"{place:.100}: {fault['msg'].replace('Value error, ', 'Give ')}") from error
+        faults = error.errors()
+    if faults:
+        place = ".".join(map(str, ("$", *faults[0]["loc"])))
+        raise ValueError(f"{place:.100}: {faults[0]['msg'].replace('Value error, ', 'Give ')}")
+    return manifest
+
+
+def _conversions(document: Any) -> list[Any]:
+    """The faults that only strict mode sees, such as "3" or true for a number. Options stay as lenient as in a file."""
+    # Only from JSON does strict mode take a list for a tuple, and its parser takes no lone surrogates.
+    text = json.dumps(document | {"config": {}}, ensure_ascii=False).encode(errors="replace")
+    try:
+        adapter(Manifest).validate_json(text, strict=True)
+    except ValidationError as error:
+        faults = [fault for fault in error.errors() if fault["type"] in ("int_type", "float_type", "bool_type")]
+        return [fault for fault in faults if fault["input"] not in ("nan", "inf", "-inf")]
+    return []
 
 
 def _load(folder: Path) -> Any:

@@ -103,6 +103,12 @@ def test_changed_missing_and_escaping_files_are_altered(tmp_path):
         (lambda document: document["files"].update({"x": "0"}), r"\$.files.x"),
         (lambda document: document["inputs"][0].update(shape=[-1]), r"\$.inputs.0.shape"),
         (lambda document: document.update(outputs=[]), r"\$.outputs"),
+        (lambda document: document["inputs"][0].update(shape=["3"]), r"\$.inputs.0.shape.0"),
+        (lambda document: document["samples"].update(count=True), r"\$.samples.count"),
+        (lambda document: document["samples"].update(random="no"), r"\$.samples.random"),
+        (lambda document: document["parity"][0].update(seconds="3"), r"\$.parity.0.seconds"),
+        (lambda document: document["parity"][0].update(seconds=True), r"\$.parity.0.seconds"),
+        (lambda document: document["parity"][0].update(samples="inf"), r"\$.parity.0.samples"),
         (lambda document: document.update(quantization={"precision": "w8a8"}), r"\$.quantization"),
     ],
 )
@@ -111,6 +117,16 @@ def test_a_wrong_manifest_is_refused(tmp_path, change, message):
     edit(tmp_path, change)
     with pytest.raises(InputError, match=message):
         read_manifest(tmp_path)
+
+
+@pytest.mark.parametrize("seconds", [3, "nan", "inf", "-inf"])
+def test_a_float_may_be_whole_or_not_finite_and_an_option_may_be_text(tmp_path, seconds):
+    write_bundle(tmp_path)
+    edit(
+        tmp_path, lambda document: (document["parity"][0].update(seconds=seconds), document["config"].update(seed="3"))
+    )
+    read = read_manifest(tmp_path)
+    assert (str(read.parity[0].seconds), read.config.seed) == (str(float(seconds)), 3)
 
 
 def test_keys_of_a_later_release_are_passed_over(tmp_path):
