@@ -17,7 +17,7 @@ def decode(data: bytes) -> str | None:
     from charset_normalizer import from_bytes
 
     encodings = _WIDE if b"\0" in data else _NARROW
-    readings = from_bytes(data, cp_isolation=encodings, preemptive_behaviour=False, steps=1, chunk_size=4, threshold=99)
+    readings = from_bytes(data, cp_isolation=encodings, preemptive_behaviour=False, threshold=99)
     # The detector's scores are for prose, and misjudge lists of names. A wrong reading is longer than the right one.
     return min(map(str, readings), key=lambda text: len(text.encode()), default=None)
 
