@@ -2,16 +2,14 @@
 
 from collections import Counter
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
+import export_sdk
 from export_sdk.cli import options, output
 from export_sdk.errors import BlockedError
 from export_sdk.report.wording import counted, shape_text
-
-if TYPE_CHECKING:
-    from export_sdk.api.check import CheckResult
 
 
 @click.command("check")
@@ -28,17 +26,12 @@ def command(model: str | None, as_json: bool, **given: Any) -> int:
 
     Exits with 3 if any finding is a blocker. With no MODEL, the reference model is checked.
     """
-    from export_sdk.api.check import check
-
-    result = check(model, progress=output.progress, **given)
-    if as_json:
-        output.echo_json(result)
-    else:
-        output.echo("\n".join(_lines(result)))
+    result = export_sdk.check(model, progress=output.progress, **given)
+    output.show(result, _lines(result), as_json)
     return BlockedError.exit_code if result.status == "blocked" else 0
 
 
-def _lines(result: "CheckResult") -> Iterator[str]:
+def _lines(result: "export_sdk.CheckResult") -> Iterator[str]:
     yield f"Target: {result.soc}, {result.runtime.upper()}, {result.precision}, SDK {output.safe(result.sdk)}"
     sides = (("input", result.inputs), ("output", result.outputs))
     yield output.table([(side, e.source, shape_text(e.shape), e.dtype) for side, ends in sides for e in ends], indent=2)

@@ -1,15 +1,13 @@
 """The `compare` command."""
 
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
+import export_sdk
 from export_sdk.cli import options, output
 from export_sdk.report.wording import counted, output_label
-
-if TYPE_CHECKING:
-    from export_sdk.api.compare import Comparison
 
 
 @click.command("compare")
@@ -29,13 +27,8 @@ def command(a: str, b: str, as_json: bool, **given: Any) -> int:
     Each is a source model, a .pb, a bundle, BUNDLE/model.onnx, or BUNDLE/model.dlc for the bundle on the Hexagon
     emulator. Exits with 1 if they differ.
     """
-    from export_sdk.api.compare import compare
-
-    result = compare(a, b, progress=output.progress, **given)
-    if as_json:
-        output.echo_json(result)
-    else:
-        output.echo("\n".join(_lines(result)))
+    result = export_sdk.compare(a, b, progress=output.progress, **given)
+    output.show(result, _lines(result), as_json)
     return 0 if result.status == "passed" else 1
 
 
@@ -43,7 +36,7 @@ def _figures(error: float | None, sqnr_db: float | None) -> tuple[str, str]:
     return ("-", "-") if error is None else (f"{error:.2g}", f"{sqnr_db:.1f} dB" if error else "exact")
 
 
-def _lines(result: "Comparison") -> Iterator[str]:
+def _lines(result: "export_sdk.Comparison") -> Iterator[str]:
     if result.layers:
         rows = [
             (

@@ -4,6 +4,7 @@ from collections import defaultdict
 
 import click
 
+import export_sdk
 from export_sdk.cli import output
 from export_sdk.cli.options import json_option
 
@@ -12,9 +13,7 @@ from export_sdk.cli.options import json_option
 @json_option
 def command(as_json: bool) -> None:
     """Show versions, paths and what works on this host. TensorFlow, the DLC writer and the emulator are really run."""
-    from export_sdk.api.doctor import doctor
-
-    result = doctor(progress=output.progress)
+    result = export_sdk.doctor(progress=output.progress)
     if as_json:
         output.echo_json(result)
         return

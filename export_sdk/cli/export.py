@@ -4,6 +4,7 @@ from typing import Any
 
 import click
 
+import export_sdk
 from export_sdk.cli import options, output
 from export_sdk.cli.summary import failure_line, summary
 from export_sdk.system.jsonable import to_json
@@ -26,13 +27,9 @@ def command(model: str | None, as_json: bool, **given: Any) -> int:
     MODEL is a checkpoint, a frozen graph, a SavedModel or a Keras file. With no MODEL, the reference model is built,
     saved, restored and exported.
     """
-    from export_sdk.api.export import export
-
-    result = export(model, progress=output.progress, **given)
-    if as_json:
-        output.echo_json({"bundle": result.bundle, **to_json(result.manifest)})
-    else:
-        output.echo(summary(result.bundle, result.manifest))
+    result = export_sdk.export(model, progress=output.progress, **given)
+    document = {"bundle": result.bundle, **to_json(result.manifest)}
+    output.show(document, [summary(result.bundle, result.manifest)], as_json)
     if result.manifest.status == "passed":
         return 0
     output.progress(failure_line([*result.manifest.parity, *result.manifest.checks]))

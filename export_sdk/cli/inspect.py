@@ -4,14 +4,12 @@ import gc
 import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
+import export_sdk
 from export_sdk.cli import options, output
-
-if TYPE_CHECKING:
-    from export_sdk.api.inspect import Inspection
 
 _SHOWN_OPS = 12
 _SHOWN_TENSORS = 6
@@ -38,16 +36,14 @@ def command(model: str, variables: bool, as_json: bool, **given: Any) -> None:
     variables = variables or (given["match"] is not None and not given["nodes"] and not written)
     wants_summary = not (variables or given["nodes"] or given["values"] or written)
     with _quick_start():
-        from export_sdk.api.inspect import inspect
-
-        result = inspect(model, endpoints=as_json or wants_summary, **given)
+        result = export_sdk.inspect(model, endpoints=as_json or wants_summary, **given)
     for path in written:
         output.progress(f"Wrote {output.safe(path)}")
     if as_json:
         output.echo_json(result)
         return
     if wants_summary:
-        output.echo(_summary(result))
+        output.echo("\n".join(_summary(result)))
     if variables:
         rows = [(one.name, _shape(one.shape), one.dtype, one.count, one.role) for one in result.variables]
         _listing(rows, ("name", "shape", "dtype", "count", "role"))
@@ -88,15 +84,12 @@ def _listing(rows: Sequence[Sequence[object]], headers: Sequence[str]) -> None:
         output.echo("\n".join("\t".join(map(output.safe, row)) for row in rows))
 
 
-def _summary(result: "Inspection") -> str:
+def _summary(result: "export_sdk.Inspection") -> Iterator[str]:
     if result.manifest is not None and result.path is not None:
         from export_sdk.cli.summary import summary
 
-        return summary(result.path, result.manifest)
-    return "\n".join(_summary_lines(result))
-
-
-def _summary_lines(result: "Inspection") -> Iterator[str]:
+        yield summary(result.path, result.manifest)
+        return
     writer = f"TensorFlow {result.tensorflow_version}" if result.tensorflow_version else "an unrecorded TensorFlow"
     if not result.tensorflow_version and result.graph_version:
         writer += f" (GraphDef version {result.graph_version})"

@@ -5,7 +5,6 @@ import errno
 import gc
 import importlib
 import os
-import shutil
 import signal
 import sys
 import tempfile
@@ -120,8 +119,7 @@ def _run(arguments: list[str], log: Path) -> int:
 def _keep_log(log: Path) -> str:
     try:
         with tempfile.NamedTemporaryFile(prefix="export_sdk-bug-", suffix=".log", delete=False) as kept:
-            with log.open("rb") as chatter_so_far:
-                shutil.copyfileobj(chatter_so_far, kept)
+            kept.write(log.read_bytes())
             kept.write(traceback.format_exc().encode("utf-8", "backslashreplace"))
     except OSError as error:
         return f"The log could not be kept: {error.strerror}."

@@ -58,6 +58,14 @@ def echo_json(document: Any) -> None:
     echo(json.dumps(to_json(document), indent=2, allow_nan=False))
 
 
+def show(result: Any, lines: Iterable[str], as_json: bool) -> None:
+    """Print a command's result in the form that was asked for."""
+    if as_json:
+        echo_json(result)
+    else:
+        echo("\n".join(lines))
+
+
 def progress(message: str) -> None:
     _write(sys.stderr, message)
 

@@ -4,7 +4,9 @@ from typing import Any
 
 import click
 
+import export_sdk
 from export_sdk.cli import options, output
+from export_sdk.cli.values import headline, with_values
 
 _SHOWN_SAMPLES = 4
 
@@ -24,10 +26,7 @@ def command(model: str | None, as_json: bool, **given: Any) -> None:
     MODEL is a source model, a bundle, BUNDLE/model.onnx or BUNDLE/model.dlc; with none, the reference model. Without
     --samples it gets one random sample, a bundle its own first, and the reference model the reference sample.
     """
-    from export_sdk.api.run import run
-    from export_sdk.cli.values import headline, with_values
-
-    result = run(model, progress=output.progress, **given)
+    result = export_sdk.run(model, progress=output.progress, **given)
     if as_json:
         output.echo_json(result)
         return

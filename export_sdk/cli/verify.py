@@ -2,6 +2,7 @@
 
 import click
 
+import export_sdk
 from export_sdk.cli import options, output
 from export_sdk.cli.summary import failure_line, verdict_lines
 
@@ -17,16 +18,11 @@ def command(bundle: str, results: str | None, junit: str | None, as_json: bool) 
     Checks the manifest and every file's hash, then runs model.pb on the bundle's samples. With --results it judges
     those instead, and writes device_report.html beside them. The bundle is never changed.
     """
-    from export_sdk.api.verify import verify
-
-    result = verify(bundle, results=results, junit=junit, progress=output.progress)
-    if as_json:
-        output.echo_json(result)
-    else:
-        lines = [f"{output.safe(result.bundle)}: {result.status}", verdict_lines(result.parity, result.checks)]
-        lines += [f"Note: {output.safe(note)}" for note in result.notes]
-        lines += [f"Report: {output.safe(result.report)}"] if result.report else []
-        output.echo("\n".join(lines))
+    result = export_sdk.verify(bundle, results=results, junit=junit, progress=output.progress)
+    lines = [f"{output.safe(result.bundle)}: {result.status}", verdict_lines(result.parity, result.checks)]
+    lines += [f"Note: {output.safe(note)}" for note in result.notes]
+    lines += [f"Report: {output.safe(result.report)}"] if result.report else []
+    output.show(result, lines, as_json)
     if result.status == "passed":
         return 0
     output.progress(failure_line([*result.checks, *result.parity]))
