@@ -171,11 +171,8 @@ def _clashes(staging: Path, target: Path, new: set[str], kept: set[str]) -> list
 def _flush(staging: Path, names: set[str]) -> None:
     """The new bundle must be on the disk before the old one goes."""
     for name in names:
-        descriptor = os.open(staging / name, os.O_RDONLY)
-        try:
+        with scratch.opened(staging / name, flags=0) as descriptor:
             os.fsync(descriptor)
-        finally:
-            os.close(descriptor)
 
 
 def _is_working_directory(target: Path) -> bool:

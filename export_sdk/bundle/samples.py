@@ -82,15 +82,14 @@ class _TensorFiles:
             for endpoint in self._endpoints
         )
 
-    def input_list(self, count: int) -> str:
+    def write_list(self, name: str, count: int) -> None:
         """The list has no quoting, so where a name would need it the inputs go by their order."""
         named = len(self._endpoints) > 1 and not any(re.search(r"[\s=]|^[%#]", e.name) for e in self._endpoints)
         prefixes = [f"{with_port(endpoint.name)}:=" if named else "" for endpoint in self._endpoints]
-        return "".join(
-            " ".join(prefix + self._name(index, e, ".raw") for prefix, e in zip(prefixes, self._endpoints, strict=True))
-            + "\n"
-            for index in range(count)
-        )
+        with (self._folder / name).open("w", encoding="utf-8", newline="\n") as file:
+            for index in range(count):
+                paths = (self._name(index, endpoint, ".raw") for endpoint in self._endpoints)
+                print(*(prefix + path for prefix, path in zip(prefixes, paths, strict=True)), file=file)
 
 
 def _input_files(folder: Path, inputs: Sequence[Endpoint], name: str = layout.SAMPLES) -> _TensorFiles:
@@ -133,7 +132,7 @@ def write_samples(
         rounded |= {name for name, values in feed.items() if _rounds(values)}
         if samples.labels is not None:
             _check_labels(samples.labels[index], [expected[output.name] for output in outputs], samples.origins[index])
-    _write_list(folder / layout.INPUT_LIST, fed, len(samples))
+    fed.write_list(layout.INPUT_LIST, len(samples))
     notes = [
         f"{name!r} has integers past 2^24, which the float32 .raw files round; the .npy files beside them are exact."
         for name in sorted(rounded)
@@ -146,12 +145,8 @@ def write_calibration(folder: Path, inputs: Sequence[Endpoint], calibration: Sam
     files = _input_files(folder, inputs, layout.CALIBRATION)
     for index, feed in enumerate(calibration):
         files.write(index, feed)
-    _write_list(folder / layout.CALIBRATION_LIST, files, len(calibration))
+    files.write_list(layout.CALIBRATION_LIST, len(calibration))
     return layout.CALIBRATION_LIST
-
-
-def _write_list(path: Path, files: _TensorFiles, count: int) -> None:
-    path.write_text(files.input_list(count), encoding="utf-8", newline="\n")
 
 
 def _rounds(values: np.ndarray) -> bool:

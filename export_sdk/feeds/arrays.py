@@ -18,23 +18,23 @@ _GENERAL_KEY = re.compile(
 def array_items(array: StoredArray, endpoint: Endpoint, name: str) -> list[Item]:
     array.check()
     given, shape = array.shape, input_shape(endpoint)
-    whole = [Item(name, lambda: array.read().reshape(shape))]
+
+    def item(origin: str, row: int | None, part: tuple[int, ...]) -> Item:
+        return Item(origin, lambda: array.read(row).reshape(part), is_row=part != shape)
+
     if given == shape:
-        return whole
-    for part, is_row in ((shape, False), (shape[1:], True)):
-        if given and same_layout(given[1:], part) and (not is_row or shape[0] > 1):
+        return [item(name, None, shape)]
+    # A batch above 1 may also be given row by row.
+    parts = [shape, shape[1:]] if shape and shape[0] > 1 else [shape]
+    for part in parts:
+        if given and same_layout(given[1:], part):
             check_count(given[0], repr(name))
-            return [_row(array, index, part, name, is_row) for index in range(given[0])]
-    if squeezed(given) == squeezed(shape):
-        return whole
-    if shape and shape[0] > 1 and squeezed(given) == squeezed(shape[1:]):
-        return [Item(name, lambda: array.read().reshape(shape[1:]), True)]
+            return [item(f"{name}[{row}]", row, part) for row in range(given[0])]
+    for part in parts:
+        if squeezed(given) == squeezed(part):
+            return [item(name, None, part)]
     cause = f"{name!r} has the shape {list(given)}, but the input {endpoint.name!r} is {list(shape)}."
     raise InputError(cause, _shape_fix(given, shape))
-
-
-def _row(array: StoredArray, index: int, shape: tuple[int, ...], name: str, is_row: bool) -> Item:
-    return Item(f"{name}[{index}]", lambda: array.read(index).reshape(shape), is_row)
 
 
 def _shape_fix(given: tuple[int, ...], shape: tuple[int, ...]) -> str:

@@ -15,6 +15,7 @@ from export_sdk.records import Endpoint
 
 RAW_SUFFIXES = {".raw", ".bin"}
 ARRAY_SUFFIXES = {".npy", ".npz"}
+_DATA_SUFFIXES = RAW_SUFFIXES | ARRAY_SUFFIXES
 
 
 def natural_order(name: str) -> tuple[object, str]:
@@ -70,8 +71,7 @@ def _is_picture(name: str) -> bool:
 def _is_sample(path: Path) -> bool:
     if path.name.startswith(".") or not path.is_file():
         return False
-    suffix = path.suffix.lower()
-    return suffix in RAW_SUFFIXES | ARRAY_SUFFIXES or (suffix in images.SUFFIXES and images.is_image(path))
+    return bool(images.pixel_mode(path)) if _is_picture(path.name) else path.suffix.lower() in _DATA_SUFFIXES
 
 
 def share_out(folder: Path, names: Sequence[str], inputs: Sequence[Endpoint], notes: list[str]) -> Files:

@@ -14,12 +14,8 @@ _AS_ARRAY = "Save the input's values as .npy instead."
 _SAVE_AGAIN = "Remove it, or save it again as PNG or JPEG."
 
 
-def is_image(path: Path) -> bool:
-    """Whether the file starts like an image; InputError if that image is too large to decode."""
-    return _mode(path) is not None
-
-
-def _mode(path: Path) -> str | None:
+def pixel_mode(path: Path) -> str | None:
+    """None if the file does not start like an image; InputError if that image is too large to decode."""
     from PIL import Image
 
     try:
@@ -41,7 +37,7 @@ def decode(path: Path, alpha: bool) -> np.ndarray:
     """The upright picture as BGR, or BGRA, from 0 to 255: uint8, or float32 where the file has 16 bits."""
     import cv2
 
-    mode = _mode(path)
+    mode = pixel_mode(path)
     if mode is None or path.stat().st_size > limits.TENSOR_BYTES:
         raise InputError(f"{path.name!r} is not an image that can be read.", _SAVE_AGAIN)
     if mode == "F":

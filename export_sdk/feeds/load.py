@@ -26,6 +26,7 @@ def _reading() -> Iterator[None]:
         raise InputError(cause, "Check the path and its permissions.") from error
 
 
+@_reading()
 def load_samples(config: SampleOptions, inputs: Sequence[Endpoint], calibration: Path | None = None) -> Samples:
     """The samples that the options name; or those at `calibration`, which get no labels."""
     calibrating, path = calibration is not None, calibration or config.samples
@@ -35,34 +36,31 @@ def load_samples(config: SampleOptions, inputs: Sequence[Endpoint], calibration:
         return random_samples(inputs, config.sample_count, config.seed, config.input_range)
     if not inputs:
         raise InputError("The model has no inputs to give samples to.", "Name one with --input, or leave them out.")
-    with _reading():
-        reader = Reader(config, inputs, path, calibrating)
-    notes = list(reader.notes)
-    batches = {endpoint.name: _batches(reader.columns[endpoint.name], endpoint, notes) for endpoint in inputs}
+    reader = Reader(config, inputs, path, calibrating)
+    batches = {endpoint.name: _batches(reader.columns[endpoint.name], endpoint, reader.notes) for endpoint in inputs}
     if len({len(column) for column in batches.values()}) > 1:
         counts = ", ".join(f"{len(column)} for {name!r}" for name, column in batches.items())
         raise InputError(f"{path.name!r} has unequal numbers of samples: {counts}.", "Give each input as many.")
 
+    @_reading()
     def load(index: int) -> Arrays:
-        with _reading():
-            return {endpoint.name: _read(batches[endpoint.name][index], endpoint) for endpoint in inputs}
+        return {endpoint.name: _read(batches[endpoint.name][index], endpoint) for endpoint in inputs}
 
     first = inputs[0]
     labels = None
     if config.labels is not None and not calibrating:
-        with _reading():
-            labels = _labels(config.labels, reader.columns[first.name], first, len(batches[first.name]))
+        labels = _labels(config.labels, reader.columns[first.name], first, len(batches[first.name]))
     origins = tuple(", ".join(dict.fromkeys(item.origin for item in batch)) for batch in batches[first.name])
-    return Samples(load, origins, labels=labels, notes=tuple(dict.fromkeys(notes)))
+    return Samples(load, origins, labels=labels, notes=tuple(dict.fromkeys(reader.notes)))
 
 
+@_reading()
 def preprocessing(config: AccuracyOptions, inputs: Sequence[Endpoint]) -> dict[str, dict[str, Any]]:
     """For each input that gets pixels, what an app must do to its own to feed the model alike."""
     contracts: dict[str, dict[str, Any]] = {}
     for path, calibrating in ((config.calibration, True), (config.samples, False)):
         if path is not None:
-            with _reading():
-                contracts |= Reader(config, inputs, path, calibrating).contracts
+            contracts |= Reader(config, inputs, path, calibrating).contracts
     return contracts
 
 

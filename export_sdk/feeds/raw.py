@@ -43,14 +43,14 @@ def is_integer_bits(values: np.ndarray) -> bool:
 
 def raw_item(path: Path, endpoint: Endpoint, name: str) -> Item:
     shape, size = input_shape(endpoint), path.stat().st_size
+    if size == math.prod(shape) * RAW.itemsize:
+        return Item(name, lambda: _read(path, shape, endpoint))
     # Bytes for an input of bytes can be nothing else, so they are taken too.
-    dtypes = [RAW, np.dtype(endpoint.dtype)] if endpoint.dtype in ("uint8", "int8") else [RAW]
-    for dtype in dtypes:
-        if size == math.prod(shape) * dtype.itemsize:
-            return Item(name, lambda: _read(path, dtype, shape, endpoint))  # noqa: B023 - the loop ends here
+    if size == math.prod(shape) and endpoint.dtype in ("uint8", "int8"):
+        return Item(name, lambda: np.fromfile(path, endpoint.dtype).reshape(shape))
     # A quarter of a batch of four may as well be uint8, but the vendor's tools read it as one row, too.
     if len(shape) > 1 and shape[0] > 1 and size == math.prod(shape[1:]) * RAW.itemsize:
-        return Item(name, lambda: _read(path, RAW, shape[1:], endpoint), True)
+        return Item(name, lambda: _read(path, shape[1:], endpoint), True)
     cause = (
         f"{name!r} has {size:,} bytes, but the input {endpoint.name!r} of shape {list(shape)} "
         f"takes {math.prod(shape) * RAW.itemsize:,} ({size_hint(size, shape)})."
@@ -58,9 +58,9 @@ def raw_item(path: Path, endpoint: Endpoint, name: str) -> Item:
     raise InputError(cause, "Write each sample with array.astype('<f4').tofile(path).")
 
 
-def _read(path: Path, dtype: np.dtype, shape: tuple[int, ...], endpoint: Endpoint) -> np.ndarray:
-    values = np.fromfile(path, dtype).reshape(shape)
-    if dtype == RAW and is_integer_bits(values):
+def _read(path: Path, shape: tuple[int, ...], endpoint: Endpoint) -> np.ndarray:
+    values = np.fromfile(path, RAW).reshape(shape)
+    if is_integer_bits(values):
         cause = (
             f"{path.name!r}, for the input {endpoint.name!r}, seems to hold int32 or big-endian values, not float32."
         )

@@ -1,11 +1,11 @@
-"""GraphDef and MetaGraphDef files."""
+"""GraphDef and MetaGraphDef files, and the checkpoints that go with them."""
 
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from google.protobuf.message import DecodeError
-from tensorboard.compat.proto import graph_pb2, variable_pb2
+from tensorboard.compat.proto import graph_pb2, meta_graph_pb2, variable_pb2
 
 from export_sdk.graph import protos
 from export_sdk.graph.inline import inline_functions
@@ -13,6 +13,7 @@ from export_sdk.graph.ir import node_of
 from export_sdk.graph.signatures import registered_op
 from export_sdk.graph.soundness import refuse_incomplete
 from export_sdk.sources.checkpoint.bindings import bind_variables
+from export_sdk.sources.checkpoint.reader import Checkpoint
 from export_sdk.sources.messages import not_a, read_message
 from export_sdk.sources.model import Model, Weights
 
@@ -55,3 +56,19 @@ def load_graph_file(path: Path) -> Model:
     if not graph_def.node or not all(node.name and node.op for node in graph_def.node):
         raise not_a("graph", path, "it holds no nodes")
     return replace(from_graph_def(graph_def, "frozen_graph", path), files=(path,))
+
+
+def load_checkpoint(prefix: Path, graph_file: Path | None = None) -> Model:
+    """A checkpoint, with the graph of its .meta file or of --graph."""
+    weights = Checkpoint(prefix)
+    kind = "checkpoint_v1" if weights.is_v1 else "checkpoint"
+    meta_file = graph_file or prefix.with_name(prefix.name + ".meta")
+    if graph_file is None and not meta_file.exists():
+        return Model(kind, prefix, None, weights, files=tuple(weights.files))
+    if meta_file.suffix == ".meta":
+        meta = read_message(meta_file, meta_graph_pb2.MetaGraphDef, "graph")
+        model = from_meta_graph(meta, kind, meta_file, weights)
+    else:
+        model = load_graph_file(meta_file)
+        model = replace(model, weights=weights, bindings=bind_variables(model.require_graph(), weights))
+    return replace(model, kind=kind, path=prefix, files=(meta_file, *weights.files))

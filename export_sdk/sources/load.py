@@ -5,8 +5,7 @@ from typing import Any
 
 from export_sdk.errors import InputError
 from export_sdk.options.config import SourceOptions
-from export_sdk.sources.checkpoint.load import load_checkpoint
-from export_sdk.sources.graph_files import load_graph_file
+from export_sdk.sources.graph_files import load_checkpoint, load_graph_file
 from export_sdk.sources.locate import Location, locate
 from export_sdk.sources.model import Model
 from export_sdk.sources.saved_model import load_saved_model

@@ -64,17 +64,15 @@ def _choose_graph(metas: Sequence[Any], tag: str | None, file: Path) -> Any:
 
 def _choose_signature(meta: Any, name: str | None, model: Model, keyed: bool) -> Signature | None:
     known = sorted(key for key in meta.signature_def if not key.startswith("__saved_model"))
-    if name is None and len(known) == 1:
-        name = known[0]
-    elif name is None and "serving_default" in known:
-        name = "serving_default"
-    if name is None and not (keyed and known):
-        if keyed:
-            cause = "This SavedModel has no signature, so it does not say what to run."
-            raise InputError(cause, "Save it with `signatures=`, or pass the loaded function to export_sdk.export.")
-        return None
+    if name is None and keyed and not known:
+        cause = "This SavedModel has no signature, so it does not say what to run."
+        raise InputError(cause, "Save it with `signatures=`, or pass the loaded function to export_sdk.export.")
+    if name is None:
+        name = known[0] if len(known) == 1 else "serving_default"
+        if name not in known and not keyed:
+            return None
     if name not in known:
-        cause = f"This SavedModel has no signature {name or 'serving_default'!r}."
+        cause = f"This SavedModel has no signature {name!r}."
         raise InputError(cause, f"Give --signature with one of {listed(known, 30)}.")
 
     def tensors(infos: Any) -> dict[str, str]:

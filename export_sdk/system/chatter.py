@@ -28,18 +28,20 @@ class _Capture:
         self._undo = ExitStack()
         self._log = Path()
 
-    def join(self) -> Path:
+    @contextmanager
+    def captured(self) -> Iterator[Path]:
+        """Yield the log, which lasts until the outermost capture ends. `print` still reaches the terminal."""
         with self._lock:
             if not self._users:
                 self._start()
             self._users += 1
-            return self._log
-
-    def leave(self) -> None:
-        with self._lock:
-            self._users -= 1
-            if not self._users:
-                self._undo.close()
+        try:
+            yield self._log
+        finally:
+            with self._lock:
+                self._users -= 1
+                if not self._users:
+                    self._undo.close()
 
     def _start(self) -> None:
         with ExitStack() as stack:
@@ -58,17 +60,7 @@ class _Capture:
             self._undo = stack.pop_all()
 
 
-_capture = _Capture()
-
-
-@contextmanager
-def captured() -> Iterator[Path]:
-    """Yield the log, which lasts until the outermost capture ends. `print` still reaches the terminal."""
-    log = _capture.join()
-    try:
-        yield log
-    finally:
-        _capture.leave()
+captured = _Capture().captured
 
 
 @contextmanager

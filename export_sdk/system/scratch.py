@@ -15,8 +15,8 @@ PREFIX = ".export_sdk-tmp-"
 
 
 @contextmanager
-def _opened(folder: Path) -> Iterator[int]:
-    descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
+def opened(path: Path, flags: int = os.O_DIRECTORY) -> Iterator[int]:
+    descriptor = os.open(path, os.O_RDONLY | flags)
     try:
         yield descriptor
     finally:
@@ -28,14 +28,14 @@ def locked(folder: Path) -> Iterator[None]:
     """Wait for the folder's lock. A folder that is absent, or whose file system has no locks, goes unlocked."""
     with ExitStack() as stack:
         with suppress(OSError):
-            fcntl.flock(stack.enter_context(_opened(folder)), fcntl.LOCK_EX)
+            fcntl.flock(stack.enter_context(opened(folder)), fcntl.LOCK_EX)
         yield
 
 
 def clear_abandoned(parent: Path) -> None:
     with suppress(OSError):
         for folder in parent.glob(f"{PREFIX}*"):
-            with suppress(OSError), _opened(folder) as descriptor:
+            with suppress(OSError), opened(folder) as descriptor:
                 fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
                 shutil.rmtree(folder)
 
