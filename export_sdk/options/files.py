@@ -13,18 +13,14 @@ from typing import Any
 from export_sdk.bundle import layout
 from export_sdk.errors import InputError, listed, nearest, one_line
 from export_sdk.options.config import PATHS, ExportConfig
-from export_sdk.options.values import as_path, as_specs, as_text
+from export_sdk.options.values import as_path, as_text, as_texts
 from export_sdk.system.jsonable import adapter
 from export_sdk.system.text import read_text
 
 _FIELDS = tuple(field.name for field in fields(ExportConfig))
 _FLAG_SPELLINGS = {"input": "inputs", "output": "outputs", "const": "consts"}
 _FLAGS = {"inputs": "--input", "outputs": "--output", "consts": "--const", "model": "MODEL"}
-_PLAIN_READERS: dict[str, Any] = dict.fromkeys(PATHS, as_path) | {
-    "signature": as_text,
-    "tag": as_text,
-    "inputs": as_specs,
-}
+_PLAIN_READERS = {**dict.fromkeys(PATHS, as_path), "signature": as_text, "tag": as_text, "inputs": as_texts}
 # Where an earlier export put its results is no part of what a replay repeats.
 _DESTINATIONS = ("out_dir", "junit")
 _FENCE = re.compile(r"^```\w* *$", re.MULTILINE)

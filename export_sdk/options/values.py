@@ -69,6 +69,12 @@ def as_text(value: Any) -> str:
     return str(value).strip()
 
 
+def as_texts(value: Any) -> tuple[str, ...]:
+    if not isinstance(value, list | tuple):
+        raise TypeError
+    return tuple(map(as_text, value))
+
+
 def _word(value: Any) -> str:
     """In lower case, and without full-width digits and punctuation or a typographic minus."""
     word = unicodedata.normalize("NFKC", as_text(to_json(value))).replace("−", "-").lower()
@@ -107,12 +113,11 @@ def _literal(value: Any) -> str:
     return str(value).lower() if isinstance(value, bool) else as_text(value)
 
 
-def as_specs(value: Any, sign: str = "") -> tuple[str, ...]:
+def _specs(value: Any, sign: str = "") -> Any:
     """One spec or several; or, given the `sign` that follows a name, a table of names."""
     if isinstance(value, Mapping) and sign:
-        value = [name if item is None else name + sign + _literal(item) for name, item in to_json(value).items()]
-    is_several = isinstance(value, Iterable) and not isinstance(value, str | bytes | Mapping)
-    return tuple(map(as_text, value if is_several else [value]))
+        return [name if item is None else name + sign + _literal(item) for name, item in to_json(value).items()]
+    return value if isinstance(value, Iterable) and not isinstance(value, str) else [value]
 
 
 _Words = TypeVar("_Words")
@@ -133,6 +138,6 @@ Factor = Annotated[float, _Form("a number other than 0", _factor, str, json_sche
 Numbers = Annotated[tuple[Number, ...], _Form(_CHANNELS, _numbers, float | str, min_length=1)]
 Factors = Annotated[tuple[Factor, ...], _Form(f"{_CHANNELS}, other than 0", _numbers, float | str, min_length=1)]
 Range = Annotated[tuple[Number, Number], _Form("two numbers, the lower first, such as -1,1", _range, str)]
-Inputs = Annotated[tuple[Text, ...], _Form(_INPUTS, partial(as_specs, sign=":"), str | dict)]
-Outputs = Annotated[tuple[Text, ...], _Form("a name or a list of names", as_specs, str)]
-Consts = Annotated[tuple[Text, ...], _Form(_CONSTS, partial(as_specs, sign="="), str | dict)]
+Inputs = Annotated[tuple[Text, ...], _Form(_INPUTS, partial(_specs, sign=":"), str | dict)]
+Outputs = Annotated[tuple[Text, ...], _Form("a name or a list of names", _specs, str)]
+Consts = Annotated[tuple[Text, ...], _Form(_CONSTS, partial(_specs, sign="="), str | dict)]
