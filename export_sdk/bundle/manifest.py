@@ -168,9 +168,15 @@ def _conversions(document: Any) -> list[Any]:
     try:
         adapter(Manifest).validate_json(text, strict=True)
     except ValidationError as error:
-        faults = [fault for fault in error.errors() if fault["type"] in ("int_type", "float_type", "bool_type")]
-        return [fault for fault in faults if fault["input"] not in ("nan", "inf", "-inf")]
+        return list(filter(_is_conversion, error.errors()))
     return []
+
+
+def _is_conversion(fault: Any) -> bool:
+    """As in the schema, 3.0 is a whole number, and a float that is not finite is text."""
+    if fault["type"] == "float_type":
+        return fault["input"] not in ("nan", "inf", "-inf")
+    return fault["type"] == "bool_type" or (fault["type"] == "int_type" and not isinstance(fault["input"], float))
 
 
 def _load(folder: Path) -> Any:

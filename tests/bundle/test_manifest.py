@@ -129,6 +129,12 @@ def test_a_float_may_be_whole_or_not_finite_and_an_option_may_be_text(tmp_path, 
     assert (str(read.parity[0].seconds), read.config.seed) == (str(float(seconds)), 3)
 
 
+def test_a_whole_number_may_have_a_decimal_point(tmp_path):
+    written = write_bundle(tmp_path)
+    edit(tmp_path, lambda document: document["samples"].update(count=float(written.samples.count)))
+    assert read_manifest(tmp_path) == written
+
+
 def test_keys_of_a_later_release_are_passed_over(tmp_path):
     written = write_bundle(tmp_path)
     edit(
