@@ -6,8 +6,10 @@ import pytest
 import tensorflow as tf
 
 from export_sdk.api.check import check
+from export_sdk.errors import InputError
 from export_sdk.graph import protos
 from tests.api.small_models import command, dense_layers, frozen, reference_checkpoint, v1
+from tests.building import prepared
 from tests.shared import model_path, needs_shared
 
 
@@ -63,6 +65,16 @@ def test_ops_that_export_refuses_are_blockers_with_a_cut_that_converts(capsys, t
     assert command(capsys, "check", path, "--input", "x", "--output", "after")[0] == 3
     flags = [flag.replace("DIMS", "1,4") for flag in proposed_flags(result)]
     assert command(capsys, "check", path, *flags)[0] == 0
+
+
+@pytest.mark.parametrize("port", [0, 1])
+def test_python_after_a_given_input_is_a_blocker_at_any_port(capsys, tmp_path, port):
+    path = frozen(tmp_path / "m.pb", lambda x: in_python(tf.split(x, 2, 1, name="s")[port], "python"), (1, 8))
+    options = {"inputs": [f"s:{port}:1,4"], "outputs": ["python"]}
+    assert "python" in [finding.node for finding in blockers(check(path, **options))]
+    assert command(capsys, "check", path, "--input", f"s:{port}:1,4", "--output", "python")[0] == 3
+    with pytest.raises(InputError, match=r"'python' \('PyFunc'\), which calls Python"):
+        prepared(path, **options)
 
 
 def test_the_layers_before_an_unknown_op_are_checked_too(tmp_path):

@@ -45,7 +45,8 @@ def find_inputs(graph: Graph, outputs: Sequence[str], given: Collection[str] = (
 
 
 def _lies_in_model(graph: Graph, node: Node, given: Collection[str]) -> bool:
-    return any(graph[name].op in LAYERS or name in given for name in graph.upstream(node.inputs, controls=False))
+    before = reachable(node.inputs, lambda tensor: graph[tensor].inputs)
+    return any(graph[tensor].op in LAYERS or tensor in given or node_of(tensor) in given for tensor in before)
 
 
 def find_outputs(graph: Graph, inputs: Collection[str] = ()) -> Discovery:
