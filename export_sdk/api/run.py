@@ -109,13 +109,13 @@ def _source_tensors(model: Model, config: ExportConfig, wanted: Sequence[str]) -
             stored[text] = weights.read(tensor)
         else:
             found[text] = tensor, label
-    inputs = given + [one.tensor for one in find_inputs(graph, [tensor for tensor, _ in found.values()], given)]
+    inputs = given + find_inputs(graph, [tensor for tensor, _ in found.values()], given)
     computed = {tensor: label for tensor, label in found.values() if tensor not in inputs}
     needed = graph.upstream(computed)
     if not inputs or any(graph[tensor].name not in needed for tensor in inputs):
         # An input that the wanted tensors do not need is still an input of the whole model.
         signature = names.model.signature
-        ends = signature.outputs if signature else {c.tensor: c.tensor for c in find_outputs(graph, given).chosen}
+        ends = signature.outputs if signature else {tensor: tensor for tensor in find_outputs(graph, given).chosen}
         computed = {tensor: names.label(tensor, key) for key, tensor in ends.items()} | computed if wanted else {}
     form = source_form(model, replace(config, outputs=tuple(computed.values())), may_train=True)
     by_label = {end.source: end.name for end in (*form.inputs, *form.outputs)}

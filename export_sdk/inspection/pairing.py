@@ -114,7 +114,7 @@ def _following(model: Model, config: ExportConfig, leader: Form) -> Form:
     form = source_form(model, _fitted(model, replace(config, inputs=inputs, outputs=outputs)))
     if config.outputs or model.kind != "frozen_graph":
         return form
-    ends = [end.tensor for end in find_outputs(names.graph).chosen if end.tensor not in form.graph]
+    ends = [tensor for tensor in find_outputs(names.graph).chosen if tensor not in form.graph]
     notes = [f"{model.path} goes on to {listed(ends)}, which is not compared."] if ends else []
     return replace(form, notes=(*form.notes, *notes))
 

@@ -96,7 +96,7 @@ def _own_outputs(names: Names, inputs: Sequence[SourceTensor]) -> tuple[list[Sou
     if signature := names.model.signature:
         return [_untyped(names, tensor, key, f"in {signature.reason}") for key, tensor in signature.outputs.items()], []
     discovery = find_outputs(names.graph, [end.tensor for end in inputs])
-    found = [_untyped(names, one.tensor, reason=one.reason) for one in discovery.chosen or discovery.ranked]
+    found = [_untyped(names, t, reason=discovery.ranked[t]) for t in discovery.chosen or discovery.ranked]
     return (found, []) if discovery.chosen else ([], found)
 
 
@@ -108,7 +108,8 @@ def _signature_inputs(names: Names) -> list[SourceTensor]:
 
 def _found_inputs(names: Names, known: Sequence[SourceTensor], outputs: Sequence[SourceTensor]) -> list[SourceTensor]:
     found = find_inputs(names.graph, [end.tensor for end in outputs], {end.tensor for end in known})
-    return [_untyped(names, one.tensor, reason=one.reason) for one in found]
+    reasons = dict.fromkeys(ops.PLACEHOLDERS, "a placeholder")
+    return [_untyped(names, t, reason=reasons.get(names.graph[t].op, "where the input pipeline ends")) for t in found]
 
 
 def _endpoints(names: Names, *groups: Sequence[SourceTensor]) -> Endpoints:
@@ -139,7 +140,7 @@ def _check_output(names: Names, output: SourceTensor) -> None:
         cause = f"The output {output.label!r} is of type {output.dtype}, and only numbers can be exported."
     else:
         return
-    likely = [names.label(candidate.tensor) for candidate in find_outputs(graph).ranked]
+    likely = [names.label(tensor) for tensor in find_outputs(graph).ranked]
     raise InputError(cause, f"Likely outputs: {listed(likely, 4)}." if likely else "Name another with --output.")
 
 
@@ -148,7 +149,7 @@ def _ambiguous(names: Names, options: GraphOptions, ranked: Sequence[SourceTenso
         fix = "Name one with --output; `inspect --nodes` lists all."
         return InputError("No output can be found in the graph.", fix)
     lines = [f"  {rank}. {end.label!r}: {end.reason}" for rank, end in enumerate(ranked[:8], 1)]
-    inputs = [c.tensor for c in find_inputs(names.graph, [ranked[0].tensor]) if declared_shape(names.graph, c.tensor)]
+    inputs = [tensor for tensor in find_inputs(names.graph, [ranked[0].tensor]) if declared_shape(names.graph, tensor)]
     specs = options.inputs or [spec_to_paste(names.label(t), declared_shape(names.graph, t)) for t in inputs]
     cause = "\n".join(["The graph does not say which outputs are meant. The candidates, best first:", *lines])
     return InputError(cause, "\nFor the first: " + command_to_paste(options, specs, [ranked[0].label]))

@@ -4,7 +4,7 @@ A feature is a source of data that reaches a layer with weights; any other sourc
 training graph are what meets a label on the way to the loss. Those of an inference graph are where it ends.
 """
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 
 from export_sdk.graph import ops
@@ -15,20 +15,14 @@ from export_sdk.graph.shapes.declared import declared_shape
 
 
 @dataclass(frozen=True)
-class Candidate:
-    tensor: str
-    reason: str
-
-
-@dataclass(frozen=True)
 class Discovery:
-    """The outputs that the structure gives: none is `chosen` where it does not decide. `ranked` has the best first."""
+    """The likely outputs, `ranked` best first with a reason each. None is `chosen` unless the structure decides."""
 
-    chosen: tuple[Candidate, ...]
-    ranked: tuple[Candidate, ...]
+    chosen: Sequence[str]
+    ranked: Mapping[str, str]
 
 
-def find_inputs(graph: Graph, outputs: Sequence[str], given: Collection[str] = ()) -> list[Candidate]:
+def find_inputs(graph: Graph, outputs: Sequence[str], given: Collection[str] = ()) -> list[str]:
     """The placeholders and readers that the outputs need besides `given`. Training switches are among them."""
 
     def is_input(tensor: str) -> bool:
@@ -38,10 +32,7 @@ def find_inputs(graph: Graph, outputs: Sequence[str], given: Collection[str] = (
     needed = reachable(outputs, lambda tensor: () if tensor in given or is_input(tensor) else graph[tensor].inputs)
     found = [tensor for tensor in needed if tensor not in given and is_input(tensor)]
     position = {name: index for index, name in enumerate(graph.nodes)}
-    return [
-        Candidate(tensor, "a placeholder" if graph[tensor].op in ops.PLACEHOLDERS else "where the input pipeline ends")
-        for tensor in sorted(found, key=lambda tensor: (position[node_of(tensor)], tensor))
-    ]
+    return sorted(found, key=lambda tensor: (position[node_of(tensor)], tensor))
 
 
 def _lies_in_model(graph: Graph, node: Node, given: Collection[str]) -> bool:
@@ -53,7 +44,7 @@ def find_outputs(graph: Graph, inputs: Collection[str] = ()) -> Discovery:
     """`inputs` are tensors that the user has already named."""
     flow = flow_of(graph, inputs)
     readers = graph.consumers()
-    predictions = [Candidate(t, "it feeds the loss, and is no label") for t in find_predictions(flow, readers)]
+    predictions = find_predictions(flow, readers)
     ends = [
         node.name
         for node in flow.order
@@ -67,14 +58,15 @@ def find_outputs(graph: Graph, inputs: Collection[str] = ()) -> Discovery:
     if any(flow.depth[name] for name in ends):
         ends = [name for name in ends if flow.depth[name]]
     if inputs:
-        predictions = [c for c in predictions if not flow.of(c.tensor).isdisjoint(inputs)]
+        predictions = [tensor for tensor in predictions if not flow.of(tensor).isdisjoint(inputs)]
         ends = [name for name in ends if not flow.of(name).isdisjoint(inputs)]
-    others = [Candidate(name, "nothing reads it") for name in sorted(ends, key=lambda name: -flow.depth[name])]
+    others = dict.fromkeys(sorted(ends, key=lambda name: -flow.depth[name]), "nothing reads it")
     if flow.trains:
-        guesses = [] if predictions else [Candidate(t, "a network ends there") for t in network_ends(flow, readers)]
-        others = guesses or [other for other in others if declared_shape(graph, other.tensor) != ()]
-    likely = predictions or ([] if flow.trains else others)
+        guesses = {} if predictions else dict.fromkeys(network_ends(flow, readers), "a network ends there")
+        others = guesses or {name: reason for name, reason in others.items() if declared_shape(graph, name) != ()}
+    likely = predictions or ([] if flow.trains else list(others))
     # Copies of a network with inputs of their own, such as towers, are a choice that only the user can make.
-    shared = frozenset.intersection(*(flow.of(candidate.tensor) for candidate in likely)) if likely else None
-    ranked = [*predictions, *(other for other in others if all(other.tensor != c.tensor for c in predictions))]
-    return Discovery(tuple(likely) if shared else (), tuple(ranked))
+    shared = frozenset.intersection(*map(flow.of, likely)) if likely else None
+    ranked = dict.fromkeys(predictions, "it feeds the loss, and is no label")
+    ranked |= {name: reason for name, reason in others.items() if name not in ranked}
+    return Discovery(likely if shared else [], ranked)

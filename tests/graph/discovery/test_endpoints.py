@@ -23,8 +23,7 @@ def found(build):
         tf.train.Saver()
     graph = protos.from_bytes(graph.as_graph_def(add_shapes=True).SerializeToString())
     discovery = find_outputs(graph)
-    outputs = [candidate.tensor for candidate in discovery.chosen]
-    return [candidate.tensor for candidate in find_inputs(graph, outputs)], outputs, discovery
+    return find_inputs(graph, discovery.chosen), discovery.chosen, discovery
 
 
 def data(name):
@@ -97,4 +96,4 @@ def test_a_generator_is_offered_first_and_the_loss_never():
         return tf.reduce_mean(layer(data("noise"), "fake") @ critic) - tf.reduce_mean(data("real") @ critic)
 
     _, chosen, discovery = found(build)
-    assert not chosen and [candidate.tensor for candidate in discovery.ranked] == ["fake", "matmul_1", "matmul_2"]
+    assert not chosen and list(discovery.ranked) == ["fake", "matmul_1", "matmul_2"]
