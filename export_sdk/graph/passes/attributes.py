@@ -16,6 +16,8 @@ from export_sdk.graph.passes.base import Context, Rewrite
 from export_sdk.graph.signatures import default_attrs
 from export_sdk.records import Finding
 
+_ONLY_FOR_TRAINING = ("exponential_avg_factor", "grad_a", "grad_b", "grad_x", "grad_y")
+
 
 @cache
 def _old_ops() -> dict[str, list[str]]:
@@ -30,18 +32,14 @@ def _newer_defaults(op: str) -> dict[str, object]:
 
 
 def drop_newer_attributes(graph: Graph, context: Context) -> Rewrite:
-    result = graph.copy()
-    changed = []
-    for node in graph:
-        defaults = _newer_defaults(node.op)
-        if idle := [key for key in node.attrs if key in defaults and _is_idle(node, key, defaults[key])]:
-            changed.append(result.put(node.with_attrs(**dict.fromkeys(idle))))
-    return Rewrite(result, changed)
+    changed = [node.with_attrs(**dict.fromkeys(idle)) for node in graph if (idle := _idle_attributes(node))]
+    return Rewrite(graph.with_nodes([*graph, *changed]), [node.name for node in changed])
 
 
-def _is_idle(node: Node, key: str, default: object) -> bool:
-    only_for_training = key in ("exponential_avg_factor", "grad_a", "grad_b", "grad_x", "grad_y")
-    return only_for_training or node.attr(key) == default
+def _idle_attributes(node: Node) -> list[str]:
+    defaults = _newer_defaults(node.op)
+    newer = [key for key in node.attrs if key in defaults]
+    return [key for key in newer if key in _ONLY_FOR_TRAINING or node.attr(key) == defaults[key]]
 
 
 def too_new(graph: Graph) -> list[Finding]:

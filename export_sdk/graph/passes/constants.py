@@ -7,7 +7,6 @@ Nothing is folded inside a branch or loop, through a FakeQuant node, or where th
 
 import operator
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 
 import numpy as np
 
@@ -17,6 +16,7 @@ from export_sdk.graph import ops
 from export_sdk.graph.inference import TensorType
 from export_sdk.graph.ir import Graph, Node, constant, tensor_name
 from export_sdk.graph.loops import find_nesting
+from export_sdk.graph.passes.base import Rewrite
 from export_sdk.graph.shapes import kernels
 from export_sdk.graph.tensors import byte_size, is_numeric, shape_from_proto, static
 
@@ -33,16 +33,9 @@ class SizeError(InputError):
     """A tensor would be too large."""
 
 
-@dataclass(frozen=True)
-class Folded:
-    graph: Graph
-    types: dict[str, TensorType]
-    nodes: list[str]
-
-
 def fold_constants(
     graph: Graph, outputs: Sequence[str], inference: kernels.ShapeInference, repair: Repair | None = None
-) -> Folded:
+) -> tuple[Rewrite, dict[str, TensorType]]:
     result = graph.with_nodes(())
     types: dict[str, TensorType] = {}
     nesting = find_nesting(graph)
@@ -68,7 +61,7 @@ def fold_constants(
             if port:
                 moved[tensor_name(node.name, port)] = name
     inputs = [node.name for node in result if node.op == "Placeholder"]
-    return Folded(result.pruned([*outputs, *inputs]), types, folded)
+    return Rewrite(result.pruned([*outputs, *inputs]), folded), types
 
 
 def _infer(

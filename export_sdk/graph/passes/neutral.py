@@ -18,12 +18,8 @@ _KEEP_ORDER = ops.RESHAPES | {"Pad", "MirrorPad", "Slice", "Tile", "BroadcastTo"
 
 
 def remove_neutral(graph: Graph, context: Context) -> Rewrite:
-    result = graph.copy()
-    removed = []
-    for node in graph:
-        if (tensor := _unchanged(graph, context, node)) is not None:
-            removed.append(result.put(context.identity(node, tensor)))
-    return Rewrite(result, removed)
+    copies = [context.identity(node, t) for node in graph if (t := _unchanged(graph, context, node)) is not None]
+    return Rewrite(graph.with_nodes([*graph, *copies]), [node.name for node in copies])
 
 
 def _unchanged(graph: Graph, context: Context, node: Node) -> str | None:

@@ -85,7 +85,8 @@ class Cleaner:
         old = self.graph.copy()
         for name in inputs:
             old.put(old[name].with_attrs(shape=shape_attr((batch.size, *old[name].attr("shape")[1:]))))
-        rebatcher = Rebatcher(fold_constants(old, self._outputs, self._inference).types, batch.size, batch.wanted)
+        old_types = fold_constants(old, self._outputs, self._inference)[1]
+        rebatcher = Rebatcher(Context(self._outputs, old_types), batch.size, batch.wanted)
         self._settle(rebatcher)
         axes = {tensor: axis for tensor in self.types if (axis := rebatcher.axis(tensor, self.types)) is not None}
         axes.update({old: axes[new] for old, new in self.renames.items() if new in axes})
@@ -138,9 +139,8 @@ class Cleaner:
         """Each round resolves a condition, which may make the shapes after it known."""
         while True:
             self._take("identities", remove_identities(self.graph, self._outputs))
-            folded = fold_constants(self.graph, self._outputs, self._inference, repair)
-            self._take("constants", Rewrite(folded.graph, folded.nodes))
-            self.types = folded.types
+            folded, self.types = fold_constants(self.graph, self._outputs, self._inference, repair)
+            self._take("constants", folded)
             if not any(node.op in ops.SWITCHES | ops.SELECTS for node in self.graph):
                 return
             resolved = resolve(self.graph, {}, self._outputs)

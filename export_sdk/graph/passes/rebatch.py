@@ -14,6 +14,7 @@ import numpy as np
 from export_sdk.graph import ops
 from export_sdk.graph.inference import TensorType
 from export_sdk.graph.ir import Graph, Node
+from export_sdk.graph.passes.base import Context
 from export_sdk.graph.shapes.kernels import ShapeError
 from export_sdk.graph.tensors import static
 
@@ -33,17 +34,14 @@ def batch_guesses(graph: Graph) -> list[int]:
 class Rebatcher:
     """The Repair for `fold_constants` that makes each node's constants follow the new batch."""
 
-    def __init__(self, old_types: Mapping[str, TensorType], baked: int, wanted: int) -> None:
-        self._old, self._baked, self._wanted = old_types, baked, wanted
+    def __init__(self, old: Context, baked: int, wanted: int) -> None:
+        self._old, self._baked, self._wanted = old, baked, wanted
         self.nodes: list[str] = []
         # For an axis that merges steps and batch, by its size: how many steps come before the batch.
         self._rows_before: dict[int, int] = {}
 
-    def _old_shape(self, tensor: str) -> tuple[int, ...] | None:
-        return static(self._old[tensor].shape) if tensor in self._old else None
-
     def axis(self, tensor: str, types: Mapping[str, TensorType]) -> int | None:
-        old, new = self._old_shape(tensor), static(types[tensor].shape) if tensor in types else None
+        old, new = self._old.shape(tensor), static(types[tensor].shape) if tensor in types else None
         if old is None or new is None or len(old) != len(new):
             return None
         return next((axis for axis, sizes in enumerate(zip(old, new, strict=True)) if sizes[0] != sizes[1]), None)
@@ -56,7 +54,7 @@ class Rebatcher:
             return node.with_attrs(element_shape=None)
         moved = next(((t, axis) for t in node.inputs if (axis := self.axis(t, types)) is not None), None)
         tensor, axis = moved or ("", 0)
-        shape, result = self._old_shape(tensor) or (), self._old_shape(node.name)
+        shape, result = self._old.shape(tensor) or (), self._old.shape(node.name)
         if axis and node.op.startswith(_SPATIAL):
             raise ShapeError(node, "the first axis of the input is no batch, but a size of the picture")
         if moved and node.op == "Squeeze" and not node.attr("squeeze_dims"):
@@ -79,7 +77,7 @@ class Rebatcher:
     def _around_loop(self, node: Node, graph: Graph, types: Mapping[str, TensorType]) -> dict[int, np.ndarray]:
         """In and after a loop no shape is known, so a first size that the old batch divides is taken to hold it."""
         if node.op == "Enter":
-            shape = self._old_shape(node.inputs[0]) or ()
+            shape = self._old.shape(node.inputs[0]) or ()
             return self._rows(node, graph, -len(shape), self._baked) if len(shape) > 1 else {}
         reshapes_unknown = node.op == "Reshape" and static(types[node.inputs[0]].shape) is None
         if not reshapes_unknown and not node.op.startswith("TensorList"):
@@ -127,7 +125,7 @@ class Rebatcher:
         values = {}
         for position, tensor in enumerate(node.inputs):
             value = graph[tensor].value
-            if value is None or self._old_shape(tensor) != value.shape:
+            if value is None or self._old.shape(tensor) != value.shape:
                 continue
             if value.ndim < -axis or value.shape[axis] != size:
                 continue
