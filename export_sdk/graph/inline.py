@@ -5,7 +5,10 @@ that TensorFlow itself runs them in, and the only ones that TensorFlow 1 knows w
 """
 
 from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import Any
+
+from tensorboard.compat.proto.attr_value_pb2 import AttrValue
 
 from export_sdk import limits
 from export_sdk.errors import InputError
@@ -73,9 +76,8 @@ class _Inliner:
         shapes = call.attrs["_output_shapes"].list.shape if "_output_shapes" in call.attrs else ()
         for port, (tensor, dtype) in enumerate(results):
             name = self._graph.free_name(f"{call.name}/output_{port}") if port else call.name
-            hint = type(type_attr(dtype))(list={"shape": [shapes[port]]}) if port < len(shapes) else None
-            copy = make_node(name, "Identity", [tensor], T=type_attr(dtype), _output_shapes=hint)
-            self._graph.put(copy.but(controls=controls))
+            hint = AttrValue(list={"shape": [shapes[port]]}) if port < len(shapes) else None
+            self._graph.put(make_node(name, "Identity", [tensor], controls, T=type_attr(dtype), _output_shapes=hint))
             if port:
                 self._moved[tensor_name(call.name, port)] = name
 
@@ -122,19 +124,15 @@ class _Inliner:
     def _guarded(self, scope: str, function: Any, arguments: Sequence[str], pivot: str) -> list[tuple[str, str]]:
         """A body whose results exist only while the pivot is live."""
         results, effects = self._body(scope, function, arguments, (pivot,), {})
-        guarded = []
-        for tensor, dtype in results:
-            copy = make_node(self._graph.free_name(f"{scope}/result"), "Identity", [tensor], T=type_attr(dtype))
-            guarded.append((self._graph.put(copy.but(controls=(pivot, *effects))), dtype))
-        return guarded
+        guard = partial(self._graph.add, f"{scope}/result", "Identity", controls=(pivot, *effects))
+        return [(guard([tensor], T=type_attr(dtype)), dtype) for tensor, dtype in results]
 
     def _branches(self, call: Node) -> list[tuple[str, str]]:
         add, boolean = self._graph.add, type_attr("bool")
         condition = call.inputs[0]
         if call.attr("Tcond") != "bool":
             condition = add(f"{call.name}/cast", "Cast", [condition], SrcT=call.attrs["Tcond"], DstT=boolean)
-        gate = add(f"{call.name}/gate", "Switch", [condition, condition], T=boolean)
-        self._graph.put(self._graph[gate].but(controls=call.controls))
+        gate = add(f"{call.name}/gate", "Switch", [condition, condition], controls=call.controls, T=boolean)
         switches = [
             add(f"{call.name}/switch", "Switch", [tensor, condition], T=type_attr(dtype))
             for tensor, dtype in zip(call.inputs[1:], call.attr("Tin", []), strict=True)
@@ -155,24 +153,23 @@ class _Inliner:
         condition, body = (self._graph.functions[call.attr(key)] for key in ("cond", "body"))
         # Weights enter as loop constants, which keeps the way from a variable to its readers plain.
         varying = [index for index in range(len(dtypes)) if not _passes_through(body, index)] or [0]
+        kinds = [type_attr(dtype) for dtype in dtypes]
         current = []
         for index, tensor in enumerate(call.inputs):
             frame = {"frame_name": call.name, "is_constant": index not in varying, "parallel_iterations": 1}
-            entered = add(f"{call.name}/enter", "Enter", [tensor], T=type_attr(dtypes[index]), **frame)
-            self._graph.put(self._graph[entered].but(controls=call.controls))
-            merged = index in varying and add(f"{call.name}/merge", "Merge", [entered], T=type_attr(dtypes[index]), N=2)
+            entered = add(f"{call.name}/enter", "Enter", [tensor], controls=call.controls, T=kinds[index], **frame)
+            merged = index in varying and add(f"{call.name}/merge", "Merge", [entered], T=kinds[index], N=2)
             current.append(merged or entered)
         ((keep_going, _),) = self._guarded(f"{call.name}/cond", condition, current, current[varying[0]])
         loop_cond = add(f"{call.name}/LoopCond", "LoopCond", [keep_going])
         arguments, results = list(current), list(call.inputs)
         for index in varying:
-            kind = type_attr(dtypes[index])
-            switch = add(f"{call.name}/switch", "Switch", [current[index], loop_cond], T=kind)
-            arguments[index] = add(f"{call.name}/value", "Identity", [f"{switch}:1"], T=kind)
-            results[index] = add(f"{call.name}/exit", "Exit", [switch], T=kind)
+            switch = add(f"{call.name}/switch", "Switch", [current[index], loop_cond], T=kinds[index])
+            arguments[index] = add(f"{call.name}/value", "Identity", [f"{switch}:1"], T=kinds[index])
+            results[index] = add(f"{call.name}/exit", "Exit", [switch], T=kinds[index])
         following = self._guarded(f"{call.name}/body", body, arguments, arguments[varying[0]])
         for index in varying:
-            again = add(f"{call.name}/next", "NextIteration", [following[index][0]], T=type_attr(dtypes[index]))
+            again = add(f"{call.name}/next", "NextIteration", [following[index][0]], T=kinds[index])
             merge = self._graph[current[index]]
             self._graph.put(merge.but(inputs=(*merge.inputs, again)))
         return list(zip(results, dtypes, strict=True))

@@ -122,8 +122,8 @@ class Node:
         return self.but(attrs={key: to_attr(value) for key, value in merged.items() if value is not None})
 
 
-def make_node(name: str, op: str, inputs: Iterable[str] = (), **attrs: Any) -> Node:
-    return Node(name, op, tuple(inputs)).with_attrs(**attrs)
+def make_node(name: str, op: str, inputs: Iterable[str] = (), controls: tuple[str, ...] = (), **attrs: Any) -> Node:
+    return Node(name, op, tuple(inputs), controls=controls).with_attrs(**attrs)
 
 
 def constant(name: str, value: Any) -> Node:

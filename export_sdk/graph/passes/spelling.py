@@ -68,7 +68,7 @@ def _conv(graph: Graph, context: Context, node: Node) -> Node | None:
     layout = f"NC{space}" if node.attr("data_format") == "CHANNELS_FIRST" else f"N{space}C"
     attrs = {key: node.attrs[key] for key in ("T", "strides", "padding")} | {"data_format": layout}
     attrs |= {key: node.attr(key) or None for key in ("dilations", "explicit_paddings")}
-    plain = make_node(node.name, f"Conv{rank - 2}D", node.inputs, **attrs).but(controls=node.controls)
+    plain = make_node(node.name, f"Conv{rank - 2}D", node.inputs, node.controls, **attrs)
     return _explicit_padding(graph, context, plain) or plain
 
 
