@@ -4,6 +4,7 @@ from contextlib import contextmanager
 
 import numpy as np
 import tensorflow.compat.v1 as tf
+from tensorboard.compat.proto.graph_pb2 import GraphDef
 
 from export_sdk.graph import protos
 from export_sdk.graph.passes.order import Cleaner
@@ -22,11 +23,15 @@ def const(*shape, seed=1):
     return tf.constant(noise(*shape, seed=seed))
 
 
+def indexed(graph_def):
+    return protos.from_proto(GraphDef.FromString(graph_def.SerializeToString()))
+
+
 def graph_of(build, shape):
     """The graph of y = build(x)."""
     with tf.Graph().as_default() as graph:
         tf.identity(build(tf.placeholder(tf.float32, shape, "x")), name="y")
-    return protos.from_bytes(graph.as_graph_def().SerializeToString())
+    return indexed(graph.as_graph_def())
 
 
 def run(graph, x, fetch="y"):

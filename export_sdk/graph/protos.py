@@ -5,12 +5,11 @@ from pathlib import Path
 from typing import Any
 
 from tensorboard.compat.proto import graph_pb2
-from tensorboard.compat.proto.attr_value_pb2 import AttrValue
 
 from export_sdk import limits
 from export_sdk.errors import InputError
 from export_sdk.graph import tensors
-from export_sdk.graph.ir import Graph, Node, node_of, without_port_zero
+from export_sdk.graph.ir import Graph, Node, without_port_zero
 
 _SMALL_FILE_BYTES = 2**20
 _DAMAGED = "The file is damaged or cut off: copy it again, or write the model again from its source."
@@ -55,7 +54,7 @@ def from_proto(graph_def: Any) -> Graph:
         if held > limits.GRAPH_BYTES:
             raise InputError("The constants of the graph unpack to more than the limit of 2 GB.", _DAMAGED)
     for node in graph:
-        for name in (*map(node_of, node.inputs), *node.controls):
+        for name in node.predecessors:
             if name not in graph.nodes:
                 raise InputError(f"The node {node.name!r} reads {name!r}, which is not in the graph.", _DAMAGED)
     if held > _SMALL_FILE_BYTES:
@@ -65,10 +64,6 @@ def from_proto(graph_def: Any) -> Graph:
     return graph
 
 
-def from_bytes(data: bytes) -> Graph:
-    return from_proto(graph_pb2.GraphDef.FromString(data))
-
-
 def chunks(graph: Graph) -> Iterator[bytes]:
     """The serialised GraphDef, a node at a time: protobuf merges the pieces, and only one weight is ever copied."""
     for node in graph:
@@ -76,7 +71,7 @@ def chunks(graph: Graph) -> Iterator[bytes]:
         inputs = [*node.inputs, *("^" + name for name in node.controls)]
         proto = piece.node.add(name=node.name, op=node.op, input=inputs, attr=node.attrs, device=node.device)
         if node.value is not None:
-            proto.attr["value"].CopyFrom(AttrValue(tensor=tensors.encode(node.value)))
+            proto.attr["value"].tensor.CopyFrom(tensors.encode(node.value))
         yield piece.SerializeToString(deterministic=True)
     tail = graph_pb2.GraphDef(versions={"producer": graph.producer})
     if graph.functions:
@@ -95,5 +90,4 @@ def write(graph: Graph, path: Path) -> None:
 
 def read(path: Path) -> Graph:
     """A binary GraphDef that this package wrote."""
-    graph_def = graph_pb2.GraphDef.FromString(path.read_bytes())
-    return from_proto(graph_def)
+    return from_proto(graph_pb2.GraphDef.FromString(path.read_bytes()))

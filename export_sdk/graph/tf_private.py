@@ -1,21 +1,15 @@
 """The only uses of TensorFlow's private API."""
 
 from collections.abc import Mapping, Sequence
-from contextlib import AbstractContextManager
 from typing import Any
 
 from tensorflow.python.eager import context, execute
 from tensorflow.python.framework import op_def_registry
 
-
-def op_def(op: str) -> Any:
-    """The OpDef, or None for an op that this TensorFlow does not have."""
-    return op_def_registry.get(op)
-
-
-def eager_mode() -> AbstractContextManager[Any]:
-    """Eager execution for one block, even where the caller has switched it off."""
-    return context.eager_mode()
+# The OpDef, or None for an op that this TensorFlow does not have.
+op_def = op_def_registry.get
+# Eager execution for one block, even where the caller has switched it off.
+eager_mode = context.eager_mode
 
 
 def run_kernel(op: str, outputs: int, inputs: Sequence[Any], attrs: Mapping[str, Any]) -> list[Any]:

@@ -47,14 +47,11 @@ class TensorFlowRunner(Runner):
         self._session = tf.compat.v1.Session(graph=imported, config=config)
 
     def run(self, feed: Arrays, fetch: Sequence[str]) -> Arrays:
-        values = self._call([with_port(name) for name in fetch], {**self._weights, **feed})
+        values = self.execute([with_port(name) for name in fetch], {**self._weights, **feed})
         return {name: np.asarray(value) for name, value in zip(fetch, values, strict=True)}
 
-    def execute(self, nodes: Sequence[str], feed: Arrays) -> None:
-        """Run nodes for their effect."""
-        self._call(list(nodes), feed)
-
-    def _call(self, targets: list[str], feed: Arrays) -> list[np.ndarray]:
+    def execute(self, targets: list[str], feed: Arrays) -> list[np.ndarray]:
+        """Fetch the targets that have a port, and run the others for their effect."""
         try:
             return self._session.run(targets, {with_port(name): value for name, value in feed.items()})
         except (ValueError, TypeError, KeyError, tf.errors.OpError) as error:

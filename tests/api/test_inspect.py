@@ -16,6 +16,7 @@ from export_sdk.graph import protos
 from export_sdk.graph.shapes.sketch import sketch_shapes
 from export_sdk.inspection.patterns import name_filter
 from tests.api.small_models import command, dense_layers, frozen, reference_bundle, reference_checkpoint, v1
+from tests.building import indexed
 from tests.shared import ROOT, model_index, model_path, needs_shared
 
 
@@ -147,7 +148,7 @@ def test_sketched_shapes_are_those_of_tensorflow():
         x = tf.squeeze(tf.reduce_mean(x, [2, 3], keepdims=True), [2, 3])
         tf.argmax(tf.matmul(tf.reshape(x, [-1, 4]), np.ones((7, 4), "f"), transpose_b=True), 1)
     expected = {op.name: tuple(op.outputs[0].shape) for op in built.get_operations()}
-    assert sketch_shapes(protos.from_bytes(built.as_graph_def().SerializeToString()), list(expected)) == expected
+    assert sketch_shapes(indexed(built.as_graph_def()), list(expected)) == expected
 
 
 def test_help_inspect_and_a_bad_spec_import_nothing_heavy(tmp_path):

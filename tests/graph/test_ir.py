@@ -5,12 +5,12 @@ from hypothesis import given, settings
 from hypothesis.extra import numpy as arrays
 
 from export_sdk.errors import InputError
-from export_sdk.graph import protos, tensors
+from export_sdk.graph import tensors
 from export_sdk.graph.inline import UNUSUAL_OPS, USUAL_PORTS, inline_functions
 from export_sdk.graph.ir import Graph, make_node
 from export_sdk.graph.shapes.slices import output_slices
 from export_sdk.graph.signatures import registered_op
-from tests.building import assert_close, cleaned, graph_of, noise, run
+from tests.building import assert_close, cleaned, graph_of, indexed, noise, run
 
 DTYPES = arrays.from_dtype(np.dtype("uint8")).map(
     lambda n: ["float16", "float32", "float64", "int8", "int32", "int64", "uint8", "bool", "complex64"][n % 9]
@@ -48,7 +48,7 @@ def test_a_tiny_constant_that_declares_a_huge_shape_is_refused():
 def test_a_broken_graph_is_refused(nodes, words):
     graph_def = tf.GraphDef(node=[{"name": name, "op": "Relu", "input": inputs} for name, inputs in nodes])
     with pytest.raises(InputError, match=words):
-        protos.from_bytes(graph_def.SerializeToString()).ordered()
+        indexed(graph_def).ordered()
 
 
 def test_a_deep_chain_is_walked_without_recursion():

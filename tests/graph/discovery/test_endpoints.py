@@ -2,9 +2,8 @@ import pytest
 import tensorflow.compat.v1 as tf
 
 from export_sdk.errors import InputError
-from export_sdk.graph import protos
 from export_sdk.graph.discovery.endpoints import find_inputs, find_outputs
-from tests.building import checkpoint, prepared, weight
+from tests.building import checkpoint, indexed, prepared, weight
 
 LOSSES = {
     "focal": lambda y, labels: -tf.reduce_mean(labels * (1 - y) ** 2 * tf.log(y + 1e-8)),
@@ -21,7 +20,7 @@ def found(build):
     with tf.Graph().as_default() as graph:
         tf.train.AdamOptimizer().minimize(build())
         tf.train.Saver()
-    graph = protos.from_bytes(graph.as_graph_def(add_shapes=True).SerializeToString())
+    graph = indexed(graph.as_graph_def(add_shapes=True))
     discovery = find_outputs(graph)
     return find_inputs(graph, discovery.chosen), discovery.chosen, discovery
 

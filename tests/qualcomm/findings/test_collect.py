@@ -3,13 +3,13 @@ import pytest
 import tensorflow as tf
 
 from export_sdk.feeds.samples import Samples
-from export_sdk.graph import protos
 from export_sdk.graph.inference import InferenceGraph, TensorType
 from export_sdk.graph.ir import without_port_zero
 from export_sdk.options.config import ExportConfig
 from export_sdk.qualcomm.findings.collect import target_findings
 from export_sdk.qualcomm.target import resolve_target
 from export_sdk.records import Endpoint, Finding
+from tests.building import indexed
 
 v1 = tf.compat.v1
 
@@ -25,7 +25,7 @@ def model_of(build, shape=(1, 4), dtype=tf.float32):
     finally:
         if had_v2:
             v1.enable_control_flow_v2()
-    graph = protos.from_bytes(built.as_graph_def().SerializeToString()).pruned([y.op.name])
+    graph = indexed(built.as_graph_def()).pruned([y.op.name])
     types = {
         without_port_zero(t.name): TensorType(t.dtype.name, None if t.shape.rank is None else tuple(t.shape))
         for op in built.get_operations()
