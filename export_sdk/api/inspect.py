@@ -13,8 +13,7 @@ from export_sdk.inspection.patterns import name_filter
 from export_sdk.inspection.records import GraphNode, Likely, LikelyTensor, Parameters, TrainingSwitch
 from export_sdk.inspection.structure import write_structure, write_tensorboard_log
 from export_sdk.inspection.values import TensorValues, describe_values
-from export_sdk.inspection.variables import Variable
-from export_sdk.inspection.weights import WeightIndex
+from export_sdk.inspection.weights import Variable, WeightIndex
 from export_sdk.options.config import ExportConfig
 from export_sdk.options.values import optional_path
 from export_sdk.pipeline.opening import settled

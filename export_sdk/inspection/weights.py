@@ -1,15 +1,42 @@
 """A model's weights by name: its variables, or the weight constants of a frozen graph."""
 
-from dataclasses import replace
+import math
+import re
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Literal
 
 import numpy as np
 
 from export_sdk.errors import InputError, listed, nearest
 from export_sdk.graph import ops
 from export_sdk.graph.ir import Graph, Node, without_port_zero
-from export_sdk.inspection.variables import list_variables
-from export_sdk.sources.checkpoint.bindings import read_bound
-from export_sdk.sources.model import HeldWeights, Model, Stored
+from export_sdk.sources.checkpoint.bindings import OBJECT_KEY_SUFFIX
+from export_sdk.sources.checkpoint.reader import OBJECT_GRAPH_KEY
+from export_sdk.sources.model import HeldWeights, Model, Stored, Weights
+from export_sdk.training.values import stored_value
+
+Role = Literal["trainable", "non-trainable", "optimizer"]
+
+# The names that TensorFlow's own optimisers and layers give, for where no graph says more.
+_OPTIMIZER_KEY = re.compile(
+    r"/(Adam|AdamW|Adamax|Nadam|Momentum|RMSProp|Adagrad|Adadelta|Ftrl)(_\d+)?$|beta[12]_power|OPTIMIZER_SLOT|^optimizer/"
+)
+_UNTRAINED_KEY = re.compile(r"(moving|running)_(mean|var)|ExponentialMovingAverage|global_step|save_counter|keras_api")
+
+
+@dataclass(frozen=True)
+class Variable:
+    """A stored tensor. `key` is its name in the checkpoint, which differs from `name` only in an object-based one."""
+
+    name: str
+    shape: tuple[int, ...]
+    dtype: str
+    count: int
+    trainable: bool
+    role: Role
+    key: str
 
 
 def is_weight(graph: Graph, node: Node) -> bool:
@@ -24,30 +51,60 @@ class WeightIndex:
 
     def __init__(self, model: Model) -> None:
         self._graph = graph = model.graph or Graph()
-        self._weights = model.weights
-        if model.weights is None or not model.weights.entries:
+        weights = model.weights
+        if weights is None or not weights.entries:
             held = {node.name: node.value for node in graph if node.value is not None and is_weight(graph, node)}
             entries = {name: Stored(value.shape, value.dtype.name) for name, value in held.items()}
-            self._weights = HeldWeights(entries, held.__getitem__)
-            model = replace(model, weights=self._weights, trainable=None)
-        self._model = model
-        self.variables = list_variables(model)
+            weights = HeldWeights(entries, held.__getitem__)
+            model = replace(model, weights=weights, trainable=None)
+        self._model, self._weights = model, weights
+        self.variables = _list_variables(model, weights)
         self._keys = {name: one.key for one in self.variables for name in (one.key, one.name)}
 
     def read(self, name: str) -> np.ndarray:
         """The values of a variable, by its name, key or node, or of any constant."""
         bare, graph = without_port_zero(name.strip()), self._graph
-        if self._weights and (key := self._keys.get(name) or self._keys.get(bare)):
+        if key := self._keys.get(name) or self._keys.get(bare):
             return self._weights.read(key)
         if bare not in graph:
             close = nearest(bare, [variable.name for variable in self.variables])
             fix = f"Did you mean {listed(close)}?" if close else "--variables lists the weights."
             raise InputError(f"The model has no weight {name!r}.", fix)
         node = graph[graph.origin(bare, ops.READS)]
-        binding = self._model.bindings.get(node.name)
-        if node.value is not None:
-            return node.value
-        if self._weights and binding and binding.key in self._weights.entries:
-            return read_bound(self._weights, binding)
+        value = stored_value(self._model, node.name) if node.value is None else node.value
+        if value is not None:
+            return value
         fix = "`run --fetch` shows a computed tensor, and --variables lists the stored ones."
         raise InputError(f"{name!r} ({node.op}) has no stored value.", fix)
+
+
+def _list_variables(model: Model, weights: Weights) -> tuple[Variable, ...]:
+    """Every stored tensor. Where the source does not mark what was trained, the roles are read from names."""
+    keys = {name: binding.key for name, binding in model.bindings.items()}
+    trained = None if model.trainable is None else {keys[name] for name in model.trainable if name in keys}
+    slots = {keys[name] for name in _optimizer_slots(model.graph or Graph()) if name in keys}
+    names = {
+        key: weights.variable_names.get(key) or key.removesuffix(OBJECT_KEY_SUFFIX)
+        for key in weights.entries
+        if key != OBJECT_GRAPH_KEY and not key.endswith("OBJECT_CONFIG_JSON")
+    }
+    uses = Counter(names.values())
+    variables = []
+    for key, name in names.items():
+        shape, dtype = weights.entries[key]
+        role: Role = "non-trainable"
+        if trained is not None and key in trained:
+            role = "trainable"
+        elif key in slots or _OPTIMIZER_KEY.search(key):
+            role = "optimizer"
+        elif trained is None and "float" in dtype and not _UNTRAINED_KEY.search(f"{key} {name}"):
+            role = "trainable"
+        unique = name if uses[name] == 1 else key.removesuffix(OBJECT_KEY_SUFFIX)
+        variables.append(Variable(unique, shape, dtype, math.prod(shape), role == "trainable", role, key))
+    return tuple(variables)
+
+
+def _optimizer_slots(graph: Graph) -> Iterator[str]:
+    for node in graph:
+        if ops.is_optimizer_step(node.op):
+            yield from (variable.name for tensor in node.inputs[1:] if (variable := ops.variable_behind(graph, tensor)))
