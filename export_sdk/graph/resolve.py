@@ -22,15 +22,15 @@ from export_sdk.records import Arrays
 
 @dataclass
 class Resolved:
-    """A graph less what its pins turn off. `ports` gives the tensor that each decided Switch stands for, `silenced`
-    counts the dropouts that drop everything, and `dead_outputs` lie on a branch that is not taken.
+    """A graph less what its pins turn off. `ports` gives the tensor that each decided Switch stands for, `silencers`
+    are the dropouts that drop everything, and `dead_outputs` lie on a branch that is not taken.
     """
 
     graph: Graph
     ranges: dict[str, Range] = field(default_factory=dict)
     ports: dict[str, str] = field(default_factory=dict)
     decided: list[str] = field(default_factory=list)
-    silenced: int = 0
+    silencers: set[str] = field(default_factory=set)
     dead_outputs: list[str] = field(default_factory=list)
 
 
@@ -48,7 +48,6 @@ class _Resolver:
         self._result = Resolved(graph.copy())
         self._dead_nodes: set[str] = set()
         self._dead_ports: set[str] = set()
-        self._silencers: set[str] = set()
 
     def run(self, outputs: Sequence[str]) -> Resolved:
         result = self._result
@@ -63,7 +62,6 @@ class _Resolver:
         result.graph.rewire({port: name for name, port in result.ports.items() if port != name})
         result.graph = result.graph.pruned(outputs)
         result.decided = [name for name in result.decided if name in result.graph]
-        result.silenced = len(self._silencers)
         return result
 
     def _is_dead(self, tensor: str) -> bool:
@@ -125,7 +123,7 @@ class _Resolver:
         side = 1 if condition.point else 2
         chosen, value = operands[side], self._source.value(node.inputs[side])
         if condition.random and chosen and not operands[3 - side]:
-            self._silencers.add(node.name)
+            self._result.silencers.add(node.name)
         # SelectV2 broadcasts, so a lone number cannot stand for its result.
         if node.op == "SelectV2" and chosen and (condition.random or (value is not None and value.ndim == 0)):
             self._note(node, chosen._replace(random=condition.random, pinned=condition.pinned))
@@ -144,7 +142,7 @@ class _Resolver:
                 if bounds.point == 1 and not (other and self._source.value(node.inputs[1 - side]) is not None):
                     return node.inputs[1 - side]
                 if bounds.point == 0 and self._source[node.inputs[side]].op in ("Floor", "Cast"):
-                    self._silencers.add(node.name)
+                    self._result.silencers.add(node.name)
             elif node.op != "Mul" and bounds.point == 0 and (bounds.random or bounds.pinned) and not other:
                 return node.inputs[1 - side]
         return None

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 from export_sdk.errors import InputError, listed
 from export_sdk.graph import ops
-from export_sdk.graph.ir import Graph, Node, node_of, with_port
+from export_sdk.graph.ir import Graph, node_of, with_port
 from export_sdk.graph.signatures import registered_op
 
 _FILE_WORDS = ("File", "Save", "Restore", "Reader", "Summary", "ImmutableConst", "Remap", "Debug", "Checkpoint")
@@ -15,9 +15,8 @@ _SCRATCH = ("TensorArray", "Stack")
 _VARIABLE_READS = ("ReadVariable", "ResourceGather", "VariableShape", "VarIsInit", "DisableCopy")
 
 
-def hazard(node: Node) -> str:
+def _hazard(op: str) -> str:
     """Why this op cannot be part of an export, or nothing."""
-    op = node.op
     if op in ops.COPIES or op in ops.VARIABLES:
         return ""
     if any(word in op for word in _CODE_WORDS):
@@ -38,7 +37,7 @@ def hazard(node: Node) -> str:
 
 
 def hazards(graph: Graph) -> dict[str, str]:
-    by_op = {op: hazard(node) for op, node in {node.op: node for node in graph}.items()}
+    by_op = {op: _hazard(op) for op in {node.op for node in graph}}
     return {node.name: by_op[node.op] for node in graph if by_op[node.op]}
 
 

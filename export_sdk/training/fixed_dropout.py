@@ -52,15 +52,13 @@ class _Finder:
         bounds = self._ranges.get(node_of(tensor))
         return bounds.point if bounds and not bounds.random else None
 
-    def _is_number(self, tensor: str) -> bool:
-        """A tensor of ones is what a recurrent layer drops out, not a factor."""
-        return self._point(tensor) is not None and self._graph[tensor].op not in ("Fill", "OnesLike")
-
     def _scaling(self, node: Node) -> tuple[str, float] | None:
         """The operand and factor, if the node scales a tensor by a number."""
         if node.op == "Mul" or node.op in ops.DIVISIONS:
             for side in (1, 0) if node.op == "Mul" else (1,):
-                if (number := self._point(node.inputs[side])) and self._is_number(node.inputs[side]):
+                number = self._point(node.inputs[side])
+                # A tensor of ones is what a recurrent layer drops out, not a factor.
+                if number and self._graph[node.inputs[side]].op not in ("Fill", "OnesLike"):
                     return node.inputs[1 - side], number if node.op == "Mul" else 1 / number
         return None
 

@@ -137,7 +137,7 @@ def _try_both_ways(
         value = np.broadcast_to(np.array(number, dtype), shape)
         result = resolve(graph, {**pins, node.name: value}, outputs)
         layers = sum(other.op in ops.LINEAR for other in result.graph)
-        trials.append(((len(result.dead_outputs), result.silenced, _training_signs(result.graph)), layers, value))
+        trials.append(((len(result.dead_outputs), len(result.silencers), _training_signs(result.graph)), layers, value))
     (best, layers, value), (other, other_layers, _) = sorted(trials, key=lambda trial: trial[0])
     # A number that chooses between networks of different depth is a setting, not a training switch.
     if best == other or best[1] or (dtype != "bool" and layers < other_layers):
