@@ -176,7 +176,7 @@ class Graph:
         return name
 
     def add(self, wanted: str, op: str, inputs: Iterable[str] = (), **attrs: Any) -> str:
-        """Add a node under a free name, and return that name."""
+        """Add a node under a free name, and return that name. The arguments are those of `make_node`."""
         return self.put(make_node(self.free_name(wanted), op, inputs, **attrs))
 
     def add_constant(self, wanted: str, value: Any, controls: tuple[str, ...] = ()) -> str:
