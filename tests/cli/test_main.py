@@ -115,7 +115,11 @@ def test_usage_errors(capfd, arguments, words):
 def test_every_command_has_help_json_and_its_options_in_the_manual(capfd, name):
     assert main([name, "--help"]) == 0
     assert "--json" in capfd.readouterr().out
-    documented = set(re.findall(r"--[a-z-]+", (ROOT / "docs/commands.md").read_text("utf-8")))
+    index = (ROOT / "docs/commands.md").read_text("utf-8")
+    own_pages = [
+        (ROOT / "docs" / page).read_text("utf-8") for page in re.findall(rf"\[`{name} .*?\]\((\w+\.md)", index)
+    ]
+    documented = set(re.findall(r"--[a-z-]+", " ".join([index, *own_pages])))
     flags = {flag for option in cli.get_command(None, name).params for flag in option.opts if flag.startswith("--")}
     assert flags - documented == set()
 
