@@ -42,6 +42,12 @@ def nearest(name: str, choices: Iterable[str], count: int = 3) -> list[str]:
     return list(dict.fromkeys([*same_tail, *similar, *containing]))[:count]
 
 
+def suggestion(name: str, choices: Iterable[str], otherwise: str = "", count: int = 3) -> str:
+    """The fix for a mistyped name."""
+    close = nearest(name, choices, count)
+    return f"Did you mean {listed(close)}?" if close else otherwise
+
+
 def listed(names: Sequence[str], limit: int = 8) -> str:
     """Names for a message, quoted so that control characters stay text."""
     shown = ", ".join(repr(name) for name in names[:limit])

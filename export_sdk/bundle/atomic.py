@@ -40,9 +40,8 @@ def staged(out_dir: Path, sources: Sequence[Path | None] = ()) -> Iterator[Path]
         except Exception as error:
             # TensorFlow and NumPy report a full disk in their own ways.
             if not isinstance(error, ExportSdkError) and _ran_out_of_room(error, staging):
-                raise InputError(
-                    f"There is no space left to write {out_dir}.", "Free some space, or choose another --out-dir."
-                ) from error
+                cause = f"There is no space left to write {out_dir}."
+                raise InputError(cause, "Free some space, or choose another --out-dir.") from error
             raise
         with _writing(out_dir), _turn_at(target):
             _commit(staging, target, out_dir, own_sources)
@@ -54,9 +53,8 @@ def _writing(out_dir: Path) -> Iterator[None]:
         yield
     except OSError as error:
         fix = "Free some space, or choose" if error.errno in _NO_ROOM else "Check its permissions, or choose"
-        raise InputError(
-            f"Cannot write to {out_dir}: {error.strerror or one_line(error)}.", f"{fix} another --out-dir."
-        ) from error
+        cause = f"Cannot write to {out_dir}: {error.strerror or one_line(error)}."
+        raise InputError(cause, f"{fix} another --out-dir.") from error
 
 
 def _ran_out_of_room(error: Exception, staging: Path) -> bool:
@@ -90,9 +88,8 @@ def _old_files(target: Path, out_dir: Path) -> set[str]:
         return set()
     names = listed_files(target)
     if names is None:
-        raise InputError(
-            f"--out-dir {out_dir} is neither empty nor a bundle.", "Name a new or empty folder; this one is untouched."
-        )
+        cause = f"--out-dir {out_dir} is neither empty nor a bundle."
+        raise InputError(cause, "Name a new or empty folder; this one is untouched.")
     return {*names, layout.MANIFEST, layout.LOG}
 
 
@@ -130,14 +127,11 @@ def _commit(staging: Path, target: Path, out_dir: Path, sources: Sequence[Path])
     kept = {name for name in present if name not in old}
     read = {name for name in present & old if any(is_inside(source, target / name) for source in sources)}
     if changed := [name for name in read if not _same(staging / name, target / name)]:
-        raise InputError(
-            f"This export would replace its own source, {changed[0]!r} in {out_dir}.", "Choose another --out-dir."
-        )
+        cause = f"This export would replace its own source, {changed[0]!r} in {out_dir}."
+        raise InputError(cause, "Choose another --out-dir.")
     if clashes := _clashes(staging, target, new, kept):
-        raise InputError(
-            f"{out_dir} holds {listed(clashes)}, which no export wrote and this one would replace.",
-            "Move that away, or choose another --out-dir.",
-        )
+        cause = f"{out_dir} holds {listed(clashes)}, which no export wrote and this one would replace."
+        raise InputError(cause, "Move that away, or choose another --out-dir.")
     _flush(staging, new)
     if is_inside(staging, target) or _is_working_directory(target) or not _swap(staging, target, kept - new):
         journal.replace_files(target, staging, present - kept - new)

@@ -48,10 +48,8 @@ def finish(folder: Path) -> None:
         if journal.exists():
             shutil.rmtree(journal)
     except (OSError, ValueError, TypeError) as error:
-        raise InputError(
-            f"The write into {folder} was cut off and cannot be finished: {one_line(error)}.",
-            "Make the folder writable, free some space, and run the command again.",
-        ) from error
+        cause = f"The write into {folder} was cut off and cannot be finished: {one_line(error)}."
+        raise InputError(cause, "Make the folder writable, free some space, and run the command again.") from error
 
 
 def _move_in(folder: Path, journal: Path) -> None:

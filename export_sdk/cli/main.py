@@ -17,7 +17,7 @@ from pathlib import Path
 import click
 
 from export_sdk.cli import output
-from export_sdk.errors import ExportSdkError, InputError, InternalError, listed, nearest, one_line
+from export_sdk.errors import ExportSdkError, InputError, InternalError, one_line, suggestion
 from export_sdk.system import chatter
 
 _OBJECTS_BETWEEN_COLLECTIONS = 20_000
@@ -39,8 +39,7 @@ class _Commands(click.Group):
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command:
         if cmd_name not in _COMMANDS:
-            close = nearest(cmd_name, _COMMANDS, 1)
-            fix = f"Did you mean {listed(close)}?" if close else f"The commands are {', '.join(_COMMANDS)}."
+            fix = suggestion(cmd_name, _COMMANDS, f"The commands are {', '.join(_COMMANDS)}.", count=1)
             raise InputError(f"There is no command {cmd_name!r}.", fix)
         return importlib.import_module(f"export_sdk.cli.{cmd_name}").command
 

@@ -97,9 +97,8 @@ def share_out(folder: Path, names: Sequence[str], inputs: Sequence[Endpoint], no
     # Names that are wholly unlike pair by order; names that nearly agree mean that a file is missing.
     if set.intersection(*keys) and (odd := set.union(*keys) - set.intersection(*keys)):
         alone = [name for share in shares.values() for key, name in share if key in odd]
-        raise InputError(
-            f"{listed(alone, 3)} in {str(folder)!r} lack(s) a partner for another input.", "Add or remove it."
-        )
+        cause = f"{listed(alone, 3)} in {str(folder)!r} lack(s) a partner for another input."
+        raise InputError(cause, "Add or remove it.")
     return {
         owner: [(folder / name, name) for _, name in sorted(share, key=lambda pair: natural_order(pair[0]))]
         for owner, share in shares.items()

@@ -64,7 +64,6 @@ def _read(path: Path, shape: tuple[int, ...], endpoint: Endpoint) -> np.ndarray:
         cause = (
             f"{path.name!r}, for the input {endpoint.name!r}, seems to hold int32 or big-endian values, not float32."
         )
-        raise InputError(
-            cause, "A .raw file is little-endian float32 even for integers: array.astype('<f4').tofile(path)."
-        )
+        fix = "A .raw file is little-endian float32 even for integers: array.astype('<f4').tofile(path)."
+        raise InputError(cause, fix)
     return values

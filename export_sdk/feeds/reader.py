@@ -50,9 +50,8 @@ class Reader:
                 self.notes.append(f"Skipped {len(strays)} stray file(s) in {path.name!r}: {listed(strays, 4)}.")
             return self._shared(path, names)
         if not path.is_file():
-            raise InputError(
-                f"{option} {str(path)!r} {'is not a file' if path.exists() else 'does not exist'}.", _KINDS
-            )
+            cause = f"{option} {str(path)!r} {'is not a file' if path.exists() else 'does not exist'}."
+            raise InputError(cause, _KINDS)
         if path.suffix.lower() in _LIST_SUFFIXES:
             return listed_files(path, self._inputs)
         return self._shared(path.parent, [path.name])
@@ -99,9 +98,8 @@ class Reader:
         shape, frame, config = input_shape(endpoint), frame_of(endpoint.shape), self._config
         if frame is None:
             cause = f"{name!r} is an image, but the input {endpoint.name!r} of shape {list(shape)} takes none."
-            raise InputError(
-                cause, "Images need [N, height, width, 1, 3 or 4]. Give this input .npy, .npz or .raw data."
-            )
+            fix = "Images need [N, height, width, 1, 3 or 4]. Give this input .npy, .npz or .raw data."
+            raise InputError(cause, fix)
         self.contracts[endpoint.name] = {
             "color": color_for(frame, config),
             "resize": config.resize,

@@ -6,7 +6,7 @@ A tensor is named "node" for port 0 and "node:1" for another port.
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 from tensorboard.compat.proto.attr_value_pb2 import AttrValue
@@ -14,6 +14,8 @@ from tensorboard.compat.proto.attr_value_pb2 import AttrValue
 from export_sdk.errors import InputError
 from export_sdk.graph import tensors
 from export_sdk.records import Shape
+
+_Item = TypeVar("_Item")
 
 
 def split_port(tensor: str) -> tuple[str, int]:
@@ -38,15 +40,15 @@ def with_port(tensor: str) -> str:
     return "{}:{}".format(*split_port(tensor))
 
 
-def reachable(roots: Iterable[str], step: Callable[[str], Iterable[str]]) -> set[str]:
+def reachable(roots: Iterable[_Item], step: Callable[[_Item], Iterable[_Item]]) -> set[_Item]:
     """The roots, and all that repeated steps lead to."""
     found = set(roots)
     pending = list(found)
     while pending:
-        for name in step(pending.pop()):
-            if name not in found:
-                found.add(name)
-                pending.append(name)
+        for item in step(pending.pop()):
+            if item not in found:
+                found.add(item)
+                pending.append(item)
     return found
 
 

@@ -8,7 +8,7 @@ from pathlib import Path
 from export_sdk.bundle import layout
 from export_sdk.bundle.manifest import altered_files, is_bundle, read_manifest
 from export_sdk.bundle.samples import read_samples
-from export_sdk.errors import InputError, listed, nearest
+from export_sdk.errors import InputError, listed, suggestion
 from export_sdk.feeds.load import load_samples
 from export_sdk.feeds.samples import Samples
 from export_sdk.graph import ops
@@ -67,8 +67,8 @@ class Form:
         tensor = sources.get(wanted) or self.renames.get(wanted, wanted)
         if tensor in self.graph and (self.tensors is None or tensor in self.tensors):
             return tensor
-        close = nearest(wanted, self.graph.nodes if self.tensors is None else self.tensors)
-        fix = f"Did you mean {listed(close)}?" if close else "`inspect BUNDLE --nodes` lists the names."
+        known = self.graph.nodes if self.tensors is None else self.tensors
+        fix = suggestion(wanted, known, "`inspect BUNDLE --nodes` lists the names.")
         raise InputError(f"{option} {text!r} is not in this form of the bundle; it may have been folded away.", fix)
 
 

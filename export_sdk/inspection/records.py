@@ -39,6 +39,8 @@ class Likely:
 
 @dataclass(frozen=True)
 class Parameters:
+    """The counts of a model's stored values, by their role."""
+
     trainable: int
     non_trainable: int
     optimizer: int

@@ -9,7 +9,7 @@ from typing import Literal
 
 import numpy as np
 
-from export_sdk.errors import InputError, listed, nearest
+from export_sdk.errors import InputError, suggestion
 from export_sdk.graph import ops
 from export_sdk.graph.ir import Graph, Node, without_port_zero
 from export_sdk.sources.checkpoint.bindings import OBJECT_KEY_SUFFIX
@@ -67,8 +67,7 @@ class WeightIndex:
         if key := self._keys.get(name) or self._keys.get(bare):
             return self._weights.read(key)
         if bare not in graph:
-            close = nearest(bare, [variable.name for variable in self.variables])
-            fix = f"Did you mean {listed(close)}?" if close else "--variables lists the weights."
+            fix = suggestion(bare, [variable.name for variable in self.variables], "--variables lists the weights.")
             raise InputError(f"The model has no weight {name!r}.", fix)
         node = graph[graph.origin(bare, ops.READS)]
         value = stored_value(self._model, node.name) if node.value is None else node.value

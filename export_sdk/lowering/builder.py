@@ -11,6 +11,7 @@ from onnx_ir.passes.common import RemoveUnusedNodesPass
 
 from export_sdk.graph.inference import InferenceGraph
 from export_sdk.graph.ir import Node, tensor_name, with_port
+from export_sdk.graph.passes.base import Readers
 from export_sdk.graph.tensors import static
 from export_sdk.lowering.links import TENSOR, WEIGHTS, Rearrangement, WeightSource
 from export_sdk.lowering.onnx_graph import Operand, add_constant, array_of
@@ -40,8 +41,7 @@ class Builder:
         self.guarded = guarded
         self.absorbed: set[str] = set()
         self.results: dict[str, Value] = {}
-        self._readers = model.graph.consumers()
-        self._outputs = {output.name for output in model.outputs}
+        self.readers = Readers(model.graph, [output.name for output in model.outputs])
         self._onnx = ir.Graph([], [], nodes=[], opset_imports={"": OPSET}, name="model")
         self._values: dict[str, Value] = {}
         self._too_deep: dict[Value, Value] = {}
@@ -73,11 +73,6 @@ class Builder:
         """The value of a constant that is one number."""
         value = self.graph.value(tensor)
         return float(value.item()) if value is not None and value.ndim == 0 else None
-
-    def only_reader(self, node: Node) -> Node | None:
-        """The one node that reads this one, if nothing else needs its value."""
-        readers = self._readers[node.name]
-        return readers[0] if len(readers) == 1 and node.name not in self._outputs else None
 
     def begin(self, name: str) -> None:
         """Start on the TensorFlow node of this name."""

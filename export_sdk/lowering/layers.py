@@ -36,7 +36,7 @@ def _dilated_filter(b: Builder, tensor: str, window: Window) -> tuple[Value, Win
 
 def absorbed_bias(b: Builder, node: Node) -> list[Value]:
     """The bias that is added right after this layer, if any. Integer arithmetic needs it inside the layer."""
-    reader, shape = b.only_reader(node), b.shape(node.name)
+    reader, shape = b.readers.only(node.name), b.shape(node.name)
     if reader is None or reader.op not in ("BiasAdd", "Add", "AddV2") or any(map(is_channels_first, (node, reader))):
         return []
     tensor = reader.inputs[1] if reader.inputs[0] == node.name else reader.inputs[0]
@@ -77,11 +77,11 @@ def _acts_on_channels(b: Builder, node: Node) -> bool:
 
 def _dilated_convolution(b: Builder, node: Node) -> Value | None:
     """SpaceToBatchND -> convolution -> (bias, batch norm) -> BatchToSpaceND, as one convolution with dilations."""
-    layer = b.only_reader(node)
+    layer = b.readers.only(node.name)
     if layer is None or layer.op not in _CONVOLUTIONS or layer.inputs[0] != node.name or is_channels_first(layer):
         return None
     after: list[Node] = []
-    while (last := b.only_reader((layer, *after)[-1])) and _acts_on_channels(b, last):
+    while (last := b.readers.only((layer, *after)[-1].name)) and _acts_on_channels(b, last):
         after.append(last)
     if last is None or last.op != "BatchToSpaceND" or layer.attr("padding") != "VALID":
         return None

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from export_sdk.bundle import layout
-from export_sdk.errors import InputError, listed, nearest, one_line
+from export_sdk.errors import InputError, one_line, suggestion
 from export_sdk.options.config import PATHS, ExportConfig
 from export_sdk.options.values import as_path, as_text, as_texts
 from export_sdk.system.jsonable import adapter
@@ -81,11 +81,10 @@ def _given(items: Iterable[tuple[str, Any]], holder: str) -> dict[str, Any]:
         if name == "no_dlc" and isinstance(value, bool | None):
             name, value = "dlc", False if value else None
         if name not in _FIELDS:
-            close = nearest(name, _FIELDS, 1)
             if isinstance(value, Mapping) and any(str(inner).replace("-", "_") in _FIELDS for inner in value):
                 fix = "Options go at the top level, not in a table."
             else:
-                fix = f"Did you mean {listed(close)}?" if close else f"The options are {', '.join(_FIELDS)}."
+                fix = suggestion(name, _FIELDS, f"The options are {', '.join(_FIELDS)}.", count=1)
             raise InputError(f"{holder} has the unknown option {key!r}.", fix)
         if value is not None:
             if name in options:

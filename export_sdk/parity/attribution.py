@@ -8,6 +8,7 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
+from export_sdk.graph.ir import reachable
 from export_sdk.parity.probe import UNMEASURABLE, Probe
 from export_sdk.parity.verdict import Mark
 
@@ -16,16 +17,6 @@ _EXPLAINS_DB = 3.0
 # In float any real difference counts, unless it would put the output this much further from the target's: such a
 # tensor has another meaning under the same name, as a convolution has once another tool folded its batch norm.
 _UNRELATED_DB = 12.0
-
-
-def ancestors(before: Mapping[str, set[str]], layer: str) -> set[str]:
-    """This layer and all those that it depends on."""
-    found, pending = {layer}, [layer]
-    while pending:
-        fresh = before[pending.pop()] - found
-        found |= fresh
-        pending += fresh
-    return found
 
 
 class Attribution:
@@ -63,7 +54,7 @@ class Attribution:
         """
         probe = self._probe
         cause = probe.output
-        suspects = ancestors(before, cause) - {cause}
+        suspects = reachable([cause], before.__getitem__) - {cause}
         while suspects:
             if probe.out_of_time:
                 return None
@@ -74,7 +65,7 @@ class Attribution:
                 continue
             is_close = self._mark.accepts(probe.error(layer, expected, actual))
             if is_close or self._passes(probe.output_given(layer, actual)):
-                suspects -= ancestors(before, layer)
+                suspects -= reachable([layer], before.__getitem__)
             else:
-                cause, suspects = layer, suspects & ancestors(before, layer) - {layer}
+                cause, suspects = layer, suspects & reachable([layer], before.__getitem__) - {layer}
         return cause

@@ -5,8 +5,8 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from export_sdk.feeds.samples import Samples
-from export_sdk.graph.ir import Graph, node_of
-from export_sdk.parity.attribution import Attribution, ancestors
+from export_sdk.graph.ir import Graph, node_of, reachable
+from export_sdk.parity.attribution import Attribution
 from export_sdk.parity.matching import activations, counterparts, layer_inputs
 from export_sdk.parity.metrics import Error, problem
 from export_sdk.parity.probe import UNMEASURABLE, Probe
@@ -70,7 +70,7 @@ def _compare_layers(
     names = probe.reference_names
     before = layer_inputs(graph, list(dict.fromkeys([*layers, *outputs])), probe.feed)
     attribution = Attribution(probe, mark, outputs)
-    relevant = ancestors(before, probe.output)
+    relevant = reachable([probe.output], before.__getitem__)
     rows: dict[str, LayerParity] = {}
     cause, tried = None, 0
     for expected, actual in _windows(probe, before):
@@ -137,5 +137,5 @@ def _figures(error: Error | None) -> tuple[float | None, float | None]:
 def _start_of_lasting_error(before: Mapping[str, set[str]], rows: Mapping[str, LayerParity], output: str) -> str | None:
     """The first layer from which the error stays past the mark all the way to the output."""
     diverged = {layer for layer, row in rows.items() if row.diverged}
-    lasting = ancestors({layer: inputs & diverged for layer, inputs in before.items()}, output) & diverged
+    lasting = reachable([output], lambda layer: before[layer] & diverged) & diverged
     return next((layer for layer in rows if layer in lasting), None)

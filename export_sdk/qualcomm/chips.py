@@ -3,7 +3,7 @@
 import re
 from dataclasses import dataclass
 
-from export_sdk.errors import InputError, listed, nearest
+from export_sdk.errors import InputError, suggestion
 from export_sdk.options.config import TargetOptions
 
 
@@ -58,8 +58,7 @@ def find_chip(name: str) -> Chip:
     for label, chip in known.items():
         if _spelling(label) == _spelling(name):
             return chip
-    close = nearest(name, known)
-    choices = f"Did you mean {listed(close)}?" if close else f"Known parts: {', '.join(c.part for c in CHIPS)}."
+    choices = suggestion(name, known, f"Known parts: {', '.join(c.part for c in CHIPS)}.")
     raise InputError(f"--soc {name!r} is not a known chip.", choices)
 
 

@@ -100,8 +100,6 @@ def _default_precision(config: ExportConfig, chip: Chip) -> Precision:
     if integer_only and (calibrates or config.samples is not None):
         return "auto"
     if calibrates:
-        raise InputError(
-            f"Calibration was asked for, but the default precision for {chip.part} is float, which needs none.",
-            "Add --precision auto, w8a8 or w8a16.",
-        )
+        cause = f"Calibration was asked for, but the default precision for {chip.part} is float, which needs none."
+        raise InputError(cause, "Add --precision auto, w8a8 or w8a16.")
     return "float"

@@ -6,8 +6,9 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
+from export_sdk.graph.ir import reachable
 from export_sdk.quantize.encodings import Plan, Recipe
-from export_sdk.quantize.network import Layer, Network
+from export_sdk.quantize.network import Layer
 from export_sdk.quantize.scoring import sqnr
 from export_sdk.quantize.search import FAULT_DB
 from export_sdk.quantize.simulation import Simulation
@@ -58,18 +59,10 @@ class Emulator:
             try:
                 while suspects:
                     layer = suspects[len(suspects) // 2]
-                    earlier = _ancestors(network, layer)
+                    earlier = reachable([layer], lambda later: map(network.producer.__getitem__, later.inputs))
                     if faulty := is_faulty(layer):
                         culprit = layer
                     suspects = [other for other in suspects if other is not layer and (other in earlier) == faulty]
             except WorkerError:
                 return None
         return culprit
-
-
-def _ancestors(network: Network, layer: Layer) -> set[Layer]:
-    found = {layer}
-    for other in reversed(network.layers):
-        if other in found:
-            found.update(network.producer[name] for name in other.inputs)
-    return found

@@ -51,10 +51,8 @@ def split_samples(samples: Samples, inputs: Sequence[Endpoint], config: Accuracy
     taken = {_digest(samples[index]) for index in judged}
     calibration = offered.subset(index for index, sample in enumerate(offered) if _digest(sample) not in taken)
     if not calibration:
-        raise InputError(
-            "Every calibration sample is also a judged one, so the verdict would say nothing about new data.",
-            "Give different samples. Without --calibration, --samples is split.",
-        )
+        cause = "Every calibration sample is also a judged one, so the verdict would say nothing about new data."
+        raise InputError(cause, "Give different samples. Without --calibration, --samples is split.")
     return Split(source, calibration, judged, len(offered) - len(calibration))
 
 

@@ -21,9 +21,8 @@ def load_model(config: SourceOptions, live: Any = None) -> Model:
 
         return from_live(live, config)
     if config.model is None:
-        raise InputError(
-            "No model is named.", "Give the path of the model; with --graph or --builder, of its checkpoint."
-        )
+        cause = "No model is named."
+        raise InputError(cause, "Give the path of the model; with --graph or --builder, of its checkpoint.")
     try:
         location = locate(config.model)
         model = _load(location, config)

@@ -10,7 +10,7 @@ from typing import Literal
 from google.protobuf import text_format
 
 from export_sdk.bundle import layout
-from export_sdk.errors import InputError, listed, nearest
+from export_sdk.errors import InputError, listed, suggestion
 from export_sdk.sources.checkpoint import table
 from export_sdk.sources.checkpoint.reader import v1_files
 from export_sdk.sources.messages import message_type
@@ -47,8 +47,7 @@ def locate(path: Path) -> Location:
         return Location("checkpoint", _complete(path))
     if not path.is_file():
         names = [entry.name for entry in path.parent.iterdir()] if path.parent.is_dir() else []
-        close = nearest(path.name, names)
-        raise InputError(f"There is no model at {path}.", f"Did you mean {listed(close)}?" if close else _FORMATS)
+        raise InputError(f"There is no model at {path}.", suggestion(path.name, names, _FORMATS))
     return _in_file(path)
 
 

@@ -87,10 +87,8 @@ class Model:
 
     def require_graph(self) -> Graph:
         if self.graph is None:
-            raise InputError(
-                f"{self.path} holds weights but no graph: there is no .meta file beside it.",
-                "Give the graph with --graph graph.pbtxt, or build it from code with --builder MODULE:FUNCTION.",
-            )
+            fix = "Give the graph with --graph graph.pbtxt, or build it from code with --builder MODULE:FUNCTION."
+            raise InputError(f"{self.path} holds weights but no graph: there is no .meta file beside it.", fix)
         return self.graph
 
     def sha256(self) -> str | None:

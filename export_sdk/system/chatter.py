@@ -49,9 +49,8 @@ class _Capture:
                 self._log = stack.enter_context(scratch_folder()) / layout.LOG
                 descriptor = os.open(self._log, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o666)
             except OSError as error:
-                raise InputError(
-                    f"Cannot write to the temporary folder: {error.strerror}.", "Free some space, or set TMPDIR."
-                ) from error
+                cause = f"Cannot write to the temporary folder: {error.strerror}."
+                raise InputError(cause, "Free some space, or set TMPDIR.") from error
             stack.callback(os.close, descriptor)
             stack.enter_context(_environment_kept())
             stack.enter_context(_logging_to(descriptor))

@@ -7,7 +7,7 @@ from functools import partial
 
 import numpy as np
 
-from export_sdk.errors import InputError, listed, nearest
+from export_sdk.errors import InputError, listed, suggestion
 from export_sdk.graph import ops
 from export_sdk.graph.cut import renamed, renamed_tensor, valid_name
 from export_sdk.graph.ir import Graph, split_port, tensor_name, with_port
@@ -96,8 +96,7 @@ class Names:
                     return table[key], self.label(table[key], key)
         if node not in self.graph.nodes:
             known = [*self._keys, *self.model.aliases, *(self._original.get(n, n) for n in self.graph.nodes)]
-            close = nearest(name, known)
-            fix = f"Did you mean {listed(close)}?" if close else "`inspect MODEL --nodes` lists the names."
+            fix = suggestion(name, known, "`inspect MODEL --nodes` lists the names.")
             fix += f" The model's own endpoints are {listed(list(self._keys))}." if self._keys else ""
             raise InputError(f"{option} {name!r} is not in the model.", fix)
         if typed in self.model.aliases:

@@ -42,9 +42,9 @@ Pass = Callable[[Graph, Context], Rewrite]
 class Readers:
     """The readers of each node, among which the model's outputs count."""
 
-    def __init__(self, graph: Graph, context: Context) -> None:
+    def __init__(self, graph: Graph, outputs: Sequence[str]) -> None:
         self._readers = graph.consumers()
-        self._outputs = set(context.outputs)
+        self._outputs = set(outputs)
 
     def only(self, tensor: str) -> Node | None:
         """The one node that reads this one, if nothing else does."""

@@ -16,7 +16,7 @@ _MAX_SPREAD_TAPS = 9
 
 
 def merge_dilated(graph: Graph, context: Context) -> Rewrite:
-    result, readers = graph.copy(), Readers(graph, context)
+    result, readers = graph.copy(), Readers(graph, context.outputs)
     starts = [node for node in graph if node.op in ("SpaceToBatchND", "SpaceToBatch")]
     chains = [chain for node in starts if (chain := _chain(node, readers))]
     return Rewrite(result, [chain[-1].name for chain in chains if _merge(result, chain)])

@@ -33,7 +33,7 @@ class _Converter:
         self._converted: set[str] = set()
 
     def run(self) -> Rewrite:
-        readers = Readers(self._source, self._context)
+        readers = Readers(self._source, self._context.outputs)
         changed = []
         for node in self._source.ordered():
             rank = len(self._context.shape(node.name) or ())

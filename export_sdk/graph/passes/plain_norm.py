@@ -15,7 +15,7 @@ from export_sdk.graph.passes.base import Context, Readers, Rewrite
 
 
 def plain_norm(graph: Graph, context: Context) -> Rewrite:
-    result, readers = graph.copy(), Readers(graph, context)
+    result, readers = graph.copy(), Readers(graph, context.outputs)
     norms = [node for node in graph if ops.is_training_batch_norm(node)]
     for node in norms:
         if readers.side_outputs_used(node):

@@ -30,7 +30,7 @@ class _Step:
 
 
 def fold_scales(graph: Graph, context: Context) -> Rewrite:
-    result, readers = graph.copy(), Readers(graph, context)
+    result, readers = graph.copy(), Readers(graph, context.outputs)
     folded: list[str] = []
     for layer in graph:
         if layer.op not in _LAYERS or layer.attr("data_format", "NHWC")[-1] != "C":

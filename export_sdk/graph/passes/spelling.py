@@ -19,7 +19,7 @@ _MASKS = ("begin_mask", "end_mask", "new_axis_mask", "shrink_axis_mask")
 
 
 def respell(graph: Graph, context: Context) -> Rewrite:
-    result, readers = graph.copy(), Readers(graph, context)
+    result, readers = graph.copy(), Readers(graph, context.outputs)
     changed = []
     for node in graph:
         rule = _RULES.get(node.op)

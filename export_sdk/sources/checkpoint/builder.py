@@ -12,7 +12,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from export_sdk.errors import InputError, listed, nearest, one_line
+from export_sdk.errors import InputError, one_line, suggestion
 from export_sdk.graph import ops
 from export_sdk.graph.ir import node_of, without_port_zero
 from export_sdk.options.specs import InputSpec, parse_sized_inputs
@@ -84,8 +84,7 @@ def _function(builder: str) -> Iterator[Callable[..., Any]]:
     try:
         module = _import(source, builder)
         if not callable(getattr(module, name, None)):
-            close = nearest(name, dir(module))
-            raise InputError(f"{source} has no function {name!r}.", f"Did you mean {listed(close)}?" if close else "")
+            raise InputError(f"{source} has no function {name!r}.", suggestion(name, dir(module)))
         yield getattr(module, name)
     finally:
         sys.path.remove(folder)

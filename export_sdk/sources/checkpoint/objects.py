@@ -88,10 +88,9 @@ def bind_objects(made: Sequence[Any], checkpoint: Checkpoint, needed: dict[str, 
         }
         if len(fits) > 1:
             places = sorted({keys[0].partition("/")[0] for keys in fits})
-            raise InputError(
-                f"The checkpoint holds several networks that fit the builder's model, under {listed(places)}.",
-                f"Say which in the builder: keep tf.train.Checkpoint({places[0]}=model) in a global variable.",
-            )
+            cause = f"The checkpoint holds several networks that fit the builder's model, under {listed(places)}."
+            fix = f"Say which in the builder: keep tf.train.Checkpoint({places[0]}=model) in a global variable."
+            raise InputError(cause, fix)
         for keys in fits:
             bindings.update(zip(sorted(names), map(Binding, keys), strict=True))
     return bindings

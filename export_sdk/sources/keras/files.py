@@ -57,10 +57,9 @@ def _load(path: Path, version: str, trust_code: bool) -> Any:
     try:
         return keras.models.load_model(str(path), compile=False, safe_mode=not trust_code)
     except Exception as error:
-        raise InputError(
-            f"Keras cannot load {path.name}, written by Keras {version}: {one_line(error)}",
-            "For custom layers, load it yourself and pass the model to export_sdk.export; otherwise copy it again.",
-        ) from error
+        cause = f"Keras cannot load {path.name}, written by Keras {version}: {one_line(error)}"
+        fix = "For custom layers, load it yourself and pass the model to export_sdk.export; otherwise copy it again."
+        raise InputError(cause, fix) from error
 
 
 @contextmanager
