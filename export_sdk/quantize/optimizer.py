@@ -16,17 +16,34 @@ from export_sdk.system.scratch import scratch_folder
 
 MULTIPLYING = ("Conv", "ConvTranspose", "Gemm", "MatMul")
 REARRANGING = ("Transpose", "Reshape", "Flatten", "Squeeze", "Unsqueeze", "DepthToSpace", "SpaceToDepth", "Identity")
+# In integers a pool's own padding is not zeros, so a Pad must stay.
+_NEVER = ("Pad_Fusion",)
+_FOLDS = ("ConvAddFusion", "ConvMulFusion", "DivMulFusion")
 
 
 def optimize(model: ir.Model) -> ir.Model:
     """A new model, in which every float constant has one reader."""
+    # Duplicates go in a run of their own, so that a Mul or an Add that the second run drops was folded.
+    model = _optimized(model, may_fold=False)
+    return _optimized(model, may_fold=True) if any(map(_may_absorb_reader, model.graph)) else model
+
+
+def _may_absorb_reader(node: ir.Node) -> bool:
+    readers = [reader for reader in node.successors() if reader.op_type in ("Mul", "Add")]
+    if node.op_type == "Div":
+        return bool(readers) and number_of(node.inputs[0]) == 1
+    return node.op_type == "Conv" and any(value and value.is_initializer() for one in readers for value in one.inputs)
+
+
+def _optimized(model: ir.Model, may_fold: bool) -> ir.Model:
     with scratch_folder() as folder:
-        cpu_session(to_bytes(model), save_as=str(folder / "optimized.onnx"))
-        optimized = ir.load(folder / "optimized.onnx")
+        path = folder / "optimized.onnx"
+        cpu_session(to_bytes(model), save_as=str(path), disabled=_NEVER if may_fold else _NEVER + _FOLDS)
+        optimized = ir.load(path)
     RemoveUnusedOpsetsPass()(optimized)
     _unshare_constants(optimized.graph)
     link_through_layouts(model.graph)
-    _carry_links(model.graph, optimized.graph)
+    _carry_links(model.graph, optimized.graph, may_fold)
     return optimized
 
 
@@ -48,7 +65,7 @@ def _unshare_constants(graph: ir.Graph) -> None:
                 node.replace_input_with(position, add_constant(graph, f"{name}/{count}", array))
 
 
-def _carry_links(before: ir.Graph, after: ir.Graph) -> None:
+def _carry_links(before: ir.Graph, after: ir.Graph, may_fold: bool) -> None:
     values = ir.convenience.create_value_mapping(before)
     nodes = {node.name: node for node in before}
     kept = {nodes[node.name] for node in after if node.name in nodes}
@@ -65,7 +82,7 @@ def _carry_links(before: ir.Graph, after: ir.Graph) -> None:
         folded = []
         if original := nodes.get(node.name):
             node.meta.update(original.meta)
-            folded = _folded_into(node, original, kept, varying)
+            folded = _folded_into(node, original, kept, varying) if may_fold else []
             counterparts = (folded[-1] if folded else original).outputs
         else:
             counterparts = [values.get(name_of(value), value) for value in node.outputs]
@@ -87,9 +104,9 @@ def _folded_into(
     """The later nodes whose work this one has taken over: `Conv(x) * a + b` is one Conv, and `1 / x * y` one Div."""
     result = original.outputs[0]
     if node.op_type == "Div" and number_of(original.inputs[0]) == 1 != number_of(node.inputs[0]):
-        return [reader for reader in result.consumers() if reader not in kept]
+        return list(result.consumers())
     folded: list[ir.Node] = []
-    while node.op_type == "Conv" and result.uses() and not result.is_graph_output():
+    while node.op_type == "Conv" and len(result.uses()) == 1 and not result.is_graph_output():
         reader = result.consumers()[0]
         has_other_data = any(value in varying for value in reader.inputs if value is not result)
         if reader in kept or has_other_data or reader.op_type not in ("Mul", "Add", *REARRANGING):

@@ -83,8 +83,8 @@ def loadable(path: Path) -> str | bytes:
         return path.read_bytes()
 
 
-def cpu_session(model: str | bytes, *, optimize: bool = True, save_as: str = "") -> Any:
-    """`save_as` is a file for the optimised graph."""
+def cpu_session(model: str | bytes, *, optimize: bool = True, save_as: str = "", disabled: Sequence[str] = ()) -> Any:
+    """`save_as` is a file for the optimised graph, and `disabled` are the optimiser's rules to leave out."""
     runtime = import_onnxruntime()
     options = runtime.SessionOptions()
     options.log_severity_level = _FATAL_ONLY
@@ -94,10 +94,8 @@ def cpu_session(model: str | bytes, *, optimize: bool = True, save_as: str = "")
     options.optimized_model_filepath = save_as
     # NumPy works between the runs, and would compete with spinning threads.
     options.add_session_config_entry("session.intra_op.allow_spinning", "0")
-    # In integers a pool's own padding is not zeros, so a Pad must stay in a graph that is kept.
-    disabled = ["Pad_Fusion"] if save_as else []
     providers = ["CPUExecutionProvider"]
-    return runtime.InferenceSession(model, options, providers, enable_fallback=False, disabled_optimizers=disabled)
+    return runtime.InferenceSession(model, options, providers, enable_fallback=False, disabled_optimizers=set(disabled))
 
 
 class OnnxRunner(Runner):

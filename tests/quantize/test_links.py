@@ -6,6 +6,8 @@ import itertools
 import numpy as np
 import pytest
 import tensorflow as tf
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 from export_sdk.lowering.links import TENSOR, WEIGHTS
 from export_sdk.lowering.lower import lower
@@ -50,6 +52,16 @@ def by_root(x):
     )
 
 
+def twice(x):
+    """ONNX Runtime drops one of the equal products, which is no fold into the convolution."""
+    c = conv(x, "c")
+    return [conv(c * 10.0), conv(c * 10.0), conv(c)]
+
+
+def turned_reciprocal(x):
+    return conv(tf.multiply(tf.transpose(1 / (tf.abs(conv(x)) + 1), (0, 2, 1, 3)), 10.0, "ratio"))
+
+
 # A function, its input's shape, and tensors that must be the outputs of layers.
 MODELS = {
     "bias and relu": (lambda x: conv(nn.relu6(conv(x) + weights(4), "relu")), IMAGE, {"x0", "relu", "y0"}),
@@ -61,6 +73,8 @@ MODELS = {
     "hoisted over a pool": (lambda x: tf.sin(nn.relu(nn.max_pool2d(conv(x), 2, 2, "VALID"))), EVEN, {"y0"}),
     "folded factor": (scaled, IMAGE, {"shift", "tanh"}),
     "folded reciprocal": (by_root, IMAGE, {"other", "ratio"}),
+    "equal products": (twice, IMAGE, {"c"}),
+    "reciprocal past a transpose": (turned_reciprocal, IMAGE, {"ratio"}),
     "guarded": (lambda x: conv(nn.relu(conv(x), "relu"), "wide", weights(10, 4, 4, 4)), IMAGE, {"relu"}),
     "sequence": (lambda x: tf.sin(nn.relu(x @ weights(8, 5) + weights(5), "relu")), SEQUENCE, {"relu"}),
     "trained": (lambda x: tf.sin(fake(nn.relu(conv(x)), 0.0, 6.0, name="fake")), IMAGE, {"fake"}),
@@ -107,9 +121,7 @@ def test_only_another_order_of_the_axes_counts_as_a_layout():
     assert not is_rearranged(values[::-1], values)
 
 
-@pytest.mark.parametrize("name", [*MODELS, *WITH_KERNELS, *FORMS])
-def test_a_linked_tensor_holds_tensorflows_values(name):
-    case, network = linked(name)
+def true_links(case, network):
     links = {tensor: value.meta[TENSOR] for tensor, value in network.values.items() if TENSOR in value.meta}
     links = {tensor: link for tensor, link in links.items() if tensor in network.owner}
     simulation, feed = Simulation(network), case.samples[0]
@@ -119,6 +131,39 @@ def test_a_linked_tensor_holds_tensorflows_values(name):
     # An input that only a FakeQuant reads has taken its grid.
     wrong = [t for t, link in links.items() if link not in feed and not is_rearranged(ours[t], theirs[link])]
     assert not wrong
+    return links
+
+
+STEPS = {
+    "conv": lambda x, _: conv(x),
+    "factor": lambda x, _: x * 10.0,
+    "offset": lambda x, _: x + weights(4),
+    "relu6": lambda x, _: nn.relu6(x),
+    "reciprocal": lambda x, _: 1 / (tf.abs(x) + 1),
+    "transpose": lambda x, _: tf.transpose(x, (0, 2, 1, 3)),
+    "sum": tf.add,
+    "product": lambda x, y: x * tf.tanh(y),
+}
+BACK = st.integers(1, 3)
+
+
+@settings(max_examples=60)
+@given(st.lists(st.tuples(st.sampled_from(sorted(STEPS)), BACK, BACK, st.integers(1, 2)), min_size=3, max_size=7))
+def test_the_links_of_a_random_graph_with_repeated_steps_are_true(steps):
+    def build(x):
+        tensors = [conv(x)] * 3
+        for step, first, second, copies in steps:
+            tensors += [STEPS[step](tensors[-first], tensors[-second]) for _ in range(copies)]
+        return [conv(tf.sin(tensor / 100)) if at % 2 else conv(tensor / 100) for at, tensor in enumerate(tensors[-3:])]
+
+    case = tiny(build, (1, 4, 4, 4))
+    assert "x0" in true_links(case, Network(normalize(lower(case.model)))).values()
+
+
+@pytest.mark.parametrize("name", [*MODELS, *WITH_KERNELS, *FORMS])
+def test_a_linked_tensor_holds_tensorflows_values(name):
+    case, network = linked(name)
+    links = true_links(case, network)
     assert {links.get(tensor) for tensor in network.producer} >= (MODELS[name][2] if name in MODELS else {"x0"})
 
 
