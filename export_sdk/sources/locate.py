@@ -14,6 +14,7 @@ from export_sdk.errors import InputError, listed, suggestion
 from export_sdk.sources.checkpoint import table
 from export_sdk.sources.checkpoint.reader import v1_files
 from export_sdk.sources.messages import message_type
+from export_sdk.system.text import decode_leniently
 
 Format = Literal["checkpoint", "graph", "saved_model", "keras"]
 
@@ -113,12 +114,12 @@ def _in_folder(folder: Path) -> Location:
 
 
 def _named_prefix(file: Path) -> str:
-    """The name in a `checkpoint` file, without its folder. A file that is damaged counts as far as it can be read."""
+    """The name in a `checkpoint` file, without its folder. People edit that file, so a bad line is passed over."""
     state = _State()
-    with suppress(text_format.ParseError, RecursionError):
-        text = file.read_text("utf-8-sig", "replace") if file.is_file() else ""
-        # Whoever types a Windows path there leaves its backslashes unescaped.
-        text_format.Parse(text.replace("\\", "/"), state, allow_unknown_field=True)
+    for line in decode_leniently(file.read_bytes()[: 2**20]).splitlines() if file.is_file() else ():
+        with suppress(text_format.ParseError, RecursionError):
+            # Whoever types a Windows path there leaves its backslashes unescaped.
+            text_format.Parse(re.sub(r'\\(?!")', "/", line), state)
     return state.model_checkpoint_path.rpartition("/")[2]
 
 

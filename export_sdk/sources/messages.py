@@ -10,7 +10,7 @@ from google.protobuf.message import DecodeError
 
 from export_sdk import limits
 from export_sdk.errors import InputError, one_line
-from export_sdk.system.text import CONTROL_CHARACTERS, decode
+from export_sdk.system.text import CONTROL_CHARACTERS, decode_leniently
 
 
 def message_type(name: str, *fields: str, imports: Any = None) -> Any:
@@ -43,9 +43,7 @@ def read_message(path: Path, message_class: Any, kind: str) -> Any:
     try:
         if not is_text(path):
             return message_class.FromString(data)
-        # A comment may be in any code page.
-        text = decode(data) or data.decode("utf-8-sig", "replace")
-        return text_format.Parse(text, message_class(), allow_unknown_field=True)
+        return text_format.Parse(decode_leniently(data), message_class(), allow_unknown_field=True)
     except (DecodeError, text_format.ParseError, RecursionError, ValueError, TypeError) as error:
         raise not_a(kind, path, one_line(error, 100)) from error
 

@@ -22,6 +22,11 @@ def decode(data: bytes) -> str | None:
     return min(map(str, readings), key=lambda text: len(text.encode()), default=None)
 
 
+def decode_leniently(data: bytes) -> str:
+    """For a file whose comments and folder names may be in any code page."""
+    return decode(data) or data.decode("utf-8-sig", "replace")
+
+
 def read_text(path: Path) -> str:
     """A small text file, with every kind of line end as a newline."""
     with path.open("rb") as file:

@@ -50,6 +50,13 @@ def test_a_folder_gives_the_named_step_or_else_the_highest(tmp_path):
         assert prepared(tmp_path).model.path.name == "model-100"
         (tmp_path / "checkpoint").write_text('\ufeffmodel_checkpoint_path: "C:\\Users\\model-9"\nall_model_', "utf-8")
         assert prepared(tmp_path).model.path.name == "model-9"
+        for text in (
+            r'model_checkpoint_path: "/a \"best\" run/model-9"',
+            '// best\nmodel_checkpoint_path: "model-9"\n"',
+        ):
+            for encoding in ("utf-8", "utf-16"):
+                (tmp_path / "checkpoint").write_text(text, encoding)
+                assert prepared(tmp_path).model.path.name == "model-9"
         (tmp_path / "checkpoint").write_text("model-9")
         saver.save(session, str(tmp_path / "other"), write_state=False)
     with pytest.raises(InputError, match="several checkpoints"):
