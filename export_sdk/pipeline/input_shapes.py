@@ -15,10 +15,6 @@ from export_sdk.training.naming import command_to_paste, spec_to_paste
 from export_sdk.training.subgraph import Subgraph
 
 
-class _NoCommonBatchError(InputError):
-    """The inputs disagree about the size of the batch."""
-
-
 class InputShapes:
     """The shapes of a subgraph's inputs: those that the source declares, and the `wanted` ones of the export."""
 
@@ -51,22 +47,30 @@ class InputShapes:
     def make_static(self, frozen: Graph) -> tuple[Cleaner, BakedBatch | None]:
         """A first axis that was only guessed to be a batch, and cannot become 1, gets its size back in `wanted`."""
         if guessed := [name for name in self._resized() if self._inputs[name].dims is None]:
-            with suppress(ShapeError, _NoCommonBatchError):
-                return self._fix_batch(frozen)
+            with suppress(ShapeError):
+                if not self._strays():
+                    return self._fix_batch(frozen)
             self.wanted |= {name: self._declared[name] or () for name in guessed}
         return self._fix_batch(frozen)
 
     def _fix_batch(self, frozen: Graph) -> tuple[Cleaner, BakedBatch | None]:
+        if strays := listed(self._strays()):
+            cause = f"The first size of {strays} contradicts the graph, and is not the batch of the other inputs."
+            raise InputError(cause, "Give each --input its whole shape.")
+        cleaner = Cleaner(self._put(frozen, self.wanted), self._outputs)
+        return cleaner, cleaner.fix_batch(*self._batching())
+
+    def _batching(self) -> tuple[int, list[str], int | None]:
+        """The wanted batch, the inputs that have it, and their batch in the source."""
         resized, baked, batch = self._resized(), None, self.batch
         if resized:
             baked, batch = self._declared_batch(resized[0]), self.wanted[resized[0]][0] or 1
         fitting = [name for name, shape in self.wanted.items() if shape[:1] == (batch,)]
-        batched = [name for name in fitting if self._declared_batch(name) in (None, baked)]
-        if strays := listed([self._inputs[name].label for name in resized if name not in batched]):
-            cause = f"The first size of {strays} contradicts the graph, and is not the batch of the other inputs."
-            raise _NoCommonBatchError(cause, "Give each --input its whole shape.")
-        cleaner = Cleaner(self._put(frozen, self.wanted), self._outputs)
-        return cleaner, cleaner.fix_batch(batch, batched, baked)
+        return batch, [name for name in fitting if self._declared_batch(name) in (None, baked)], baked
+
+    def _strays(self) -> list[str]:
+        _, batched, _ = self._batching()
+        return [self._inputs[name].label for name in self._resized() if name not in batched]
 
     def _declared_batch(self, name: str) -> int | None:
         shape = self._declared[name]
