@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from export_sdk.api.run import RunResult, run
     from export_sdk.api.verify import VerifyResult, verify
     from export_sdk.bundle.manifest import Manifest
-    from export_sdk.records import Change, Check, Endpoint, Finding, Hop
+    from export_sdk.records import Change, Check, Decision, Endpoint, Finding, Hop
 
 _HOMES = {
     "api.check": ("CheckResult", "check"),
@@ -30,7 +30,7 @@ _HOMES = {
     "api.run": ("RunResult", "run"),
     "api.verify": ("VerifyResult", "verify"),
     "bundle.manifest": ("Manifest",),
-    "records": ("Change", "Check", "Endpoint", "Finding", "Hop"),
+    "records": ("Change", "Check", "Decision", "Endpoint", "Finding", "Hop"),
 }
 
 __all__ = [
@@ -39,6 +39,7 @@ __all__ = [
     "Check",
     "CheckResult",
     "Comparison",
+    "Decision",
     "DoctorResult",
     "Endpoint",
     "ExportConfig",

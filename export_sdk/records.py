@@ -21,6 +21,7 @@ Shape = tuple[Count | None, ...]
 Progress = Callable[[str], None]
 Status = Literal["passed", "failed", "skipped"]
 Severity = Literal["blocker", "warning", "info"]
+DecisionKind = Literal["outputs", "switch", "noise", "statistics", "weights", "batch_axis"]
 
 
 def silent(message: str) -> None:
@@ -61,6 +62,18 @@ class Change:
     description: str
     nodes: tuple[str, ...] = ()
     alters_meaning: bool = False
+
+
+@dataclass(frozen=True)
+class Decision:
+    """A choice that parity cannot see, with the evidence for it. `option` is the flag that sets it."""
+
+    kind: str
+    subject: str
+    chosen: str
+    alternatives: tuple[str, ...]
+    evidence: str
+    option: str
 
 
 @dataclass(frozen=True)

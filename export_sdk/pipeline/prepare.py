@@ -11,11 +11,12 @@ from export_sdk.graph.passes.order import Cleaner
 from export_sdk.graph.shapes.slices import output_slices
 from export_sdk.options.config import GraphOptions
 from export_sdk.pipeline.input_shapes import InputShapes
-from export_sdk.records import Arrays, Change, Endpoint, Finding, Progress, Shape, silent
+from export_sdk.records import Arrays, Change, Decision, Endpoint, Finding, Progress, Shape, silent
 from export_sdk.sources.checkpoint.bindings import read_bound
 from export_sdk.sources.model import Model
 from export_sdk.training import values
 from export_sdk.training.batch_statistics import refuse_batch_statistics
+from export_sdk.training.choices import Question
 from export_sdk.training.obstacles import find_obstacles
 from export_sdk.training.reference import SourceGraph, fed_values, reference_graph
 from export_sdk.training.subgraph import Subgraph, find_subgraph
@@ -38,6 +39,7 @@ class Prepared:
     changes: tuple[Change, ...]
     findings: tuple[Finding, ...]
     notes: tuple[str, ...]
+    decisions: tuple[Decision, ...]
 
 
 def prepare_model(model: Model, config: GraphOptions, progress: Progress = silent) -> Prepared:
@@ -45,6 +47,9 @@ def prepare_model(model: Model, config: GraphOptions, progress: Progress = silen
 
 
 def prepare_untrained(untrained: Untrained, config: GraphOptions, progress: Progress = silent) -> Prepared:
+    if questions := [choice for choice in untrained.choices if isinstance(choice, Question)]:
+        lines = [f"{one.subject}: {one.reason} {[answer.options for answer in one.answers]}" for one in questions]
+        raise InputError("\n".join(["The graph leaves choices open.", *lines]))
     if obstacle := next(find_obstacles(untrained), None):
         raise InputError(obstacle.cause, obstacle.fix)
     subgraph, model = untrained.subgraph, untrained.subgraph.names.model
@@ -77,6 +82,7 @@ def prepare_untrained(untrained: Untrained, config: GraphOptions, progress: Prog
         (*untrained.changes, *froze, *cleaner.changes),
         (*untrained.findings, *findings, *too_new(clean.graph)),
         (*model.notes, *chosen),
+        tuple(choice for choice in untrained.choices if isinstance(choice, Decision)),
     )
 
 

@@ -75,6 +75,7 @@ def write_bundle(
         parity=(frozen.hop, *made.hops.values()),
         quantization=made.quantization,
         changes=(*prepared.changes, *made.changes),
+        decisions=prepared.decisions,
         variables=prepared.variables,
         renames=clean.renames,
         slices=clean.slices,

@@ -12,6 +12,7 @@ from export_sdk.graph.shapes.declared import declared_dtype, declared_shape
 from export_sdk.graph.tensors import is_numeric
 from export_sdk.options.config import GraphOptions
 from export_sdk.records import Arrays
+from export_sdk.training.choices import Choice
 from export_sdk.training.given import given_const, given_input, given_output
 from export_sdk.training.naming import Names, SourceTensor, command_to_paste, dtype_of, port_dtypes, spec_to_paste
 
@@ -30,6 +31,7 @@ class Endpoints:
     consts: Mapping[str, SourceTensor]
     outputs: Mapping[str, SourceTensor]
     candidates: Sequence[SourceTensor] = ()
+    choices: Sequence[Choice] = ()
 
     @property
     def values(self) -> Arrays:

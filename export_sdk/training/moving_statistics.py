@@ -13,6 +13,7 @@ from export_sdk.graph import ops
 from export_sdk.graph.cut import plain
 from export_sdk.graph.ir import Graph, Node, make_node, node_of, type_attr
 from export_sdk.sources.model import Model
+from export_sdk.training.choices import Choice
 from export_sdk.training.values import stored_value
 
 BATCH_NORM_FIX = (
@@ -32,9 +33,14 @@ class Statistics:
     baked: Mapping[str, list[str]] = field(default_factory=dict)
     ambiguous: Mapping[str, list[str]] = field(default_factory=dict)
     untrained: Sequence[str] = ()
+    choices: Sequence[Choice] = ()
 
 
-def find_statistics(model: Model, live: Graph, used: Collection[str], averages: Mapping[str, list[str]]) -> Statistics:
+def find_statistics(
+    model: Model, live: Graph, used: Collection[str], averages: Mapping[str, list[str]], batch_norm: str
+) -> Statistics:
+    if batch_norm == "batch":
+        return Statistics()
     whole = model.require_graph()
     unfused = {tensor: names for tensor, names in averages.items() if whole[tensor].op not in ops.FUSED_BATCH_NORMS}
     ambiguous = {tensor: names for tensor, names in unfused.items() if len(names) > 1 and node_of(tensor) in used}

@@ -17,6 +17,7 @@ from export_sdk.graph.tensors import is_numeric
 from export_sdk.options.config import GraphOptions
 from export_sdk.records import Arrays
 from export_sdk.sources.model import Model
+from export_sdk.training.choices import Choice
 from export_sdk.training.endpoints import Endpoints, choose_endpoints, likely_endpoints
 from export_sdk.training.naming import Names, SourceTensor
 from export_sdk.training.values import stored_value
@@ -27,6 +28,7 @@ class Subgraph:
     """The part of a model between its endpoints. `graph` has every branch, and `resolved` those that are taken.
 
     `pins` go by node: the user's constants, the switches at their inference values, and the placeholders' defaults.
+    `choices` include those of the endpoints.
     """
 
     names: Names
@@ -35,6 +37,7 @@ class Subgraph:
     switches: Sequence[Switch]
     pins: Arrays
     resolved: Resolved
+    choices: Sequence[Choice]
 
     @property
     def outputs(self) -> list[str]:
@@ -104,7 +107,7 @@ def _with_switches(names: Names, endpoints: Endpoints, graph: Graph) -> Subgraph
             else:
                 graph.put(Node(node.name, "Identity", node.inputs, {"T": node.attrs.get("dtype")}, node.controls))
     resolved = resolve(graph, _settings(graph, stored) | pins, outputs)
-    return Subgraph(names, endpoints, graph, switches, pins, resolved)
+    return Subgraph(names, endpoints, graph, switches, pins, resolved, endpoints.choices)
 
 
 def _settings(graph: Graph, stored: StoredValue) -> Arrays:

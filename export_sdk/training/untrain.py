@@ -10,6 +10,7 @@ from export_sdk.graph.ir import Graph
 from export_sdk.graph.safety import hazards
 from export_sdk.records import Change, Finding
 from export_sdk.training.averages import find_averages
+from export_sdk.training.choices import Choice
 from export_sdk.training.fixed_dropout import fixed_dropouts
 from export_sdk.training.moving_statistics import Statistics, find_statistics, use_moving_statistics
 from export_sdk.training.state import State, find_state
@@ -23,6 +24,7 @@ class Untrained:
 
     `live` has the branches that are taken. `altered` has all, with the same rewrites; it is None where none was made.
     `random` are the nodes of `live` that draw numbers, and `unsafe` gives the reason for each that must not run.
+    `choices` include those of the subgraph.
     """
 
     subgraph: Subgraph
@@ -34,6 +36,7 @@ class Untrained:
     unsafe: Mapping[str, str]
     changes: Sequence[Change]
     findings: Sequence[Finding]
+    choices: Sequence[Choice]
 
 
 def untrain(subgraph: Subgraph, batch_norm: str) -> Untrained:
@@ -56,7 +59,7 @@ def untrain(subgraph: Subgraph, batch_norm: str) -> Untrained:
     exempt = set(subgraph.pins).union(range_variables(live), *averages.values())
     state = find_state(whole, live, outputs, activations, exempt)
 
-    statistics = find_statistics(subgraph.names.model, live, used, averages) if batch_norm == "moving" else Statistics()
+    statistics = find_statistics(subgraph.names.model, live, used, averages, batch_norm)
     if statistics.baked and not statistics.ambiguous:
         live = use_moving_statistics(live, whole, statistics.baked)
         branched = use_moving_statistics(branched, whole, statistics.baked)
@@ -69,7 +72,8 @@ def untrain(subgraph: Subgraph, batch_norm: str) -> Untrained:
         changes.append(Change("side_effects", "Removed update ops, asserts and control edges."))
     random = [node.name for node in pure if ops.is_random(node.op)]
     altered, findings = branched if rewrites else None, list(_findings(subgraph, statistics))
-    return Untrained(subgraph, pure, altered, state, statistics, random, hazards(pure), changes, findings)
+    choices = [*subgraph.choices, *statistics.choices]
+    return Untrained(subgraph, pure, altered, state, statistics, random, hazards(pure), changes, findings, choices)
 
 
 def _switch_changes(subgraph: Subgraph) -> Iterator[Change]:
