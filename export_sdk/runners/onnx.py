@@ -19,6 +19,7 @@ from export_sdk.runners.base import Runner
 _REEXPORT = "Export the model again."
 _NO_TELEMETRY = "ORT_DISABLE_TELEMETRY"
 _FATAL_ONLY = 4
+_QUANTISERS = ("QuantizeLinear", "DequantizeLinear")
 
 
 class OnnxRunError(InputError):
@@ -101,10 +102,10 @@ def cpu_session(model: str | bytes, *, optimize: bool = True, save_as: str = "",
 class OnnxRunner(Runner):
     """A runner that can feed or fetch any tensor: it cuts the graph to what lies between, once for each such choice.
 
-    `open_session` makes a session from a file's name or content; by default it runs on the CPU.
+    `open_session` makes a session from a file's name or content; by default the graph runs on the CPU, as written.
     """
 
-    def __init__(self, path: Path, open_session: Callable[[str | bytes], Any] = cpu_session) -> None:
+    def __init__(self, path: Path, open_session: Callable[[str | bytes], Any] | None = None) -> None:
         self._path = path
         self._open_session = open_session
         self._session: Any = None
@@ -129,15 +130,20 @@ class OnnxRunner(Runner):
         wanted = ({name: (value.shape, value.dtype) for name, value in feed.items()}, fetch)
         if wanted != self._cut:
             self._session = self._cut = None
-            self._session = self._open_session(self._model_for(feed, fetch))
+            model, is_quantised = self._model_for(feed, fetch)
+            # Between quantised activations the optimiser would round the weights, to a grid of its own choice.
+            open_session = self._open_session or functools.partial(cpu_session, optimize=not is_quantised)
+            self._session = open_session(model)
             self._cut = wanted
         return self._session
 
-    def _model_for(self, feed: Arrays, fetch: list[str]) -> str | bytes:
+    def _model_for(self, feed: Arrays, fetch: list[str]) -> tuple[str | bytes, bool]:
+        """What to open, and whether it quantises."""
         model = read_onnx(self._path)
+        is_quantised = any(node.op_type in _QUANTISERS for node in model.graph.node)
         ends = [{value.name for value in side} for side in (model.graph.input, model.graph.output)]
         if ends == [set(feed), set(fetch)]:
-            return loadable(self._path)
+            return loadable(self._path), is_quantised
         # Slow to import, so only a cut does.
         import onnx_ir as ir
 
@@ -146,7 +152,7 @@ class OnnxRunner(Runner):
         # Only the garbage collector frees a graph, so all cuts share one copy of the weights.
         self._whole = self._whole or ir.from_proto(model)
         del model
-        return ir.to_proto(cut(self._whole, feed, fetch)).SerializeToString()
+        return ir.to_proto(cut(self._whole, feed, fetch)).SerializeToString(), is_quantised
 
     def close(self) -> None:
         self._session = self._cut = self._whole = None
