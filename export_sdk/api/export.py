@@ -8,6 +8,7 @@ from typing import Any
 
 from export_sdk.bundle import layout
 from export_sdk.bundle.atomic import staged
+from export_sdk.bundle.deployable import deployable
 from export_sdk.bundle.manifest import Manifest
 from export_sdk.options.config import ExportConfig
 from export_sdk.options.files import recorded_source_hash, require_recorded_model
@@ -31,6 +32,11 @@ class ExportResult:
     def passed(self) -> bool:
         """Whether every hop that ran passed. A failed bundle is written too, as evidence."""
         return self.manifest.status == "passed"
+
+    @property
+    def deployable(self) -> bool:
+        """Whether everything that the target needs exists and passed."""
+        return bool(self.manifest.deployable)
 
 
 def export(
@@ -61,7 +67,7 @@ def export(
             manifest = write_bundle(source, settings, target, folder, recorded_hash, progress)
             shutil.copyfile(log, folder / layout.LOG)
     if settings.junit:
-        write_junit(settings.junit, manifest.parity, manifest.checks)
+        write_junit(settings.junit, manifest.parity, [*manifest.checks, deployable(manifest)])
     return ExportResult(settings.out_dir, manifest)
 
 

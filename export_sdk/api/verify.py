@@ -9,6 +9,7 @@ from typing import Literal
 from google.protobuf.message import DecodeError
 
 from export_sdk.bundle import layout
+from export_sdk.bundle.deployable import deployable
 from export_sdk.bundle.files import is_inside
 from export_sdk.bundle.manifest import DamagedManifestError, Manifest, altered_files, listed_files, read_manifest
 from export_sdk.bundle.samples import read_samples
@@ -20,6 +21,7 @@ from export_sdk.options.values import given_path, optional_path
 from export_sdk.parity.verdict import FLOAT_MARK, judge, skipped
 from export_sdk.pipeline.device_hop import DeviceHop, model_file_check, safe_runner
 from export_sdk.records import Check, Endpoint, Hop, Progress, Slice, silent
+from export_sdk.report import wording
 from export_sdk.system import chatter
 
 # Where one of these is present, the scripts or verify itself use it, so it must have a hash.
@@ -28,7 +30,10 @@ _USED_FILES = (layout.FROZEN, layout.DLC, layout.INPUT_LIST, layout.CONVERT_SCRI
 
 @dataclass(frozen=True)
 class VerifyResult:
-    """The verdict on a bundle. `parity` has one hop, `frozen` or `device`; `cause` is why a device failed."""
+    """The verdict on a bundle. `parity` has one hop, `frozen` or `device`; `cause` is why a device failed.
+
+    `deployable` says whether there is something to ship, and `verdict` is the command's last line.
+    """
 
     bundle: Path
     status: Literal["passed", "failed"]
@@ -37,6 +42,9 @@ class VerifyResult:
     cause: str | None = None
     notes: tuple[str, ...] = ()
     report: Path | None = None
+    deployable: bool = False
+    undeployable_reason: str = ""
+    verdict: str = ""
 
 
 def verify(
@@ -61,8 +69,14 @@ def verify(
     if junit_file:
         from export_sdk.report.junit import write_junit
 
-        write_junit(junit_file, result.parity, result.checks)
+        write_junit(junit_file, result.parity, [*result.checks, _deployable_case(result)])
     return result
+
+
+def _deployable_case(result: VerifyResult) -> Check:
+    if result.deployable:
+        return Check("deployable", "passed")
+    return Check("deployable", "failed" if result.status == "failed" else "skipped", result.undeployable_reason)
 
 
 def _belongs_to(bundle: Path, path: Path) -> bool:
@@ -71,9 +85,26 @@ def _belongs_to(bundle: Path, path: Path) -> bool:
     return real.is_relative_to(root) and real.relative_to(root).as_posix() in own
 
 
-def _result(bundle: Path, checks: list[Check], hop: Hop) -> VerifyResult:
+def _damaged(bundle: Path, checks: list[Check], hop: Hop) -> VerifyResult:
+    """What such a bundle records of its hops counts for nothing."""
+    reason = f"Nothing to ship: {hop.reason}."
+    result = VerifyResult(bundle, "failed", tuple(checks), (hop,))
+    return replace(result, undeployable_reason=reason, verdict=f"FAILED: {hop.reason}.")
+
+
+def _result(bundle: Path, manifest: Manifest, checks: list[Check], hop: Hop) -> VerifyResult:
     passed = hop.status == "passed" and all(check.status != "failed" for check in checks)
-    return VerifyResult(bundle, "passed" if passed else "failed", tuple(checks), (hop,))
+    judged = replace(manifest.with_hop(hop), checks=(*manifest.checks, *checks))
+    shipping = deployable(judged)
+    return VerifyResult(
+        bundle,
+        "passed" if passed else "failed",
+        tuple(checks),
+        (hop,),
+        deployable=shipping.status == "passed",
+        undeployable_reason=shipping.reason,
+        verdict=wording.verdict(judged),
+    )
 
 
 def _verified(bundle: Path, results: Path | None, progress: Progress) -> VerifyResult:
@@ -82,7 +113,7 @@ def _verified(bundle: Path, results: Path | None, progress: Progress) -> VerifyR
     try:
         manifest = read_manifest(bundle)
     except DamagedManifestError as error:
-        return _result(bundle, [Check("schema", "failed", error.cause)], skipped(hop_name, "the manifest is damaged"))
+        return _damaged(bundle, [Check("schema", "failed", error.cause)], skipped(hop_name, "the manifest is damaged"))
     files, export = _files_check(bundle, manifest), _export_check(manifest)
     if files.status == "passed":
         try:
@@ -92,10 +123,10 @@ def _verified(bundle: Path, results: Path | None, progress: Progress) -> VerifyR
             files = Check("files", "failed", one_line(error))
     checks = [Check("schema", "passed"), files, export]
     if files.status == "failed":
-        return _result(bundle, checks, skipped(hop_name, "the bundle was altered"))
+        return _damaged(bundle, checks, skipped(hop_name, "the bundle was altered"))
     if results is None:
         progress("Running model.pb again")
-        return _result(bundle, checks, _frozen_hop(manifest, graph, samples, expected))
+        return _result(bundle, manifest, checks, _frozen_hop(manifest, graph, samples, expected))
 
     progress("Judging the device's results")
     device = DeviceHop(manifest, graph, samples, expected, results)
@@ -104,7 +135,8 @@ def _verified(bundle: Path, results: Path | None, progress: Progress) -> VerifyR
         device.notes.append("These are the bundle's own expected outputs, so they say nothing of a device.")
     checks.append(model_file_check(bundle, manifest, results))
     report = _write_report(bundle, manifest, results, hop, checks, device.notes)
-    return replace(_result(bundle, checks, hop), cause=device.cause, notes=tuple(device.notes), report=report)
+    result = _result(bundle, manifest, checks, hop)
+    return replace(result, cause=device.cause, notes=tuple(device.notes), report=report)
 
 
 def _files_check(bundle: Path, manifest: Manifest) -> Check:

@@ -68,10 +68,15 @@ class SampleRecord:
 
 @dataclass(frozen=True, kw_only=True)
 class Manifest:
-    """The record of a bundle. Once written, a relative path in `config` or `source` starts at the bundle."""
+    """The record of a bundle. Once written, a relative path in `config` or `source` starts at the bundle.
+
+    `deployable` says whether there is something to ship, and is None in a bundle of an earlier release.
+    """
 
     schema_version: Annotated[int, Field(ge=1, le=SCHEMA_VERSION)] = SCHEMA_VERSION
     status: Literal["passed", "failed"]
+    deployable: bool | None = None
+    undeployable_reason: str = ""
     inputs: tuple[Endpoint, ...]
     outputs: Annotated[tuple[Endpoint, ...], Field(min_length=1)]
     source: SourceRecord = field(default_factory=SourceRecord)
@@ -97,6 +102,11 @@ class Manifest:
     def rescaled(self) -> set[str]:
         """The tensors to which equalisation gave other values on purpose."""
         return set(self.quantization["rescaled"]) if self.quantization else set()
+
+    def with_hop(self, hop: Hop) -> "Manifest":
+        """With this verdict in place of the recorded one of its name, or else after the others."""
+        hops = {one.name: one for one in (*self.parity, hop)}
+        return replace(self, parity=tuple(hops.values()))
 
 
 def write_manifest(folder: Path, manifest: Manifest) -> Manifest:

@@ -7,8 +7,9 @@ from pathlib import Path
 from export_sdk.bundle import layout
 from export_sdk.bundle.manifest import Manifest
 from export_sdk.cli.output import command_line, safe, table
-from export_sdk.records import Check, Finding, Hop, gravest_first
+from export_sdk.records import Check, Decision, Finding, Hop, gravest_first
 from export_sdk.report import wording
+from export_sdk.training.choices import GIVEN
 
 _MAIN_FILES = (layout.FROZEN, layout.FLOAT_ONNX, layout.DLC, layout.FAILED_DLC, layout.CONVERT_SCRIPT, layout.REPORT)
 _MOST_ROWS = 8
@@ -17,6 +18,7 @@ _MOST_ROWS = 8
 def summary(bundle: Path, manifest: Manifest) -> str:
     sections = (
         _contents(bundle, manifest),
+        _decisions(manifest.decisions),
         _meaning(manifest),
         _verdicts(manifest),
         _findings(manifest.findings),
@@ -40,7 +42,7 @@ def failure_line(verdicts: Sequence[Hop | Check]) -> str:
 
 
 def _failure(verdict: Hop | Check, length: int) -> str:
-    text = f"{verdict.name} failed: {_cut(verdict.reason, length)}"
+    text = f"{verdict.name} failed: {wording.cut(verdict.reason, length)}"
     layer = verdict.first_divergence if isinstance(verdict, Hop) else None
     clause = f"the first layer that diverges is {layer!r}"
     return text if layer is None or clause in text else f"{text}; {clause}"
@@ -54,10 +56,6 @@ def _outcome(hop: Hop) -> str:
     if hop.status == "skipped":
         return hop.reason
     return f"{wording.worst_figures(hop)} (needs {hop.mark}; {hop.seconds:.1f} s)".lstrip()
-
-
-def _cut(text: str, length: int) -> str:
-    return text if len(text) <= length else f"{text[:length]}..."
 
 
 def _rest(items: Sequence[object], noun: str) -> Iterator[str]:
@@ -75,8 +73,20 @@ def _contents(bundle: Path, manifest: Manifest) -> Iterator[str]:
     yield table(rows, indent=2)
 
 
+def _decisions(decisions: Sequence[Decision]) -> Iterator[str]:
+    """The user's own choices need no line."""
+    made = [decision for decision in decisions if decision.evidence != GIVEN]
+    if made:
+        yield "Decided:"
+    for decision in made[:_MOST_ROWS]:
+        subject, chosen = wording.cut(decision.subject, 100), wording.cut(decision.chosen, 100)
+        evidence = wording.cut(decision.evidence.rstrip("."), 200)
+        yield safe(f"  {subject}: {chosen} ({evidence}). Set it with {decision.option}.")
+    yield from _rest(made, "decision")
+
+
 def _meaning(manifest: Manifest) -> Iterator[str]:
-    if pins := [f"{name} = {_cut(wording.value_text(value), 40)}" for name, value in manifest.pins.items()]:
+    if pins := [f"{name} = {wording.cut(wording.value_text(value), 40)}" for name, value in manifest.pins.items()]:
         yield safe(f"Pinned: {', '.join(pins[:_MOST_ROWS])}")
         yield from _rest(pins, "pin")
     for change in manifest.changes:
@@ -106,8 +116,15 @@ def _next_steps(bundle: Path, manifest: Manifest) -> Iterator[str]:
     if convert := manifest.commands.get("convert"):
         yield "Converter command, in the bundle's folder:"
         yield f"  {safe(shlex.join(convert))}"
+    yield from _advice(bundle, manifest)
+    yield safe(wording.verdict(manifest))
+
+
+def _advice(bundle: Path, manifest: Manifest) -> Iterator[str]:
     if manifest.status == "failed":
         yield f"Next: read {safe(bundle / layout.REPORT)}. Do not ship this bundle."
+    elif any(hop.name == "frozen" and hop.status == "skipped" for hop in manifest.parity):
+        yield "Next: export again, with --samples for which the model gives different outputs."
     elif any(finding.severity == "blocker" for finding in manifest.findings):
         yield "Next: clear the blockers above; the target cannot run this model as it is."
     else:
@@ -116,4 +133,3 @@ def _next_steps(bundle: Path, manifest: Manifest) -> Iterator[str]:
             script, purpose = layout.DEVICE_SCRIPT, "with a device attached"
         yield f"Next, {purpose}: {safe(shlex.join(['sh', str(bundle / script)]))}"
         yield f"To judge what comes back from a device: {command_line('verify', bundle, '--results', 'device_results')}"
-    yield wording.verdict(manifest.status, manifest.parity, manifest)

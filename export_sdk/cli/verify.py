@@ -22,6 +22,7 @@ def command(bundle: str, results: str | None, junit: str | None, as_json: bool) 
     lines = [f"{output.safe(result.bundle)}: {result.status}", verdict_lines(result.parity, result.checks)]
     lines += [f"Note: {output.safe(note)}" for note in result.notes]
     lines += [f"Report: {output.safe(result.report)}"] if result.report else []
+    lines.append(output.safe(result.verdict))
     output.show(result, lines, as_json)
     if result.status == "passed":
         return 0

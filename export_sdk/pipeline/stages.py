@@ -7,6 +7,7 @@ from importlib import metadata
 from pathlib import Path
 
 from export_sdk.bundle import layout
+from export_sdk.bundle.deployable import deployable
 from export_sdk.bundle.info import write_info
 from export_sdk.bundle.manifest import Manifest, SampleRecord, SourceRecord, write_manifest
 from export_sdk.bundle.samples import write_calibration
@@ -80,6 +81,8 @@ def write_bundle(
         renames=clean.renames,
         slices=clean.slices,
     )
+    verdict = deployable(manifest)
+    manifest = replace(manifest, deployable=verdict.status == "passed", undeployable_reason=verdict.reason)
     write_report(folder, manifest, folder / layout.REPORT)
     return write_manifest(folder, manifest)
 

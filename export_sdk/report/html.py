@@ -6,6 +6,7 @@ from pathlib import Path
 import jinja2
 from markupsafe import Markup
 
+from export_sdk.bundle.deployable import deployable
 from export_sdk.bundle.manifest import Manifest
 from export_sdk.records import Hop, gravest_first
 from export_sdk.report import plots, wording
@@ -22,16 +23,15 @@ _HOP_SUBJECTS = {
 
 def write_report(bundle_folder: Path, manifest: Manifest, destination: Path, device_hop: Hop | None = None) -> None:
     """An export calls this before write_manifest, which hashes the report; `manifest.files` is not used."""
-    hops = [hop for hop in manifest.parity if not (device_hop and hop.name == device_hop.name)]
-    hops += [device_hop] if device_hop else []
-    failed = manifest.status == "failed" or any(hop.status == "failed" for hop in hops)
+    if device_hop:
+        manifest = manifest.with_hop(device_hop)
     source = manifest.source
     page = _environment().get_template("report.html.j2")
     text = page.render(
         manifest=manifest,
         title=source.path.name if source.path else source.kind or "model",
-        status="failed" if failed else "passed",
-        hops=hops,
+        deployable=deployable(manifest),
+        hops=manifest.parity,
         subjects=_HOP_SUBJECTS,
         thumbnails=thumbnails(bundle_folder, manifest),
         plots=plots,

@@ -1,14 +1,17 @@
 """The sentences that the terminal's summary, the report and the JUnit file share."""
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any
 
+from export_sdk.bundle.deployable import deployable
 from export_sdk.bundle.manifest import Manifest
 from export_sdk.quantize.record import QuantizationRecord
 from export_sdk.records import Check, Hop, OutputParity, Shape
 
 RANDOM_ONLY = "Only random data was tried. Give --samples to prove the model on real inputs."
+_HEADLINES = {"passed": "PASSED", "failed": "FAILED", "skipped": "NOT DEPLOYABLE"}
+_REASON_LENGTH = 300
 
 
 def counted(count: int, noun: str) -> str:
@@ -36,9 +39,20 @@ def worst_figures(hop: Hop) -> str:
     return ", ".join(parts)
 
 
-def verdict(status: str, hops: Sequence[Hop], manifest: Manifest) -> str:
-    """One sentence in which a skipped hop cannot be taken for a passed one, nor a blocker be missed."""
-    verdicts: list[Hop | Check] = [*hops, *(check for check in manifest.checks if check.status == "failed")]
+def cut(text: str, length: int) -> str:
+    return text if len(text) <= length else f"{text[:length]}..."
+
+
+def headline(manifest: Manifest) -> str:
+    """PASSED only where there is something to ship."""
+    return _HEADLINES[deployable(manifest).status]
+
+
+def verdict(manifest: Manifest) -> str:
+    """One line in which a skipped hop cannot be taken for a passed one, nor a blocker be missed."""
+    shipping = deployable(manifest)
+    reason = f"{cut(shipping.reason, _REASON_LENGTH)} So far: " if shipping.status == "skipped" else ""
+    verdicts: list[Hop | Check] = [*manifest.parity, *(check for check in manifest.checks if check.status == "failed")]
     parts = [
         f"{', '.join(names)} {outcome}"
         for outcome in ("failed", "passed", "skipped")
@@ -46,7 +60,7 @@ def verdict(status: str, hops: Sequence[Hop], manifest: Manifest) -> str:
     ]
     if blockers := sum(finding.severity == "blocker" for finding in manifest.findings):
         parts.append(f"{counted(blockers, 'blocker')} for {manifest.config.soc}")
-    return f"{status.upper()}: {'; '.join(parts) or 'no hop ran'}."
+    return f"{headline(manifest)}: {reason}{'; '.join(parts) or 'no hop ran'}."
 
 
 def value_text(value: Any) -> str:

@@ -8,7 +8,7 @@ from export_sdk.bundle.manifest import Manifest, SampleRecord, SourceRecord, wri
 from export_sdk.bundle.samples import write_samples
 from export_sdk.feeds.samples import Samples
 from export_sdk.parity.verdict import FLOAT_MARK, FP16_MARK, judge, skipped
-from export_sdk.records import Change, Check, Endpoint, Finding, LayerParity, Slice
+from export_sdk.records import Change, Check, Decision, Endpoint, Finding, LayerParity, Slice
 
 HOSTILE = "../<script>document.title='run'</script>\"$(x)\x1b[2J\n卷积"
 
@@ -76,6 +76,7 @@ def failed_manifest(name="block_300/conv", depth=500):
             Finding("blocker", name, "Too wide.", "Cut it.", "manual", (name,)),
         ),
         changes=(Change("batch_norm", "Batch norm uses its moving statistics.", (name,), True),),
+        decisions=(Decision("outputs", name, name, (name,), f"only {name} meets the loss", f"--output {name}"),),
         checks=(Check("deterministic", "passed"),),
         pins={f"{name}:0": False, "keep:0": 1.0},
         preprocessing={"image": {"color": "bgr", "scale": 0.5, "mean": [1.0, 2.0, 3.0], "std": [1.0]}},

@@ -1,7 +1,8 @@
 from pathlib import Path
 
 from export_sdk.cli.summary import failure_line, summary
-from export_sdk.records import Check, Finding
+from export_sdk.records import Check, Decision, Finding
+from export_sdk.training.choices import GIVEN
 from tests.bundle.made_up import HOSTILE, failed_manifest, manifest
 
 
@@ -11,7 +12,22 @@ def test_a_passed_bundle_says_what_was_not_proved():
     assert ["hexagon", "skipped", "there"] in [line.split()[:3] for line in lines]
     assert "  snpe-tensorflow-to-dlc --input_network model.pb" in lines
     assert any("'my out/convert.sh'" in line for line in lines) and any("Only random data" in line for line in lines)
-    assert lines[-1] == "PASSED: frozen, onnx passed; hexagon skipped."
+    reason = "There is no verified DLC. There is no emulator here."
+    assert lines[-1] == f"NOT DEPLOYABLE: {reason} So far: frozen, onnx passed; hexagon skipped."
+
+
+def test_decisions_are_shown_as_text_but_for_the_users_own():
+    made = [Decision("switch", f"{HOSTILE}{n}", "False", ("True",), "it steers dropout", "--const") for n in range(10)]
+    given = Decision("weights", "the weights", "ema", ("raw",), GIVEN, "--weights")
+    text = summary(Path("out"), manifest(decisions=(given, *made)))
+    assert "卷积0: False (it steers dropout). Set it with --const." in text and "2 more decisions" in text
+    assert "--weights" not in text and "\x1b" not in text
+    assert "Decided" not in summary(Path("out"), manifest(decisions=(given,)))
+
+
+def test_a_hostile_blocker_leaves_the_verdict_on_one_line():
+    text = summary(Path("out"), manifest(findings=(Finding("blocker", None, HOSTILE * 50),)))
+    assert text.splitlines()[-1].startswith("NOT DEPLOYABLE") and "\x1b" not in text
 
 
 def test_a_failed_bundle_names_the_layer_as_text():

@@ -28,7 +28,8 @@ def report(folder, record=None, device_hop=None):
 
 def test_a_skipped_hop_is_never_shown_as_passed(tmp_path):
     page = report(tmp_path)
-    assert "PASSED: frozen, onnx passed; hexagon skipped." in page
+    assert "NOT DEPLOYABLE: There is no verified DLC." in page and "PASSED" not in page
+    assert "frozen, onnx passed; hexagon skipped." in page
     assert "Not run: there is no emulator here" in page and "Only random data" in page
 
 
@@ -40,6 +41,7 @@ def test_every_part_is_shown_and_nothing_is_fetched(tmp_path):
     page = report(tmp_path, failed_manifest())
     for words in ("Cut it.", "alters meaning", "color bgr", "keep:0", "90% w8a8", "50 at w8a16", "--out_node"):
         assert words in page
+    assert "only block_300/conv meets the loss" in page and "--output block_300/conv" in page
     assert all(address.startswith("data:") for address in re.findall(r'(?:src|href)="([^"]*)', page))
     assert "url(" not in page and str(tmp_path) not in page
 
@@ -113,3 +115,4 @@ def test_500_layers_and_hostile_names_in_a_browser(tmp_path):
         assert view["height"] < 8000 and view["verdictTop"] < 200
         assert view["divergence"] == pytest.approx(0.6, abs=0.02)
         assert "<script>document.title='run'</script>\"$(x)\\x1b[2J\\n卷积" in view["text"]
+        assert "Decisions" in view["text"] and "only ../<script>" in view["text"]
