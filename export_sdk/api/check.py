@@ -12,13 +12,21 @@ from export_sdk.pipeline.opening import model_or_reference, settled
 from export_sdk.qualcomm.findings.collect import target_findings
 from export_sdk.qualcomm.findings.cuts import Cut
 from export_sdk.qualcomm.target import Target, resolve_target
-from export_sdk.records import Endpoint, Finding, Progress, gravest_first, silent
+from export_sdk.records import Decision, Endpoint, Finding, Progress, gravest_first, silent
 from export_sdk.sources.load import load_model
 from export_sdk.sources.model import Model
 from export_sdk.training.subgraph import find_subgraph
 from export_sdk.training.untrain import Untrained, untrain
 
-_Examined = tuple[tuple[Endpoint, ...], tuple[Endpoint, ...], list[Finding]]
+
+@dataclass(frozen=True)
+class _Examined:
+    """What `check` found in a model."""
+
+    inputs: tuple[Endpoint, ...]
+    outputs: tuple[Endpoint, ...]
+    findings: list[Finding]
+    decisions: tuple[Decision, ...]
 
 
 @dataclass(frozen=True)
@@ -33,6 +41,7 @@ class CheckResult:
     inputs: tuple[Endpoint, ...]
     outputs: tuple[Endpoint, ...]
     findings: tuple[Finding, ...]
+    decisions: tuple[Decision, ...] = ()
 
 
 def check(
@@ -43,16 +52,17 @@ def check(
     target = resolve_target(settings)
     with model_or_reference(settings, live) as settings:
         progress("Reading the model")
-        inputs, outputs, findings = _examined(load_model(settings, live), settings, target, progress)
+        found = _examined(load_model(settings, live), settings, target, progress)
     return CheckResult(
-        "blocked" if any(finding.severity == "blocker" for finding in findings) else "passed",
+        "blocked" if any(finding.severity == "blocker" for finding in found.findings) else "passed",
         target.chip.part,
         target.sdk,
         target.runtime,
         target.precision,
-        inputs,
-        outputs,
-        tuple(gravest_first(findings)),
+        found.inputs,
+        found.outputs,
+        tuple(gravest_first(found.findings)),
+        found.decisions,
     )
 
 
@@ -62,7 +72,9 @@ def _examined(model: Model, config: ExportConfig, target: Target, progress: Prog
     if not untrained.unsafe:
         return _exportable(untrained, config, target, progress)
     hazards = describe_hazards(untrained)
-    return hazards.inputs, hazards.outputs, hazards.findings + _past_cut(model, config, target, hazards.cut, progress)
+    findings = hazards.findings + _past_cut(model, config, target, hazards.cut, progress)
+    decisions = tuple(choice for choice in untrained.choices if isinstance(choice, Decision))
+    return _Examined(hazards.inputs, hazards.outputs, findings, decisions)
 
 
 def _past_cut(model: Model, config: ExportConfig, target: Target, cut: Cut | None, progress: Progress) -> list[Finding]:
@@ -77,7 +89,7 @@ def _past_cut(model: Model, config: ExportConfig, target: Target, cut: Cut | Non
     # The user's samples are those of the old inputs.
     kept = replace(config, inputs=cut.inputs, outputs=cut.outputs, samples=None, labels=None)
     try:
-        findings = _exportable(untrain(find_subgraph(model, kept), kept.batch_norm), kept, target, progress)[2]
+        findings = _exportable(untrain(find_subgraph(model, kept), kept.batch_norm), kept, target, progress).findings
     except InputError as error:
         return [cut.finding(False), unchecked(error.cause, error.fix)]
     return [cut.finding(all(finding.severity != "blocker" for finding in findings)), *findings]
@@ -99,4 +111,4 @@ def _exportable(untrained: Untrained, config: ExportConfig, target: Target, prog
     progress("Checking the graph against the manuals and Qualcomm's validator")
     refused = all_refusals(clean, target)
     findings += target_findings(clean, samples, target, refused=refused, source=prepared.source.graph)
-    return clean.inputs, clean.outputs, findings
+    return _Examined(clean.inputs, clean.outputs, findings, prepared.decisions)

@@ -33,7 +33,7 @@ _OPTIONS = {
     "inputs": _repeated("--input", "NAME[:PORT][:DIMS]", "An input, such as input0:1,6,6,3; the graph is cut there."),
     "outputs": _repeated("--output", "NAME[:PORT]", "An output: a tensor, layer or signature key."),
     "consts": _repeated("--const", "NAME=VALUE", "Replace a tensor by a constant."),
-    "batch_norm": _value("--batch-norm", "moving|batch", "Statistics where training is baked in. Default: moving."),
+    "batch_norm": _value("--batch-norm", "moving|batch", "Where training is baked in. Default: by the source."),
     "samples": _value("--samples", "PATH", "Images, .npy, .npz, .raw files or an input_list.txt. Default: random."),
     "sample_count": _value("--sample-count", "N", "How many random samples. Default: 4."),
     "seed": _value("--seed", "N", "The seed of random samples. Default: 0."),

@@ -110,7 +110,7 @@ def _training_form(subgraph: Subgraph, switches: Sequence[str], config: ExportCo
     inputs = tuple(_training_input(subgraph.names, name, end) for name, end in read.items())
     for end in inputs:
         graph.put(placeholder(end.name, end.dtype, end.shape))
-    bindings, _ = values.choose_weights(model, graph, values.stored_variables(graph, subgraph.pins), config.weights)
+    weights = values.choose_weights(model, graph, values.stored_variables(graph, subgraph.pins), config.weights)
     notes = [f"Training mode, as --const sets {listed(switches)}: the source's own branch runs, without updates."]
     if any(ops.is_random(node.op) for node in graph):
         notes.append("It draws random numbers, so each run differs.")
@@ -119,7 +119,7 @@ def _training_form(subgraph: Subgraph, switches: Sequence[str], config: ExportCo
         graph,
         inputs,
         tuple(Endpoint(name, end.label, (), end.dtype) for name, end in outputs.items()),
-        partial(SourceRunner, SourceGraph(graph, subgraph.pins, model.weights, bindings)),
+        partial(SourceRunner, SourceGraph(graph, subgraph.pins, model.weights, weights.bindings)),
         partial(load_samples, inputs=inputs),
         files=model.files,
         notes=tuple(notes),

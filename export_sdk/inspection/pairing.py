@@ -8,7 +8,7 @@ from export_sdk.errors import InputError, listed
 from export_sdk.graph.discovery.endpoints import find_outputs
 from export_sdk.graph.ir import without_port_zero
 from export_sdk.inspection.forms import Form, bundle_form, bundle_part, source_form
-from export_sdk.options.config import ExportConfig
+from export_sdk.options.config import ExportConfig, Unset
 from export_sdk.options.specs import parse_const, parse_tensor
 from export_sdk.records import Endpoint
 from export_sdk.sources.load import load_model
@@ -94,6 +94,10 @@ def _fitted(model: Model, config: ExportConfig) -> ExportConfig:
     return replace(config, consts=consts, weights=config.weights if model.weights else "raw")
 
 
+def _is_default(name: str, value: object) -> bool:
+    return isinstance(value, Unset) if name == "batch_norm" else value == getattr(ExportConfig, name)
+
+
 def _following(model: Model, config: ExportConfig, leader: Form) -> Form:
     """The model at the leader's endpoints where it has their names, and otherwise at its own."""
     names = Names(model)
@@ -103,7 +107,7 @@ def _following(model: Model, config: ExportConfig, leader: Form) -> Form:
 
     if exported := leader.exported_with:
         chosen = {name: getattr(config, name) for name in ("consts", "weights", "batch_norm")}
-        defaults = [name for name, value in chosen.items() if value == getattr(ExportConfig, name)]
+        defaults = [name for name, value in chosen.items() if _is_default(name, value)]
         config = replace(config, **{name: getattr(exported, name) for name in defaults})
     inputs = tuple(_spec(name, end) for end in leader.inputs if (name := known(end)))
     outputs = tuple(filter(None, map(known, leader.outputs)))

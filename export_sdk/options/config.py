@@ -1,8 +1,9 @@
 """Everything that decides an export, in groups: a stage asks for the one group that it needs."""
 
 from dataclasses import dataclass
+from enum import StrEnum
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Literal, cast
 
 from export_sdk.options import values
 
@@ -10,6 +11,14 @@ Precision = Literal["float", "w8a8", "w8a16", "auto"]
 Converter = Literal["snpe", "qairt", "qnn"]
 Runtime = Literal["cpu", "gpu", "htp"]
 PATHS = ("model", "graph", "samples", "labels", "calibration", "out_dir", "junit")
+
+
+class Unset(StrEnum):
+    """Defaults that equal their text, for options that mean something else when they are given."""
+
+    MOVING = "moving"
+
+    __repr__ = str.__repr__
 
 
 def is_quantised(precision: Precision | None) -> bool:
@@ -36,7 +45,7 @@ class GraphOptions(SourceOptions):
 
     outputs: values.Outputs = ()
     consts: values.Consts = ()
-    batch_norm: values.Choice[Literal["moving", "batch"]] = "moving"
+    batch_norm: values.Choice[Literal["moving", "batch"]] = cast(Literal["moving"], Unset.MOVING)  # noqa: RUF009
 
 
 @dataclass(frozen=True)

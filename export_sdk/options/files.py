@@ -12,7 +12,7 @@ from typing import Any
 
 from export_sdk.bundle import layout
 from export_sdk.errors import InputError, one_line, suggestion
-from export_sdk.options.config import PATHS, ExportConfig
+from export_sdk.options.config import PATHS, ExportConfig, Unset
 from export_sdk.options.values import as_path, as_text, as_texts
 from export_sdk.system.jsonable import adapter
 from export_sdk.system.text import read_text
@@ -86,7 +86,7 @@ def _given(items: Iterable[tuple[str, Any]], holder: str) -> dict[str, Any]:
             else:
                 fix = suggestion(name, _FIELDS, f"The options are {', '.join(_FIELDS)}.", count=1)
             raise InputError(f"{holder} has the unknown option {key!r}.", fix)
-        if value is not None:
+        if value is not None and not isinstance(value, Unset):
             if name in options:
                 raise InputError(f"{holder} sets {name!r} twice.", "Keep one of the two.")
             options[name] = value

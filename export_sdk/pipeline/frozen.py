@@ -82,6 +82,8 @@ def _batch_independence(
     shape = max((endpoint.shape for endpoint in model.inputs), key=len)
     if prepared.source.shares_statistics:
         return skip("--batch-norm batch makes samples depend on each other on purpose")
+    if prepared.source.rows_mix:
+        return skip("the first axis is no batch: its rows are parts of one sample")
     if not names:
         return skip("no output has a fixed size and finite values")
     if batch and batch.size > batch.wanted:

@@ -40,6 +40,39 @@ class InputShapes:
         shape = max(self.wanted.values(), key=len)
         return shape[0] if shape and shape[0] else 1
 
+    @property
+    def guessed(self) -> list[str]:
+        """The inputs whose first size became 1 though the user did not say so."""
+        return [name for name in self._changed() if not self._is_given(name)]
+
+    @property
+    def given_otherwise(self) -> list[str]:
+        """The inputs to which the user gave a first size that the source does not declare."""
+        return [name for name in self._changed() if self._is_given(name)]
+
+    @property
+    def kept(self) -> list[str]:
+        """The inputs that have several rows though the user did not say so."""
+        return [name for name in self.with_batch(self.batch) if self.batch > 1 and not self._is_given(name)]
+
+    def with_batch(self, size: int) -> list[str]:
+        """The inputs whose first axis is the one that the export takes for the batch."""
+        changed = [name for name in self._changed() if self.wanted[name][0] == size]
+        return changed or [name for name, shape in self.wanted.items() if shape[:1] == (size,)]
+
+    def restore(self, frozen: Graph, size: int) -> tuple[Cleaner, BakedBatch | None]:
+        """Take back the guess that the first axis is a batch."""
+        self.wanted |= {name: (size, *self.wanted[name][1:]) for name in self.guessed}
+        return self._fix_batch(frozen)
+
+    def _changed(self) -> list[str]:
+        declared = {name: shape for name, shape in self._declared.items() if shape}
+        return [name for name, shape in declared.items() if self.wanted[name][0] != shape[0]]
+
+    def _is_given(self, name: str) -> bool:
+        dims = self._inputs[name].dims
+        return dims is not None and dims[:1] != (None,)
+
     def with_open_batch(self, graph: Graph) -> Graph:
         """So that a sample can be run beside others."""
         return self._put(graph, {name: (None, *shape[1:]) if shape else () for name, shape in self.wanted.items()})

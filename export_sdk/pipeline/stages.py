@@ -71,7 +71,7 @@ def write_bundle(
         findings=tuple(gravest_first(findings)),
         checks=frozen.checks,
         commands=write_scripts(folder, target, clean.inputs, clean.outputs, files, passed),
-        config=config,
+        config=replace(config, batch_norm="batch" if prepared.source.shares_statistics else "moving"),
         versions={**_versions(), **made.versions},
         parity=(frozen.hop, *made.hops.values()),
         quantization=made.quantization,

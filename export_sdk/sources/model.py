@@ -85,6 +85,11 @@ class Model:
     tensorflow_version: str | None = None
     notes: tuple[str, ...] = ()
 
+    @property
+    def is_inference_function(self) -> bool:
+        """Whether it is a Keras model or a TF2 function, which its author wrote to be called as it is."""
+        return bool(self.signature and self.signature.keyed) and self.kind != "builder"
+
     def require_graph(self) -> Graph:
         if self.graph is None:
             fix = "Give the graph with --graph graph.pbtxt, or build it from code with --builder MODULE:FUNCTION."

@@ -28,6 +28,20 @@ def refuse_batch_statistics(graph: Graph, context: Context, batch: int) -> None:
         raise InputError(cause, BATCH_NORM_FIX)
 
 
+def row_means(graph: Graph, context: Context, rows: int) -> list[str]:
+    """The nodes that may average over the rows of axis 0, as a statistic of the batch does."""
+    return [
+        node.name
+        for node in graph
+        if ops.is_training_batch_norm(node) or (node.op in ("Mean", "Sum") and _spans_rows(graph, node, context, rows))
+    ]
+
+
+def _spans_rows(graph: Graph, node: Node, context: Context, rows: int) -> bool:
+    axes, shape = graph.value(node.inputs[1]), context.shape(node.inputs[0])
+    return axes is not None and shape is not None and shape[:1] == (rows,) and not (axes % len(shape)).all()
+
+
 def _has_batch_in_channels(graph: Graph, node: Node) -> bool:
     """Layer norm reshapes to [1, samples, features, 1], and scales afterwards."""
     source, scale = graph[node.inputs[0]], graph.value(node.inputs[1])

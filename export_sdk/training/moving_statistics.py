@@ -9,17 +9,22 @@ The variables are found through the updates that average into them. Layer norm a
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 
+from export_sdk.errors import listed
 from export_sdk.graph import ops
 from export_sdk.graph.cut import plain
 from export_sdk.graph.ir import Graph, Node, make_node, node_of, type_attr
+from export_sdk.options.config import Unset
+from export_sdk.records import Decision, Finding
 from export_sdk.sources.model import Model
-from export_sdk.training.choices import Choice
+from export_sdk.training.choices import GIVEN, Choice
+from export_sdk.training.update_rules import not_averages
 from export_sdk.training.values import stored_value
 
 BATCH_NORM_FIX = (
     "If the model is meant to use the statistics of each batch, as pix2pix is, add --batch-norm batch; "
     "otherwise it needs a checkpoint that was trained with its update ops."
 )
+_AVERAGED = "update ops average these statistics into variables, and training has changed their values"
 
 
 @dataclass(frozen=True)
@@ -27,29 +32,51 @@ class Statistics:
     """The moving statistics of the batch norms that the outputs use.
 
     `baked` has the mean and variance variables of each fused node that trains, and the variable of each unfused
-    statistic. `ambiguous` statistics have several. `untrained` variables still hold their initial values.
+    statistic. `ambiguous` statistics have several. `untrained` variables still hold their initial values, and `sums`
+    are no averages. `of_batch` says that the statistics of each batch stay in use.
     """
 
     baked: Mapping[str, list[str]] = field(default_factory=dict)
     ambiguous: Mapping[str, list[str]] = field(default_factory=dict)
     untrained: Sequence[str] = ()
     choices: Sequence[Choice] = ()
+    sums: Sequence[str] = ()
+    of_batch: bool = False
+    findings: Sequence[Finding] = ()
 
 
 def find_statistics(
     model: Model, live: Graph, used: Collection[str], averages: Mapping[str, list[str]], batch_norm: str
 ) -> Statistics:
-    if batch_norm == "batch":
-        return Statistics()
     whole = model.require_graph()
     unfused = {tensor: names for tensor, names in averages.items() if whole[tensor].op not in ops.FUSED_BATCH_NORMS}
     ambiguous = {tensor: names for tensor, names in unfused.items() if len(names) > 1 and node_of(tensor) in used}
     baked = {name: names for name, names in (unfused | _fused_statistics(whole, averages)).items() if name in used}
+    is_given = not isinstance(batch_norm, Unset)
+    if batch_norm == "batch":
+        return Statistics(choices=[_decision(baked, "batch", GIVEN)] if baked else (), of_batch=True)
+    if baked and not is_given and model.is_inference_function:
+        return _as_declared(baked)
     if baked:
         untrained = {name for variables in baked.values() if _are_untrained(model, variables) for name in variables}
-        return Statistics(baked, ambiguous, sorted(untrained))
+        sums = not_averages(whole, averages, set().union(*baked.values()))
+        decision = _decision(baked, "moving", GIVEN if is_given else _AVERAGED)
+        return Statistics(baked, ambiguous, sorted(untrained), [decision], sums)
     in_use = list(dict.fromkeys(name for variables in averages.values() for name in variables if name in live))
     return Statistics(baked, ambiguous, in_use if _are_untrained(model, in_use) else ())
+
+
+def _decision(baked: Collection[str], chosen: str, evidence: str) -> Decision:
+    other = "batch" if chosen == "moving" else "moving"
+    return Decision("statistics", f"batch norm at {listed(list(baked), 2)}", chosen, (other,), evidence, "--batch-norm")
+
+
+def _as_declared(baked: Collection[str]) -> Statistics:
+    message = "Batch norm uses the statistics of each batch, since the model calls it with training=True."
+    fix = "That is how pix2pix runs. If it is left over from training, add --batch-norm moving."
+    finding = Finding("warning", next(iter(baked)), message, fix, nodes=tuple(baked))
+    decision = _decision(baked, "batch", "the source is an inference function, and does so itself")
+    return Statistics(choices=[decision], of_batch=True, findings=[finding])
 
 
 def _fused_statistics(whole: Graph, averages: Mapping[str, list[str]]) -> dict[str, list[str]]:

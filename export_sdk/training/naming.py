@@ -1,6 +1,5 @@
 """From the names that users type to tensors, and back."""
 
-import shlex
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -13,6 +12,7 @@ from export_sdk.graph.cut import renamed, renamed_tensor, valid_name
 from export_sdk.graph.ir import Graph, split_port, tensor_name, with_port
 from export_sdk.graph.shapes.declared import declared_dtype, declared_shape
 from export_sdk.graph.signatures import output_dtypes, registered_op
+from export_sdk.options.command import export_command
 from export_sdk.options.config import GraphOptions
 from export_sdk.options.specs import parse_input
 from export_sdk.records import Shape
@@ -139,8 +139,4 @@ def spec_to_paste(label: str, shape: Shape | None) -> str:
 
 
 def command_to_paste(config: GraphOptions, inputs: Sequence[str], outputs: Sequence[str]) -> str:
-    words = ["python", "-m", "export_sdk", "export", str(config.model or "MODEL")]
-    words += ["--graph", str(config.graph)] if config.graph else []
-    for option, values in (("--input", inputs), ("--output", outputs), ("--const", config.consts)):
-        words += [word for value in values for word in (option, value)]
-    return shlex.join(words)
+    return export_command(replace(config, inputs=tuple(inputs), outputs=tuple(outputs)))

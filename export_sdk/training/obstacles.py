@@ -32,6 +32,9 @@ def find_obstacles(untrained: Untrained) -> Iterator[Obstacle]:
     for tensor, variables in untrained.statistics.ambiguous.items():
         cause = f"Batch norm has training baked in, and several variables average {tensor!r}: {listed(variables)}."
         yield Obstacle("statistics", cause, "Build the inference graph with --builder, or add --batch-norm batch.")
+    if sums := untrained.statistics.sums:
+        cause = f"Batch norm has training baked in, and {listed(sums, 4)} hold sums of its statistics, not averages."
+        yield Obstacle("statistics", cause, "Build the inference graph with --builder, or add --batch-norm batch.")
     if untrained.statistics.baked and (stale := untrained.statistics.untrained):
         cause = f"Batch norm has training baked in, and its moving statistics were never updated: {listed(stale, 4)}."
         yield Obstacle("statistics", cause, BATCH_NORM_FIX)

@@ -24,7 +24,7 @@ class SourceGraph:
     """The source as a graph that can run, with its variables and switches. Its endpoints are named as in model.pb.
 
     `fed` gives the switches' values, also of those that are variables. `shares_statistics` says that samples
-    influence each other on purpose (`--batch-norm batch`).
+    influence each other on purpose (`--batch-norm batch`), and `rows_mix` that the first axis is no batch.
     """
 
     graph: Graph
@@ -33,6 +33,7 @@ class SourceGraph:
     bindings: Mapping[str, Binding]
     batch: BakedBatch | None = None
     shares_statistics: bool = False
+    rows_mix: bool = False
 
 
 def fed_values(subgraph: Subgraph) -> Arrays:

@@ -1,6 +1,7 @@
 """Chooses the stored value of each variable that the outputs need. None is ever initialised."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -10,12 +11,22 @@ from export_sdk.graph import ops
 from export_sdk.graph.ir import Graph
 from export_sdk.graph.shapes.declared import declared_shape
 from export_sdk.graph.tensors import byte_size, static
-from export_sdk.records import Finding
+from export_sdk.records import Decision, Finding
 from export_sdk.sources.checkpoint.bindings import bound_shape, read_bound
 from export_sdk.sources.model import Binding, Model
+from export_sdk.training.choices import GIVEN
 
 _EMA_SUFFIX = "/ExponentialMovingAverage"
 _MAX_LISTED = 200
+
+
+@dataclass(frozen=True)
+class ChosenWeights:
+    """The place of each variable's value. There is a decision where the checkpoint has both raw and averaged ones."""
+
+    bindings: Mapping[str, Binding]
+    findings: Sequence[Finding] = ()
+    decisions: Sequence[Decision] = ()
 
 
 def stored_value(model: Model, variable: str) -> np.ndarray | None:
@@ -64,23 +75,29 @@ def _require_restorable(model: Model, graph: Graph, variables: Collection[str]) 
         raise InputError(cause, fix)
 
 
-def choose_weights(
-    model: Model, graph: Graph, variables: Collection[str], kind: str
-) -> tuple[dict[str, Binding], list[Finding]]:
-    """The bindings for `--weights raw` or `ema`, if the variables can be restored."""
+def choose_weights(model: Model, graph: Graph, variables: Collection[str], kind: str) -> ChosenWeights:
+    """For `--weights raw` or `ema`, if the variables can be restored. Moving statistics may have shadows too."""
     _require_restorable(model, graph, variables)
     trained = [name for name in variables if model.trainable is None or name in model.trainable]
-    shadows = _shadows(model, trained)
-    if kind == "raw":
-        message = f"The checkpoint has EMA shadows of {len(shadows)} trainable variables, but the raw ones were frozen."
-        fix = "If the model was evaluated with its averages, add --weights ema."
-        return dict(model.bindings), [Finding("warning", None, message, fix)] if shadows else []
-    if not shadows:
+    shadows = _shadows(model, variables)
+    count = sum(name in shadows for name in trained)
+    if not count and kind == "ema":
         cause = "--weights ema was given, but the checkpoint has no EMA shadows of the trainable variables."
         raise InputError(cause, "Leave the option out.")
+    if not count:
+        return ChosenWeights(model.bindings)
+    subject = f"{len(shadows)} variables with EMA shadows"
+    if kind == "raw":
+        message = f"The checkpoint has EMA shadows of {count} trainable variables, but the raw ones were frozen."
+        finding = Finding("warning", None, message, "If the model was evaluated with its averages, add --weights ema.")
+        evidence = "the graph computes the outputs from the raw variables"
+        decision = Decision("weights", subject, "raw", ("ema",), evidence, "--weights")
+        return ChosenWeights(model.bindings, [finding], [decision])
     bare = [name for name in trained if name not in shadows and model.trainable is not None]
     message = f"{listed(bare)} have no EMA shadow, so their raw values were frozen."
-    return {**model.bindings, **shadows}, [Finding("warning", bare[0], message, nodes=tuple(bare))] if bare else []
+    findings = [Finding("warning", bare[0], message, nodes=tuple(bare))] if bare else []
+    decision = Decision("weights", subject, "ema", ("raw",), GIVEN, "--weights")
+    return ChosenWeights({**model.bindings, **shadows}, findings, [decision])
 
 
 def _shadows(model: Model, variables: Collection[str]) -> dict[str, Binding]:
