@@ -104,8 +104,5 @@ def _by_row(value: np.ndarray, count: int, layouts: Sequence[bool]) -> Iterator[
         if size and size % count == 0:
             first = np.moveaxis(value, axis, 0)
             for is_interleaved in layouts:
-                yield (
-                    first.reshape(size // count, count, -1).swapaxes(0, 1)
-                    if is_interleaved
-                    else first.reshape(count, -1)
-                )
+                in_turns = first.reshape(size // count, count, -1).swapaxes(0, 1)
+                yield in_turns if is_interleaved else first.reshape(count, -1)
