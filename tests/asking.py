@@ -1,5 +1,7 @@
 """Reads a question as a user does: by its commands."""
 
+import itertools
+import re
 import shlex
 
 import click
@@ -36,3 +38,22 @@ def prepared_by(pasted):
 def decision(result, kind):
     (found,) = (one for one in result.decisions if one.kind == kind)
     return found
+
+
+def every_answer(question):
+    """The options for each way to answer all its choices: the first command's, with what each other one changes."""
+    choices = [list(map(options_of, commands_in(part))) for part in re.split(r"\n\n\d+\. ", str(question))[1:]]
+    for answers in itertools.product(*choices) if choices else ():
+        first = choices[0][0]
+        options = dict(first)
+        for answer in answers:
+            for name in (name for name in first if answer[name] != first[name]):
+                options[name] = _changed(options[name], first[name], answer[name])
+        yield options
+
+
+def _changed(value, old, new):
+    if not isinstance(old or new, tuple):
+        return new
+    kept = [spec for spec in value or () if spec in (new or ()) or spec not in (old or ())]
+    return tuple(dict.fromkeys([*kept, *(spec for spec in new or () if spec not in (old or ()))])) or None
