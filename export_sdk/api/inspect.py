@@ -17,6 +17,7 @@ from export_sdk.inspection.weights import Variable, WeightIndex
 from export_sdk.options.config import ExportConfig
 from export_sdk.options.values import optional_path
 from export_sdk.pipeline.opening import settled
+from export_sdk.records import Decision
 from export_sdk.sources.load import load_model
 from export_sdk.sources.model import Model
 from export_sdk.system import chatter
@@ -46,6 +47,7 @@ class Inspection:
     nodes: tuple[GraphNode, ...]
     values: tuple[TensorValues, ...]
     manifest: "Manifest | None"
+    decisions: tuple[Decision, ...] = ()
 
 
 def inspect(
@@ -106,6 +108,7 @@ def inspect(
         ),
         values=shown,
         manifest=manifest,
+        decisions=manifest.decisions if manifest else likely.decisions,
     )
 
 

@@ -8,6 +8,7 @@ import click
 
 import export_sdk
 from export_sdk.cli import options, output
+from export_sdk.cli.decisions import decision_lines
 from export_sdk.errors import BlockedError
 from export_sdk.report.wording import counted, shape_text
 
@@ -35,6 +36,7 @@ def _lines(result: "export_sdk.CheckResult") -> Iterator[str]:
     yield f"Target: {result.soc}, {result.runtime.upper()}, {result.precision}, SDK {output.safe(result.sdk)}"
     sides = (("input", result.inputs), ("output", result.outputs))
     yield output.table([(side, e.source, shape_text(e.shape), e.dtype) for side, ends in sides for e in ends], indent=2)
+    yield from decision_lines(result.decisions, "--json")
     for finding in result.findings:
         where = f"{finding.node}: " if finding.node and finding.node not in finding.message else ""
         yield "\n" + output.safe(f"{finding.severity}: {where}{finding.message}")

@@ -90,6 +90,8 @@ def _summary(result: "export_sdk.Inspection") -> Iterator[str]:
 
         yield summary(result.path, result.manifest)
         return
+    from export_sdk.cli.decisions import decision_lines
+
     writer = f"TensorFlow {result.tensorflow_version}" if result.tensorflow_version else "an unrecorded TensorFlow"
     if not result.tensorflow_version and result.graph_version:
         writer += f" (GraphDef version {result.graph_version})"
@@ -103,6 +105,8 @@ def _summary(result: "export_sdk.Inspection") -> Iterator[str]:
     for title, tensors in (("Likely inputs", result.inputs), ("Likely outputs", result.outputs)):
         yield from _section(title, [(one.name, _shape(one.shape), one.dtype, one.reason) for one in tensors])
     yield from _section("Training switches", [(one.name, f"= {one.value}", one.reason) for one in result.switches])
+    if decided := list(decision_lines(result.decisions, "--json")):
+        yield from ("", *decided)
     if result.ops:
         common = [f"{count:,} {op}" for op, count in list(result.ops.items())[:_SHOWN_OPS]]
         if len(result.ops) > _SHOWN_OPS:

@@ -6,10 +6,10 @@ from pathlib import Path
 
 from export_sdk.bundle import layout
 from export_sdk.bundle.manifest import Manifest
+from export_sdk.cli.decisions import decision_lines
 from export_sdk.cli.output import command_line, safe, table
-from export_sdk.records import Check, Decision, Finding, Hop, gravest_first
+from export_sdk.records import Check, Finding, Hop, gravest_first
 from export_sdk.report import wording
-from export_sdk.training.choices import GIVEN
 
 _MAIN_FILES = (layout.FROZEN, layout.FLOAT_ONNX, layout.DLC, layout.FAILED_DLC, layout.CONVERT_SCRIPT, layout.REPORT)
 _MOST_ROWS = 8
@@ -18,7 +18,7 @@ _MOST_ROWS = 8
 def summary(bundle: Path, manifest: Manifest) -> str:
     sections = (
         _contents(bundle, manifest),
-        _decisions(manifest.decisions),
+        decision_lines(manifest.decisions, layout.REPORT),
         _meaning(manifest),
         _verdicts(manifest),
         _findings(manifest.findings),
@@ -71,18 +71,6 @@ def _contents(bundle: Path, manifest: Manifest) -> Iterator[str]:
             origin = "" if endpoint.source in (endpoint.name, f"{endpoint.name}:0") else f"from {endpoint.source}"
             rows.append((side, endpoint.name, wording.shape_text(endpoint.shape), endpoint.dtype, origin))
     yield table(rows, indent=2)
-
-
-def _decisions(decisions: Sequence[Decision]) -> Iterator[str]:
-    """The user's own choices need no line."""
-    made = [decision for decision in decisions if decision.evidence != GIVEN]
-    if made:
-        yield "Decided:"
-    for decision in made[:_MOST_ROWS]:
-        subject, chosen = wording.cut(decision.subject, 100), wording.cut(decision.chosen, 100)
-        evidence = wording.cut(decision.evidence.rstrip("."), 200)
-        yield safe(f"  {subject}: {chosen} ({evidence}). Set it with {decision.option}.")
-    yield from _rest(made, "decision")
 
 
 def _meaning(manifest: Manifest) -> Iterator[str]:

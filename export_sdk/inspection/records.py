@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
-from export_sdk.records import Shape
+from export_sdk.records import Decision, Shape
 
 
 @dataclass(frozen=True)
@@ -35,6 +35,7 @@ class Likely:
     switches: tuple[TrainingSwitch, ...] = ()
     flags: tuple[str, ...] = ()
     notes: tuple[str, ...] = ()
+    decisions: tuple[Decision, ...] = ()
 
 
 @dataclass(frozen=True)
