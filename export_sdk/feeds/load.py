@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from export_sdk.errors import InputError
+from export_sdk.feeds.contents import Contents
 from export_sdk.feeds.fitting import Item, input_shape, to_dtype
 from export_sdk.feeds.labels import read_labels
 from export_sdk.feeds.random import random_samples
@@ -27,13 +28,21 @@ def _reading() -> Iterator[None]:
 
 
 @_reading()
-def load_samples(config: SampleOptions, inputs: Sequence[Endpoint], calibration: Path | None = None) -> Samples:
-    """The samples that the options name; or those at `calibration`, which get no labels."""
+def load_samples(
+    config: SampleOptions,
+    inputs: Sequence[Endpoint],
+    calibration: Path | None = None,
+    contents: Contents | None = None,
+) -> Samples:
+    """The samples that the options name; or those at `calibration`, which get no labels.
+
+    Random ones suit the inputs' `contents`.
+    """
     calibrating, path = calibration is not None, calibration or config.samples
     if path is None:
         if config.labels is not None:
             raise InputError("--labels needs --samples: random samples have no true class.", "Give both, or neither.")
-        return random_samples(inputs, config.sample_count, config.seed, config.input_range)
+        return random_samples(inputs, config.sample_count, config.seed, config.input_range, contents)
     if not inputs:
         raise InputError("The model has no inputs to give samples to.", "Name one with --input, or leave them out.")
     reader = Reader(config, inputs, path, calibrating)

@@ -9,6 +9,7 @@ from export_sdk.bundle import layout
 from export_sdk.bundle.manifest import altered_files, is_bundle, read_manifest
 from export_sdk.bundle.samples import read_samples
 from export_sdk.errors import InputError, listed, suggestion
+from export_sdk.feeds.contents import find_contents
 from export_sdk.feeds.load import load_samples
 from export_sdk.feeds.samples import Samples
 from export_sdk.graph import ops
@@ -120,7 +121,7 @@ def _training_form(subgraph: Subgraph, switches: Sequence[str], config: ExportCo
         inputs,
         tuple(Endpoint(name, end.label, (), end.dtype) for name, end in outputs.items()),
         partial(SourceRunner, SourceGraph(graph, subgraph.pins, model.weights, weights.bindings)),
-        partial(load_samples, inputs=inputs),
+        partial(load_samples, inputs=inputs, contents=find_contents(graph, inputs)),
         files=model.files,
         notes=tuple(notes),
     )
@@ -161,7 +162,9 @@ def bundle_form(bundle: Path, part: str, soc: str | None, timeout: float) -> For
     def samples(config: ExportConfig) -> Samples:
         drawn = ("samples", "seed", "input_range", "sample_count")
         own = all(getattr(config, name) == getattr(ExportConfig, name) for name in drawn)
-        return read_samples(bundle, manifest)[0] if own else load_samples(config, manifest.inputs)
+        if own:
+            return read_samples(bundle, manifest)[0]
+        return load_samples(config, manifest.inputs, contents=find_contents(graph, manifest.inputs))
 
     form = Form(
         _TENSORFLOW,

@@ -12,6 +12,7 @@ from export_sdk.bundle.info import write_info
 from export_sdk.bundle.manifest import Manifest, SampleRecord, SourceRecord, write_manifest
 from export_sdk.bundle.samples import write_calibration
 from export_sdk.bundle.scripts import write_scripts
+from export_sdk.feeds.contents import find_contents
 from export_sdk.feeds.load import load_samples, preprocessing
 from export_sdk.feeds.samples import Samples
 from export_sdk.options.config import ExportConfig, SampleOptions
@@ -95,7 +96,7 @@ def _move_in(made: Artifacts, folder: Path, passed: bool) -> list[str]:
 
 def samples_for(prepared: Prepared, config: SampleOptions) -> Samples:
     inputs = prepared.clean.inputs
-    samples = load_samples(config, inputs)
+    samples = load_samples(config, inputs, contents=find_contents(prepared.clean.graph, inputs, prepared.clean.types))
     own = {reference.INPUT: reference.reference_sample()}
     fits = {endpoint.name: endpoint.shape for endpoint in inputs} == {name: value.shape for name, value in own.items()}
     if config.samples is None and fits and reference.is_reference(prepared.model):

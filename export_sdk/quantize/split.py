@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from export_sdk.errors import InputError
+from export_sdk.feeds.contents import Contents
 from export_sdk.feeds.load import load_samples
 from export_sdk.feeds.random import random_samples
 from export_sdk.feeds.samples import Samples
@@ -35,13 +36,18 @@ def hold_out(count: int, seed: int) -> tuple[list[int], list[int]]:
     return order[held:], order[:held]
 
 
-def split_samples(samples: Samples, inputs: Sequence[Endpoint], config: AccuracyOptions) -> Split:
+def split_samples(
+    samples: Samples, inputs: Sequence[Endpoint], config: AccuracyOptions, contents: Contents | None = None
+) -> Split:
     source: SampleSource
     judged = list(range(len(samples)))
     if config.calibration is not None:
         source, offered = "calibration", load_samples(config, inputs, config.calibration)
     elif config.random_calibration:
-        source, offered = "random", random_samples(inputs, _RANDOM_SAMPLES, config.seed + 1, config.input_range)
+        source, offered = (
+            "random",
+            random_samples(inputs, _RANDOM_SAMPLES, config.seed + 1, config.input_range, contents),
+        )
     elif len(samples) < 2:
         cause = "Quantising needs at least two samples, one to calibrate and another to judge, and there is one."
         raise InputError(cause, "Give more with --samples (50 to 100 is usual), or others with --calibration.")
