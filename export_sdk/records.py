@@ -1,7 +1,7 @@
 """The plain results that stages hand to each other, and that the manifest stores."""
 
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Annotated, Any, Literal, get_args
 
 import numpy as np
@@ -22,6 +22,7 @@ Progress = Callable[[str], None]
 Status = Literal["passed", "failed", "skipped"]
 Severity = Literal["blocker", "warning", "info"]
 DecisionKind = Literal["outputs", "switch", "noise", "statistics", "weights", "batch_axis"]
+TaskKind = Literal["values", "residual", "linear", "scores", "probabilities", "discrete", "detections", "count"]
 
 
 def silent(message: str) -> None:
@@ -87,8 +88,60 @@ class Slice:
 
 
 @dataclass(frozen=True)
+class Detections:
+    """One output's part in a list of detections: `name` is the same for all outputs of that list.
+
+    The rows lie on `axis`. Of a row's values, `box` is the first of four corners. Detections appear from the score
+    `threshold` on, until there are `limit` of them.
+    """
+
+    name: str
+    axis: Count
+    box: Count | None = None
+    score: Count | None = None
+    classes: tuple[Count, ...] = ()
+    threshold: float | None = None
+    limit: Count | None = None
+
+
+@dataclass(frozen=True)
+class Task:
+    """What an output means, which decides its pass mark. The figures are measured on the source.
+
+    `axis` holds the classes. `spread` is the usual size of the centred scores, or of what the model adds to its
+    input. Scores that are `near` each other are tied, and discrete values that are so near are equal.
+    """
+
+    kind: TaskKind = "values"
+    axis: int = -1
+    spread: float = 0.0
+    near: float = 0.0
+    labelled: bool = False
+    detections: Detections | None = None
+
+
+@dataclass(frozen=True)
+class Share:
+    """So many `hits` of a `total`, with the ends of their 95% Wilson interval."""
+
+    hits: Count
+    total: Count
+    low: float
+    high: float
+
+    @property
+    def fraction(self) -> float:
+        return self.hits / self.total if self.total else 1.0
+
+
+@dataclass(frozen=True)
 class OutputParity:
-    """The worst sample of one output, or of one slice of it. The figures are None where `problem` forbids them."""
+    """The worst sample of one output, or of one slice of it. The figures are None where `problem` forbids them.
+
+    `task_sqnr_db` and `agreement` are the figures of its `kind`, over all samples. `slack_db` is how much more noise
+    its marks on the target would take, and `shortfall` says which of them it misses. `source_noise` is the source's
+    own error, which is measured only when a float hop misses its mark.
+    """
 
     name: str
     passed: bool
@@ -102,6 +155,12 @@ class OutputParity:
     # Evenly spread values of the worst sample, for plots.
     reference_values: tuple[float, ...] = ()
     target_values: tuple[float, ...] = ()
+    kind: TaskKind = "values"
+    task_sqnr_db: float | None = None
+    agreement: Share | None = None
+    slack_db: float | None = None
+    shortfall: str = ""
+    source_noise: float | None = None
 
 
 @dataclass(frozen=True)
@@ -119,10 +178,12 @@ class LayerParity:
 
 @dataclass(frozen=True)
 class Accuracy:
-    """Top-1 accuracy in percent, of the source model and of the target."""
+    """Top-1 accuracy in percent, of the source model and of the target, and the right answers behind each."""
 
     before: float
     after: float
+    right_before: Share | None = field(default=None, compare=False)
+    right_after: Share | None = field(default=None, compare=False)
 
 
 @dataclass(frozen=True)
@@ -149,3 +210,4 @@ class Check:
     name: str
     status: Status
     reason: str = ""
+    samples: Count = 0

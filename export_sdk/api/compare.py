@@ -11,9 +11,9 @@ from export_sdk.inspection.forms import Form
 from export_sdk.inspection.pairing import Side, open_both, paired, paired_inputs
 from export_sdk.parity.layers import Runnable, explain
 from export_sdk.parity.proofs import weak_outputs
-from export_sdk.parity.verdict import Mark, judge
+from export_sdk.parity.verdict import Mark, judge, with_options
 from export_sdk.pipeline.opening import settled
-from export_sdk.records import Arrays, Hop, LayerParity, OutputParity, Progress, silent
+from export_sdk.records import Arrays, Hop, LayerParity, OutputParity, Progress, Task, silent
 from export_sdk.runners.base import Runner
 from export_sdk.system import chatter
 
@@ -40,8 +40,8 @@ def compare(
 ) -> Comparison:
     """Judge `b` against `a`. Each is a source model, a bundle, or a bundle's model.onnx or model.dlc.
 
-    `options` are those of `export` for the source, the endpoints and the samples, and `min_sqnr`, `soc` and
-    `emulator_timeout`. Models that differ give the status `failed`, and raise nothing.
+    `options` are those of `export` for the source, the endpoints and the samples, and `min_sqnr`, `min_agreement`,
+    `soc` and `emulator_timeout`. Models that differ give the status `failed`, and raise nothing.
     """
     sides = [Side(*settled(model, None, options)) for model in (a, b)]
     config = sides[0].config
@@ -53,9 +53,8 @@ def compare(
         progress("Reading the models")
         first, second = open_both(sides, options.get("soc"))
         inputs, outputs = paired_inputs(first, second), paired(first.outputs, second.outputs)
-        mark = min(first.mark, second.mark, key=lambda one: math.inf if one.min_sqnr_db is None else one.min_sqnr_db)
-        if tolerance is not None or config.min_sqnr is not None:
-            mark = Mark(tolerance, config.min_sqnr)
+        mark = max(first.mark, second.mark, key=_looseness)
+        mark = with_options(mark if tolerance is None else Mark(tolerance), config)
         if second.exported_with and not first.exported_with:
             samples = _renamed(second.samples(config), {theirs: ours for ours, theirs in inputs.items()})
         else:
@@ -68,13 +67,14 @@ def compare(
             results = (target.run(feed, list(outputs.values())) if outputs else {} for feed in fed)
             actual = ({ours: result[theirs] for ours, theirs in outputs.items()} for result in results)
             slices = {ours: first.slices.get(ours) or second.slices.get(outputs[ours], ()) for ours in outputs}
-            hop = judge("compare", _expected(first, reference, samples, kept), actual, mark, slices=slices)
+            expected = _expected(first, reference, samples, kept)
+            hop = judge("compare", expected, actual, mark, slices=slices, tasks=_tasks(first, second, outputs))
             if layers:
                 progress("Comparing the layers")
                 hop = _with_layers(hop, (first, second), (reference, target), inputs | outputs, fed, mark)
         notes += [finding.message for finding in weak_outputs(Samples.of(kept))]
     return Comparison(
-        "passed" if hop.status == "passed" and hop.first_divergence is None else "failed",
+        "passed" if hop.status != "failed" and hop.first_divergence is None else "failed",
         hop.reason,
         hop.mark,
         hop.samples,
@@ -84,6 +84,16 @@ def compare(
         hop.first_divergence,
         tuple(dict.fromkeys(notes)),
     )
+
+
+def _looseness(mark: Mark) -> tuple[float, float, int]:
+    return -math.inf if mark.min_sqnr_db is None else -mark.min_sqnr_db, mark.max_relative_error or 0, len(mark.noise)
+
+
+def _tasks(first: Form, second: Form, outputs: Mapping[str, str]) -> dict[str, Task]:
+    """Those that a bundle on either side has stored, under the names of A."""
+    found = {ours: first.tasks.get(ours) or second.tasks.get(theirs) for ours, theirs in outputs.items()}
+    return {name: task for name, task in found.items() if task}
 
 
 def _renamed(samples: Samples, names: Mapping[str, str]) -> Samples:

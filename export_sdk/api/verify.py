@@ -18,7 +18,8 @@ from export_sdk.feeds.samples import Samples
 from export_sdk.graph import protos
 from export_sdk.graph.ir import Graph
 from export_sdk.options.values import given_path, optional_path
-from export_sdk.parity.verdict import FLOAT_MARK, judge, skipped
+from export_sdk.parity.tasks import tasks_fit
+from export_sdk.parity.verdict import float_mark, judge, ran_without_fault, skipped, with_recorded_noise
 from export_sdk.pipeline.device_hop import DeviceHop, model_file_check, safe_runner
 from export_sdk.records import Check, Endpoint, Hop, Progress, Slice, silent
 from export_sdk.report import wording
@@ -93,7 +94,7 @@ def _damaged(bundle: Path, checks: list[Check], hop: Hop) -> VerifyResult:
 
 
 def _result(bundle: Path, manifest: Manifest, checks: list[Check], hop: Hop) -> VerifyResult:
-    passed = hop.status == "passed" and all(check.status != "failed" for check in checks)
+    passed = ran_without_fault(hop) and all(check.status != "failed" for check in checks)
     judged = replace(manifest.with_hop(hop), checks=(*manifest.checks, *checks))
     shipping = deployable(judged)
     return VerifyResult(
@@ -147,6 +148,8 @@ def _files_check(bundle: Path, manifest: Manifest) -> Check:
         return Check("files", "failed", f"the manifest has no hash for {listed(unlisted)}")
     if not all(_slices_fit(output, manifest.slices.get(output.name, ())) for output in manifest.outputs):
         return Check("files", "failed", "the manifest's slices do not fit its outputs")
+    if not tasks_fit(manifest.tasks, manifest.outputs):
+        return Check("files", "failed", "the manifest's tasks do not fit its outputs")
     return Check("files", "passed", f"{len(manifest.files)} files match their hashes")
 
 
@@ -166,10 +169,12 @@ def _export_check(manifest: Manifest) -> Check:
 
 def _frozen_hop(manifest: Manifest, graph: Graph, samples: Samples, expected: Samples) -> Hop:
     outputs = [output.name for output in manifest.outputs]
+    mark = with_recorded_noise(float_mark(manifest.config), manifest.parity)
+    slices, tasks = manifest.slices, manifest.tasks
     try:
         with safe_runner(graph) as runner:
             actual = (runner.run(feed, outputs) for feed in samples)
-            return judge("frozen", expected, actual, FLOAT_MARK, slices=manifest.slices, random_samples=samples.random)
+            return judge("frozen", expected, actual, mark, slices=slices, tasks=tasks, random_samples=samples.random)
     except InputError as error:
         return Hop("frozen", "failed", error.cause)
     except ImportError as error:

@@ -153,13 +153,20 @@ def _rounds(values: np.ndarray) -> bool:
     return values.dtype.kind in "iu" and bool((values.astype(RAW).astype(np.float64) != values).any())
 
 
+def _numeric(outputs: Sequence[np.ndarray]) -> list[np.ndarray]:
+    return [values.astype(float) for values in outputs if values.dtype.kind in "biuf"]
+
+
 def _check_labels(labels: Sequence[int], outputs: Sequence[np.ndarray], origin: str) -> None:
     """Labels that cannot be right would give 0% before and after, and so pass any limit on the drop."""
-    scores = next((scores for scores in map(class_scores, outputs) if scores is not None), None)
-    if scores is None:
+    candidates = [scores for scores in map(class_scores, outputs) if scores is not None]
+    if any(values.size == len(labels) and np.array_equal(values, values.round()) for values in _numeric(outputs)):
+        # The model may give the classes themselves.
+        return
+    if not candidates:
         cause = "--labels needs a classifier, but no output has the shape [batch, classes]."
         raise InputError(cause, "Leave --labels out, or add the class scores with --output.")
-    rows, classes = scores.shape
+    rows, classes = max((scores.shape for scores in candidates), key=lambda shape: (shape[0] == len(labels), shape[1]))
     if rows != len(labels):
         cause = f"The model gives {rows} row(s) of class scores for the {len(labels)} label(s) of {origin!r}."
         raise InputError(cause, "Export with a batch of 1, or leave --labels out.")

@@ -7,7 +7,7 @@ import click
 
 import export_sdk
 from export_sdk.cli import options, output
-from export_sdk.report.wording import counted, output_label
+from export_sdk.report.wording import counted, output_label, task_figures
 
 
 @click.command("compare")
@@ -15,7 +15,7 @@ from export_sdk.report.wording import counted, output_label
 @click.argument("b")
 @click.option("--layers", is_flag=True, help="Compare every layer, and name the first that diverges.")
 @click.option("--tolerance", type=float, metavar="X", help="The largest relative error that passes. Default: 1e-4.")
-@options.config_options("min_sqnr")
+@options.config_options("min_sqnr", "min_agreement")
 @options.graph_options
 @options.source_options
 @options.sample_options
@@ -54,7 +54,7 @@ def _lines(result: "export_sdk.Comparison") -> Iterator[str]:
             output_label(one),
             *_figures(one.relative_error, one.sqnr_db),
             "passed" if one.passed else "FAILED",
-            one.problem,
+            one.problem or task_figures(one),
         )
         for one in result.outputs
     ]

@@ -17,7 +17,7 @@ from export_sdk.system.jsonable import to_json
 @options.sample_options
 @options.target_options
 @options.config_options("dlc", "emulator_timeout")
-@options.config_options("precision", "min_sqnr", "labels", "max_accuracy_drop")
+@options.config_options("precision", "tolerance", "min_sqnr", "min_agreement", "labels", "max_accuracy_drop")
 @options.config_options("calibration", "random_calibration", "time_limit")
 @options.config_options("out_dir", "junit", "config")
 @options.json_option

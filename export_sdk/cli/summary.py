@@ -30,7 +30,7 @@ def summary(bundle: Path, manifest: Manifest) -> str:
 def verdict_lines(hops: Sequence[Hop], checks: Sequence[Check] = ()) -> str:
     """A row for each hop and check, then why each failed hop failed."""
     rows = [(hop.name, _status(hop), _outcome(hop)) for hop in hops]
-    rows += [(check.name, _status(check), check.reason) for check in checks]
+    rows += [(check.name, _status(check), check.reason or _tried(check)) for check in checks]
     failures = [safe(_failure(hop, 800)) for hop in hops if hop.status == "failed"]
     return "\n".join([table(rows, indent=2), *failures])
 
@@ -52,10 +52,15 @@ def _status(verdict: Hop | Check) -> str:
     return "FAILED" if verdict.status == "failed" else verdict.status
 
 
+def _tried(check: Check) -> str:
+    return f"on {wording.counted(check.samples, 'sample')}" if check.samples else ""
+
+
 def _outcome(hop: Hop) -> str:
     if hop.status == "skipped":
         return hop.reason
-    return f"{wording.worst_figures(hop)} (needs {hop.mark}; {hop.seconds:.1f} s)".lstrip()
+    samples = wording.counted(hop.samples, "sample")
+    return f"{wording.worst_figures(hop)} (needs {hop.mark}; {samples}, {hop.seconds:.1f} s)".lstrip()
 
 
 def _rest(items: Sequence[object], noun: str) -> Iterator[str]:

@@ -17,11 +17,11 @@ from export_sdk.graph.ir import Graph, placeholder, tensor_name, without_port_ze
 from export_sdk.graph.safety import refuse_unsafe
 from export_sdk.options.config import ExportConfig
 from export_sdk.options.specs import parse_tensor
-from export_sdk.parity.verdict import FLOAT_MARK, Mark, target_mark
+from export_sdk.parity.verdict import FLOAT_MARK, Mark, float_mark, target_mark, with_recorded_noise
 from export_sdk.pipeline.device_hop import safe_runner
 from export_sdk.qualcomm.native.hexagon import HexagonRunner
 from export_sdk.qualcomm.target import resolve_target
-from export_sdk.records import Endpoint, Slice
+from export_sdk.records import Endpoint, Slice, Task
 from export_sdk.runners.base import Runner
 from export_sdk.runners.onnx import OnnxRunner, tensor_names
 from export_sdk.sources.graph_files import load_graph_file
@@ -59,6 +59,7 @@ class Form:
     exported_with: ExportConfig | None = None
     files: tuple[Path, ...] = ()
     notes: tuple[str, ...] = ()
+    tasks: Mapping[str, Task] = field(default_factory=dict)
 
     def find(self, text: str, option: str) -> str:
         """The tensor of a bundle that a user means, by its own name or by the source's."""
@@ -173,8 +174,10 @@ def bundle_form(bundle: Path, part: str, soc: str | None, timeout: float) -> For
         manifest.outputs,
         partial(safe_runner, graph),
         samples,
+        with_recorded_noise(float_mark(manifest.config), manifest.parity),
         renames=manifest.renames,
         slices=manifest.slices,
+        tasks=manifest.tasks,
         exported_with=manifest.config,
         files=tuple(bundle / name for name in (layout.MANIFEST, *manifest.files)),
     )

@@ -1,6 +1,6 @@
 """Everything that decides an export, in groups: a stage asks for the one group that it needs."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import StrEnum
 from pathlib import Path
 from typing import Annotated, Literal, cast
@@ -78,7 +78,7 @@ class TargetOptions:
 
 @dataclass(frozen=True)
 class AccuracyOptions(SampleOptions):
-    """The options that set the target's pass mark, and how quantisation may reach it."""
+    """The options that set the pass marks, and how quantisation may reach them."""
 
     precision: values.Choice[Precision] | None = None
     min_sqnr: values.Number | None = None
@@ -86,6 +86,9 @@ class AccuracyOptions(SampleOptions):
     calibration: values.File | None = None
     random_calibration: values.Switch = False
     time_limit: Annotated[float, values.number(ge=0)] = 600.0
+    # By keyword only, so that the released fields keep their places.
+    tolerance: Annotated[float, values.number(ge=0)] | None = field(default=None, kw_only=True)
+    min_agreement: Annotated[float, values.number(ge=0, le=100)] | None = field(default=None, kw_only=True)
 
 
 # Fields come from the last base first, and their order is released.

@@ -1,16 +1,16 @@
 """The hops of one model, and the layer to blame when one goes wrong."""
 
 import bisect
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from export_sdk.feeds.samples import Samples
 from export_sdk.graph.inference import InferenceGraph
 from export_sdk.graph.ir import node_of
 from export_sdk.parity.layers import Runnable, explain
-from export_sdk.parity.verdict import Mark, judge
-from export_sdk.records import Arrays, Hop
+from export_sdk.parity.verdict import FLOAT_MARK, MOST_EXPLAINED, Mark, Noise, float_error, judge
+from export_sdk.records import Arrays, Hop, Task
 from export_sdk.runners.base import Runner
 from export_sdk.runners.onnx import tensor_names
 from export_sdk.runners.worker_errors import WorkerCrash, WorkerRefusal, WorkerTimeout
@@ -18,19 +18,45 @@ from export_sdk.runners.worker_errors import WorkerCrash, WorkerRefusal, WorkerT
 
 @dataclass(frozen=True)
 class Examiner:
-    """A model with its samples and the source's outputs for them, against which its other forms are judged."""
+    """A model with its samples and the source's outputs for them, against which its other forms are judged.
+
+    `source_noise` measures the source's own rounding noise, on the samples at these positions among others.
+    """
 
     model: InferenceGraph
     samples: Samples
     expected: Samples
+    tasks: Mapping[str, Task] = field(default_factory=dict)
+    float_mark: Mark = FLOAT_MARK
+    source_noise: Callable[[frozenset[int]], Noise] | None = None
+
+    def float_hop(self, name: str, runner: Runner) -> Hop:
+        """A miss is judged again beside the source's own noise, which takes time to measure."""
+        hop = self.hop(name, runner, self.float_mark)
+        missed = [output for output in hop.outputs if not output.passed]
+        errors = [error for output in missed if (error := float_error(output)) is not None]
+        if not missed or len(errors) < len(missed) or max(errors) > MOST_EXPLAINED:
+            return hop
+        if self.float_mark.is_default and self.source_noise:
+            noise = self.source_noise(frozenset(output.worst_sample for output in missed))
+            hop = self.hop(name, runner, replace(self.float_mark, noise=noise))
+        return replace(hop, reason=f"{hop.reason}; {_tolerance_advice(hop)}") if hop.status == "failed" else hop
 
     def hop(self, name: str, runner: Runner, mark: Mark) -> Hop:
         outputs = [output.name for output in self.model.outputs]
         return self.judge(name, (runner.run(sample, outputs) for sample in self.samples), mark)
 
     def judge(self, name: str, actual: Iterable[Arrays], mark: Mark) -> Hop:
-        labels, random = self.samples.labels, self.samples.random
-        return judge(name, self.expected, actual, mark, slices=self.model.slices, labels=labels, random_samples=random)
+        return judge(
+            name,
+            self.expected,
+            actual,
+            mark,
+            slices=self.model.slices,
+            tasks=self.tasks,
+            labels=self.samples.labels,
+            random_samples=self.samples.random,
+        )
 
     def explained(self, hop: Hop, runner: Runner, path: Path, mark: Mark) -> Hop:
         """The failed hop with its first divergence. `runner` runs the ONNX file at `path`."""
@@ -62,3 +88,13 @@ class Examiner:
         except WorkerTimeout:
             return None
         return node_of(tensors[position]) if position < len(tensors) else None
+
+
+def _tolerance_advice(hop: Hop) -> str:
+    """The tolerance is one for all outputs, so it must cover those that the noise explained too."""
+    worst = max((output for output in hop.outputs if not output.passed), key=lambda one: float_error(one) or 0)
+    largest = max(float_error(output) or 0 for output in hop.outputs)
+    advice = f"if your task can bear that error, pass --tolerance {2 * largest:.0e}"
+    if worst.source_noise is None:
+        return advice
+    return f"the source's own rounding noise of {worst.source_noise:.2g} does not explain it; {advice}"

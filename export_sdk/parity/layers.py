@@ -10,7 +10,7 @@ from export_sdk.parity.attribution import Attribution
 from export_sdk.parity.matching import activations, counterparts, layer_inputs
 from export_sdk.parity.metrics import Error, problem
 from export_sdk.parity.probe import UNMEASURABLE, Probe
-from export_sdk.parity.verdict import Mark, worst_output
+from export_sdk.parity.verdict import Mark, sqnr_of, worst_output
 from export_sdk.records import Arrays, Hop, LayerParity
 from export_sdk.runners.base import Runner
 
@@ -47,6 +47,9 @@ def explain(
     if not hop.outputs:
         return hop
     worst, renames = worst_output(hop), renames or {}
+    if worst.slack_db is not None and worst.slack_db < 0 and worst.task_sqnr_db is not None:
+        # Layers have no task, so they are held to the plain SQNR at which this output would have passed.
+        mark = replace(mark, min_sqnr_db=max(mark.min_sqnr_db or 0, sqnr_of(worst) - worst.slack_db))
     feed = samples[worst.worst_sample]
     outputs = list(dict.fromkeys([worst.name, *(output.name for output in hop.outputs)]))
     layers = activations(target.graph, feed)

@@ -41,7 +41,7 @@ def problem(reference: np.ndarray, actual: np.ndarray | None) -> str:
     return "" if np.isfinite(actual).all() else "it holds NaN or infinity"
 
 
-def _decibels(signal: float, noise: float) -> float:
+def decibels(signal: float, noise: float) -> float:
     if noise == 0:
         return MAX_DB
     return -MAX_DB if signal == 0 else max(-MAX_DB, min(MAX_DB, 10 * (math.log10(signal) - math.log10(noise))))
@@ -58,4 +58,4 @@ def measure(reference: np.ndarray, actual: np.ndarray) -> Error:
     if not peak:
         return Error(MAX_RELATIVE_ERROR, -MAX_DB, -MAX_DB) if largest else EXACT
     signal = float(np.mean(np.square(magnitude)))
-    return Error(min(largest / peak, MAX_RELATIVE_ERROR), _decibels(signal, noise), _decibels(peak**2, noise))
+    return Error(min(largest / peak, MAX_RELATIVE_ERROR), decibels(signal, noise), decibels(peak**2, noise))

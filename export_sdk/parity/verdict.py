@@ -2,52 +2,101 @@
 
 import time
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
-
-import numpy as np
+from dataclasses import dataclass, field, replace
 
 from export_sdk.options.config import AccuracyOptions
-from export_sdk.parity.metrics import MAX_DB, Error, measure, problem, sliced
-from export_sdk.records import Accuracy, Arrays, Hop, OutputParity, Slice, Status
+from export_sdk.parity.accuracy import AccuracyTally
+from export_sdk.parity.criteria import Agreement, Criterion, Outcome
+from export_sdk.parity.metrics import MAX_DB, Error
+from export_sdk.parity.scores import class_scores as class_scores
+from export_sdk.parity.shares import share_text
+from export_sdk.parity.tally import Tallies
+from export_sdk.parity.variety import Variety
+from export_sdk.records import Accuracy, Arrays, Hop, OutputParity, Slice, Status, Task
 
-_PLOTTED_VALUES = 256
+# The source's own error, for each output and slice.
+Noise = Mapping[tuple[str, Slice | None], float]
+
+# A few draws of the source's noise show only its usual size, and an export rounds at more places than those draws.
+_TIMES_NOISE = 4
+# Past this error, a wrong model could hide in the noise.
+MOST_EXPLAINED = 1e-2
+_DEFAULT_ACCURACY_DROP = 1.0
+_NOT_EXERCISED = "the source gives the same output for all {} samples, so a wrong model could pass too: {}"
 
 
 @dataclass(frozen=True)
 class Mark:
-    """A pass mark. `max_accuracy_drop`, in points, replaces the SQNR mark for the classifier's output."""
+    """A pass mark: a relative error for a float hop, or an SQNR for the target.
+
+    A default mark adapts, to the source's `noise` or to each output's task; a number that the user gave does not.
+    `max_accuracy_drop`, in points, replaces the other marks for the classifier's output.
+    """
 
     max_relative_error: float | None = None
     min_sqnr_db: float | None = None
     max_accuracy_drop: float | None = None
+    is_default: bool = False
+    agreement: Agreement = field(default=Agreement(equal=0.99, top1=0.99))
+    noise: Noise = field(default_factory=dict)
 
     def accepts(self, error: Error) -> bool:
         return (self.max_relative_error is None or error.relative <= self.max_relative_error) and (
             self.min_sqnr_db is None or error.sqnr_db >= self.min_sqnr_db
         )
 
+    @property
+    def allowed_drop(self) -> float:
+        """In points of accuracy, where there are labels."""
+        return _DEFAULT_ACCURACY_DROP if self.max_accuracy_drop is None else self.max_accuracy_drop
+
     def __str__(self) -> str:
         if self.max_accuracy_drop is not None:
-            return f"accuracy drop at most {self.max_accuracy_drop:g} points"
+            return _drop_text(self.max_accuracy_drop)
         if self.min_sqnr_db is not None:
             return f"SQNR at least {self.min_sqnr_db:g} dB"
         return f"relative error at most {self.max_relative_error:g}"
 
 
-FLOAT_MARK = Mark(max_relative_error=1e-4)
-FP16_MARK = Mark(min_sqnr_db=30.0)
-QUANTISED_MARK = Mark(min_sqnr_db=20.0)
+FLOAT_MARK = Mark(max_relative_error=1e-4, is_default=True)
+FP16_MARK = Mark(min_sqnr_db=30.0, is_default=True)
+QUANTISED_MARK = Mark(min_sqnr_db=20.0, is_default=True, agreement=Agreement(equal=0.95, top1=0.98))
+
+
+def float_mark(options: AccuracyOptions) -> Mark:
+    """The mark of the `frozen` and `onnx` hops."""
+    return FLOAT_MARK if options.tolerance is None else Mark(max_relative_error=options.tolerance)
+
+
+def with_recorded_noise(mark: Mark, hops: Iterable[Hop]) -> Mark:
+    """The mark beside the source's noise as an export measured it, for when the source is no longer at hand."""
+    outputs = (output for hop in hops for output in hop.outputs)
+    noise = {(one.name, one.slice): one.source_noise for one in outputs if one.source_noise is not None}
+    return replace(mark, noise=noise)
 
 
 def target_mark(options: AccuracyOptions, quantised: bool) -> Mark:
     """The mark of the `hexagon` and `device` hops: the user's budget, or else the default for the arithmetic."""
-    default = QUANTISED_MARK if quantised else FP16_MARK
-    min_sqnr = default.min_sqnr_db if options.min_sqnr is None else options.min_sqnr
-    return Mark(min_sqnr_db=min_sqnr, max_accuracy_drop=options.max_accuracy_drop)
+    mark = with_options(QUANTISED_MARK if quantised else FP16_MARK, options)
+    return replace(mark, max_accuracy_drop=options.max_accuracy_drop)
+
+
+def with_options(mark: Mark, options: AccuracyOptions) -> Mark:
+    """The mark under --min-sqnr and --min-agreement."""
+    if options.min_sqnr is not None:
+        mark = replace(mark, max_relative_error=None, min_sqnr_db=options.min_sqnr, is_default=False)
+    if options.min_agreement is not None:
+        mark = replace(mark, agreement=Agreement(options.min_agreement / 100, options.min_agreement / 100))
+    return mark
 
 
 def skipped(name: str, reason: str) -> Hop:
     return Hop(name, "skipped", reason)
+
+
+def ran_without_fault(hop: Hop) -> bool:
+    """Also true of a hop that is skipped because its samples prove nothing."""
+    return hop.status == "passed" or (hop.status == "skipped" and bool(hop.outputs))
 
 
 def sqnr_of(output: OutputParity) -> float:
@@ -63,80 +112,9 @@ def worst_output(hop: Hop) -> OutputParity:
     return min(hop.outputs, key=lambda output: (output.passed, sqnr_of(output)))
 
 
-def class_scores(output: np.ndarray) -> np.ndarray | None:
-    """The output as [rows, classes], if it is shaped like a classifier's."""
-    if output.dtype.kind != "f" or output.ndim == 0 or output.shape[-1] < 2 or output.size == 0:
-        return None
-    return output.reshape(-1, output.shape[-1]) if all(size == 1 for size in output.shape[1:-1]) else None
-
-
-class _Tally:
-    """The worst sample so far of one output or slice."""
-
-    def __init__(self, name: str, part: Slice | None, mark: Mark) -> None:
-        self.worst = OutputParity(name, True, slice=part)
-        self._mark = mark
-        self._error: Error | None = None
-        self._agreeing = self._rows = 0
-
-    def add(self, sample: int, reference: np.ndarray, actual: np.ndarray | None) -> None:
-        worst, part = self.worst, self.worst.slice
-        fault = problem(reference, actual)
-        if worst.problem:
-            return
-        if fault or actual is None:
-            self.worst = OutputParity(worst.name, False, worst_sample=sample, slice=part, problem=fault)
-            return
-        if part:
-            reference, actual = sliced(reference, part), sliced(actual, part)
-        elif (scores := class_scores(reference)) is not None:
-            self._agreeing += int((scores.argmax(1) == actual.reshape(scores.shape).argmax(1)).sum())
-            self._rows += len(scores)
-        error = measure(reference, actual)
-        by_sqnr, known = self._mark.max_relative_error is None, self._error or error
-        is_worse = error.sqnr_db < known.sqnr_db if by_sqnr else error.relative > known.relative
-        if is_worse or self._error is None:
-            worst = replace(
-                worst, worst_sample=sample, reference_values=_spread(reference), target_values=_spread(actual)
-            )
-        so_far = self._error = Error(
-            max(error.relative, known.relative), min(error.sqnr_db, known.sqnr_db), min(error.psnr_db, known.psnr_db)
-        )
-        self.worst = replace(
-            worst,
-            passed=self._mark.accepts(so_far),
-            relative_error=so_far.relative,
-            sqnr_db=so_far.sqnr_db,
-            psnr_db=so_far.psnr_db,
-            top1_agreement=self._agreeing / self._rows if self._rows else None,
-        )
-
-
-def _spread(array: np.ndarray) -> tuple[float, ...]:
-    if array.dtype.kind not in "biuf":
-        return ()
-    step = max(1, -(-array.size // _PLOTTED_VALUES))
-    return tuple(float(f"{value:.7g}") for value in array.reshape(-1)[::step].astype(float))
-
-
-class _Top1:
-    """The right answers so far, before and after, of the first output that is shaped like class scores."""
-
-    def __init__(self) -> None:
-        self.classifier: str | None = None
-        self._right = np.zeros(2)
-        self._rows = 0
-
-    def add(self, reference: Arrays, actual: Arrays, labels: Sequence[int]) -> None:
-        scores = (name for name, values in reference.items() if class_scores(values) is not None)
-        name = self.classifier = self.classifier or next(scores, None)
-        if name and not problem(reference[name], actual.get(name)):
-            self._right += [(side[name].argmax(-1).reshape(-1) == labels).sum() for side in (reference, actual)]
-            self._rows += len(labels)
-
-    @property
-    def accuracy(self) -> Accuracy | None:
-        return Accuracy(*(100 * self._right / self._rows).tolist()) if self._rows else None
+def float_error(output: OutputParity) -> float | None:
+    """What a float hop judges: the relative error, or the share of discrete values that differ."""
+    return 1 - output.agreement.fraction if output.agreement else output.relative_error
 
 
 def describe(output: OutputParity) -> str:
@@ -144,9 +122,18 @@ def describe(output: OutputParity) -> str:
     where = repr(output.name)
     if part := output.slice:
         where += f" [{part.start}:{part.stop}] on axis {part.axis} (the slice {part.name!r})"
-    if output.problem:
-        return f"{where}, sample {output.worst_sample}: {output.problem}"
-    return f"{where}, sample {output.worst_sample}: error {output.relative_error:.2g}, SQNR {output.sqnr_db:.1f} dB"
+    figures = output.problem or output.shortfall or _plain_figures(output)
+    return f"{where}, sample {output.worst_sample}: {figures}"
+
+
+def _plain_figures(output: OutputParity) -> str:
+    if output.kind == "discrete" and output.agreement:
+        return f"equal: {share_text(output.agreement)}"
+    return f"error {output.relative_error:.2g}, SQNR {output.sqnr_db:.1f} dB"
+
+
+def _drop_text(points: float) -> str:
+    return f"accuracy drop at most {points:g} points"
 
 
 def judge(
@@ -156,33 +143,114 @@ def judge(
     mark: Mark,
     *,
     slices: Mapping[str, Sequence[Slice]] | None = None,
+    tasks: Mapping[str, Task] | None = None,
     labels: Sequence[Sequence[int]] | None = None,
     random_samples: bool = False,
 ) -> Hop:
-    """Judge each output's worst sample. Both sides stream, and the hop's time includes producing them."""
+    """Judge each output by the mark for its task. Both sides stream, and the hop's time includes producing them."""
     started = time.perf_counter()
-    tallies: dict[tuple[str, Slice | None], _Tally] = {}
+    tallies = Tallies(tasks or {}, slices or {}, mark.max_relative_error, by_task=mark.is_default)
     results: Iterator[Arrays] = iter(actual)
-    top1, count = _Top1(), 0
-    for count, reference in enumerate(expected, 1):
+    answers, variety = AccuracyTally(tasks or {}), Variety()
+    for sample, reference in enumerate(expected):
         result = next(results, {})
-        for output, values in reference.items():
-            for part in (None, *(slices or {}).get(output, ())):
-                tally = tallies.setdefault((output, part), _Tally(output, part, mark))
-                tally.add(count - 1, values, result.get(output))
+        tallies.add(sample, reference, result)
+        variety.add(reference)
         if labels is not None:
-            top1.add(reference, result, labels[count - 1])
+            answers.add(reference, result, labels[sample])
 
-    outputs, accuracy = [tally.worst for tally in tallies.values()], top1.accuracy
-    reasons = [] if outputs else ["there are no samples to judge"]
-    if mark.max_accuracy_drop is not None:
-        if accuracy is None:
-            reasons.append("accuracy cannot be measured: it needs labels and an output of class scores")
-        else:
-            holds = accuracy.before - accuracy.after <= mark.max_accuracy_drop + 1e-9
-            outputs = [replace(o, passed=holds) if o.name == top1.classifier and not o.problem else o for o in outputs]
-            reasons += [] if holds else [f"accuracy fell from {accuracy.before:.2f}% to {accuracy.after:.2f}%"]
-    reasons += [describe(output) for output in outputs if not output.passed]
-    status: Status = "failed" if reasons else "passed"
+    accuracy = answers.accuracy
+    verdict = _Verdict(mark)
+    verdict.judge_accuracy(accuracy)
+    for figures, outcome in tallies.results(mark.min_sqnr_db or 0, mark.agreement):
+        verdict.judge_output(figures, outcome, is_labelled=bool(accuracy) and figures.name == answers.classifier)
+    status, reason = verdict.conclusion()
+    if status == "passed" and variety.proves_nothing:
+        fix = "give real inputs with --samples" if random_samples else "give --samples that the model tells apart"
+        status, reason = "skipped", _NOT_EXERCISED.format(variety.count, fix)
     seconds = time.perf_counter() - started
-    return Hop(name, status, "; ".join(reasons), str(mark), seconds, count, random_samples, tuple(outputs), accuracy)
+    outputs = tuple(verdict.outputs)
+    return Hop(name, status, reason, verdict.needs, seconds, variety.count, random_samples, outputs, accuracy)
+
+
+class _Verdict:
+    """A mark applied to one figure after another, with the words for what was asked and what was missed."""
+
+    def __init__(self, mark: Mark) -> None:
+        self.outputs: list[OutputParity] = []
+        self._mark = mark
+        self._needs: list[str] = []
+        self._reasons: list[str] = []
+        self._options: list[str] = []
+        self._accuracy_holds = True
+
+    @property
+    def needs(self) -> str:
+        return ", ".join(dict.fromkeys(self._needs)) or str(self._mark)
+
+    def conclusion(self) -> tuple[Status, str]:
+        reasons = self._reasons if self.outputs else ["there are no samples to judge", *self._reasons]
+        if options := " and ".join(dict.fromkeys(self._options)):
+            reasons = [*reasons, f"if your task can bear that, set the mark with {options}"]
+        return ("failed" if reasons else "passed"), "; ".join(reasons)
+
+    def judge_accuracy(self, accuracy: Accuracy | None) -> None:
+        decides = self._mark.max_accuracy_drop is not None
+        if accuracy is None:
+            self._reasons += ["accuracy cannot be measured: it needs labels and an output of class scores"] * decides
+            return
+        if self._mark.min_sqnr_db is None:
+            return
+        if decides and not accuracy.before:
+            self._reasons.append("the source gets no label of these samples right: check the labels, or give more")
+            self._accuracy_holds = False
+            return
+        self._needs.append(_drop_text(self._mark.allowed_drop))
+        self._accuracy_holds = accuracy.before - accuracy.after <= self._mark.allowed_drop + 1e-9
+        if not self._accuracy_holds:
+            self._reasons.append(f"accuracy fell from {accuracy.before:.2f}% to {accuracy.after:.2f}%")
+            self._options += [] if decides else ["--max-accuracy-drop"]
+
+    def judge_output(self, figures: OutputParity, outcome: Outcome | None, is_labelled: bool) -> None:
+        if outcome and not figures.problem:
+            figures = replace(figures, task_sqnr_db=outcome.sqnr_db, agreement=outcome.agreement)
+        if figures.problem:
+            output = figures
+        elif self._mark.max_relative_error is not None:
+            output = self._in_float(figures, self._mark.max_relative_error)
+        elif is_labelled and self._mark.max_accuracy_drop is not None:
+            output = replace(figures, passed=self._accuracy_holds)
+        else:
+            output = self._on_target(figures, outcome, is_labelled)
+            output = replace(output, passed=False) if is_labelled and not self._accuracy_holds else output
+        self.outputs.append(output)
+        self._reasons += [] if output.passed else [describe(output)]
+
+    def _in_float(self, figures: OutputParity, tolerance: float) -> OutputParity:
+        is_exact = figures.kind == "discrete" and self._mark.is_default
+        allowed = 0.0 if is_exact else tolerance
+        self._needs.append("equal values" if is_exact else str(self._mark))
+        error, noise = float_error(figures) or 0.0, self._mark.noise.get((figures.name, figures.slice))
+        if noise is not None and allowed < error <= min(_TIMES_NOISE * noise, MOST_EXPLAINED):
+            self._needs.append(f"or {_TIMES_NOISE} times the source's own rounding noise of {noise:.2g}")
+            allowed = error
+        return replace(figures, passed=error <= allowed, source_noise=noise)
+
+    def _on_target(self, figures: OutputParity, outcome: Outcome | None, is_labelled: bool) -> OutputParity:
+        criteria = list(outcome.criteria) if outcome else []
+        if outcome is None or outcome.keeps_sqnr:
+            min_db = self._mark.min_sqnr_db or 0
+            needs = f"SQNR at least {min_db:g} dB"
+            criteria.insert(0, Criterion(sqnr_of(figures) - min_db, needs, _plain_figures(figures), option=""))
+        missed = [criterion for criterion in criteria if criterion.slack_db < 0]
+        missed = [criterion for criterion in missed if not criterion.is_guard] or missed
+        self._needs += [criterion.needs for criterion in criteria if not criterion.is_guard or criterion in missed]
+        options = [criterion.option for criterion in missed if criterion.option]
+        if options and is_labelled:
+            options = ["--max-accuracy-drop"]
+        elif "--min-sqnr" in options and figures.kind != "detections":
+            # It takes the place of all of these marks.
+            options = ["--min-sqnr"]
+        self._options += options
+        slack = min(criterion.slack_db for criterion in criteria)
+        return replace(figures, passed=not missed, slack_db=slack, shortfall=", ".join(one.found for one in missed))

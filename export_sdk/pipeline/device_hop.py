@@ -77,12 +77,13 @@ class DeviceHop:
         model = InferenceGraph(
             self._graph, self._manifest.inputs, self._manifest.outputs, {}, {}, self._manifest.slices
         )
-        hop = Examiner(model, self._samples, self._expected).judge("device", self._actual, self._mark)
+        examiner = Examiner(model, self._samples, self._expected, self._manifest.tasks)
+        hop = examiner.judge("device", self._actual, self._mark)
         self.notes += self._results.notes
         if faults := list(self._results.faults):
             more = [f"and {len(faults) - _SHOWN_FAULTS} more such"] if len(faults) > _SHOWN_FAULTS else []
             return replace(hop, status="failed", reason="; ".join([*faults[:_SHOWN_FAULTS], *more]))
-        if hop.status == "passed" or not hop.outputs:
+        if hop.status != "failed" or not hop.outputs:
             return hop
         progress("Looking for the cause")
         try:
@@ -93,7 +94,7 @@ class DeviceHop:
 
     def _noise_db(self) -> float:
         """The SQNR that right results reach. A model that passed by its accuracy may stay under the SQNR mark."""
-        emulated = [hop for hop in self._manifest.parity if hop.name == "hexagon" and hop.status == "passed"]
+        emulated = [hop for hop in self._manifest.parity if hop.name == "hexagon" and hop.status != "failed"]
         reached = [output.sqnr_db for hop in emulated for output in hop.outputs if output.sqnr_db is not None]
         return min([self._mark.min_sqnr_db or 0.0, *reached])
 

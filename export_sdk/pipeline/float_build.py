@@ -12,7 +12,7 @@ import onnx_ir as ir
 from export_sdk.bundle import layout
 from export_sdk.lowering.lower import NodesRefused, write_onnx
 from export_sdk.parity.examiner import Examiner
-from export_sdk.parity.verdict import FLOAT_MARK, Mark, worst_sqnr_db
+from export_sdk.parity.verdict import Mark, worst_sqnr_db
 from export_sdk.pipeline.artifacts import Artifacts
 from export_sdk.qualcomm import guards, validator
 from export_sdk.qualcomm.native.dlc import write_dlc
@@ -67,13 +67,13 @@ class FloatBuild:
     def judge_onnx(self) -> None:
         with OnnxRunner(self.onnx) as runner:
             try:
-                hop = self._examiner.hop("onnx", runner, FLOAT_MARK)
+                hop = self._examiner.float_hop("onnx", runner)
             except OnnxRunError as error:
                 del self.made.files[layout.FLOAT_ONNX]
                 raise Refused([Finding("warning", None, error.cause, VENDOR_ROUTE, "a run of ONNX Runtime")]) from error
             if hop.status == "failed":
                 self._progress("Looking for the layer that ONNX computes differently")
-                hop = self._examiner.explained(hop, runner, self.onnx, FLOAT_MARK)
+                hop = self._examiner.explained(hop, runner, self.onnx, self._examiner.float_mark)
         self.made.hops["onnx"] = hop
 
     def write_dlc(self, graph: Path) -> None:
@@ -126,7 +126,7 @@ class FloatBuild:
         except WorkerError:
             return None
         gain = worst_sqnr_db(hop) - worst_sqnr_db(present)
-        return hop if hop.status == "passed" or gain >= _IMPROVEMENT_DB else None
+        return hop if hop.status != "failed" or gain >= _IMPROVEMENT_DB else None
 
     def _runnable_form(self, failure: WorkerError) -> _Candidate:
         """The validator took every node, and the emulator then refused the graph or crashed, without saying where."""

@@ -1,8 +1,9 @@
 """The export's first half: model.pb, the samples with the source's outputs for them, and the proof that they agree."""
 
 import time
+from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 
 import numpy as np
@@ -17,7 +18,9 @@ from export_sdk.parity import proofs
 from export_sdk.parity.examiner import Examiner
 from export_sdk.parity.layers import Runnable, explain
 from export_sdk.parity.metrics import problem
-from export_sdk.parity.verdict import FLOAT_MARK
+from export_sdk.parity.noise import source_noise
+from export_sdk.parity.tasks import find_tasks
+from export_sdk.parity.verdict import Mark
 from export_sdk.pipeline.prepare import Prepared
 from export_sdk.records import Arrays, Check, Hop, Progress
 from export_sdk.report.wording import counted
@@ -35,10 +38,10 @@ class Frozen:
 
     @property
     def passed(self) -> bool:
-        return self.hop.status == "passed" and all(check.status != "failed" for check in self.checks)
+        return self.hop.status != "failed" and all(check.status != "failed" for check in self.checks)
 
 
-def write_frozen(prepared: Prepared, samples: Samples, folder: Path, progress: Progress) -> Frozen:
+def write_frozen(prepared: Prepared, samples: Samples, folder: Path, mark: Mark, progress: Progress) -> Frozen:
     names = [output.name for output in prepared.clean.outputs]
     needs_proofs = bool(prepared.pins) or any(change.alters_meaning for change in prepared.changes)
     checks = []
@@ -49,32 +52,44 @@ def write_frozen(prepared: Prepared, samples: Samples, folder: Path, progress: P
         model = with_observed_shapes(prepared.clean, map(run, samples))
         samples, expected = write_samples(folder, model.inputs, model.outputs, samples, run)
         if needs_proofs:
-            checks.append(_batch_independence(prepared, model, source, samples[0], expected[0]))
+            independence = _batch_independence(prepared, model, source, samples[0], expected[0])
 
     progress("Checking model.pb against the source")
     protos.write(model.graph, folder / layout.FROZEN)
-    examiner = Examiner(model, samples, expected)
     started = time.perf_counter()
     with TensorFlowRunner(protos.read(folder / layout.FROZEN)) as frozen:
-        hop = examiner.hop("frozen", frozen, FLOAT_MARK)
+        tasks = find_tasks(model, samples, expected, frozen.run, prepared.model.graph)
+        examiner = Examiner(model, samples, expected, tasks, mark)
+        examiner = replace(examiner, source_noise=cache(partial(source_noise, prepared.source, examiner)))
+        hop = examiner.float_hop("frozen", frozen)
         hop = replace(hop, seconds=time.perf_counter() - started)
         if needs_proofs:
-            checks.insert(0, proofs.deterministic(lambda: frozen.run(samples[0], names)))
+            checks.append(proofs.deterministic(lambda: frozen.run(samples[0], names)))
+            checks.append(_within_noise(independence, examiner))
         if hop.status == "failed":
             progress("Looking for the first layer that differs")
             with SourceRunner(prepared.source) as source:
                 sides = Runnable(prepared.source.graph, source), Runnable(model.graph, frozen)
-                hop = explain(hop, *sides, samples, FLOAT_MARK, model.renames)
+                hop = explain(hop, *sides, samples, mark, model.renames)
     return Frozen(examiner, hop, tuple(checks))
+
+
+def _within_noise(proof: Callable[[Mark], Check], examiner: Examiner) -> Check:
+    """A larger batch may be added up in another order."""
+    mark = examiner.float_mark
+    check = proof(mark)
+    if check.status == "failed" and mark.is_default and examiner.source_noise:
+        return proof(replace(mark, noise=examiner.source_noise(frozenset([0]))))
+    return check
 
 
 def _batch_independence(
     prepared: Prepared, model: InferenceGraph, source: SourceRunner, feed: Arrays, expected: Arrays
-) -> Check:
+) -> Callable[[Mark], Check]:
     """Shown on the source with the export's pins and changes, since model.pb takes only its own batch."""
 
-    def skip(reason: str) -> Check:
-        return Check("batch_independent", "skipped", reason)
+    def skip(reason: str) -> Callable[[Mark], Check]:
+        return lambda _: Check("batch_independent", "skipped", reason)
 
     sized = [output.name for output in model.outputs if None not in output.shape]
     names = [name for name in sized if not problem(expected[name], expected[name])]
@@ -87,7 +102,7 @@ def _batch_independence(
     if not names:
         return skip("no output has a fixed size and finite values")
     if batch and batch.size > batch.wanted:
-        return proofs.batch_independent(alone, source.run_beside(feed, names, 0))
+        return partial(proofs.batch_independent, alone, source.run_beside(feed, names, 0))
     if batch or len(shape) < 2 or (shape[0] != 1 and shape[1] == 1):
         return skip("the source cannot take further samples on its first axis")
     doubled = {
@@ -95,6 +110,6 @@ def _batch_independence(
         for name, value in feed.items()
     }
     try:
-        return proofs.batch_independent(alone, source.run(doubled, names))
+        return partial(proofs.batch_independent, alone, source.run(doubled, names))
     except GraphRunError:
         return skip(f"the source is built for a batch of {shape[0]} alone")

@@ -87,7 +87,7 @@ def _quantise(
     if quantised.hop:
         progress("Writing the DLC")
         build.write_dlc(quantised.path)
-        if quantised.hop.status == "skipped":
+        if not quantised.hop.samples:
             raise WorkerTimeout(quantised.hop.reason)
         made.hops["hexagon"] = quantised.hop
 

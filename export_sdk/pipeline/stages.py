@@ -17,6 +17,7 @@ from export_sdk.feeds.load import load_samples, preprocessing
 from export_sdk.feeds.samples import Samples
 from export_sdk.options.config import ExportConfig, SampleOptions
 from export_sdk.parity.proofs import weak_outputs
+from export_sdk.parity.verdict import float_mark
 from export_sdk.pipeline.artifacts import Artifacts
 from export_sdk.pipeline.frozen import write_frozen
 from export_sdk.pipeline.prepare import Prepared, prepare_model
@@ -37,7 +38,7 @@ def write_bundle(
     model: Model, config: ExportConfig, target: Target, folder: Path, recorded_hash: str | None, progress: Progress
 ) -> Manifest:
     prepared = prepare_model(model, config, progress)
-    frozen = write_frozen(prepared, samples_for(prepared, config), folder, progress)
+    frozen = write_frozen(prepared, samples_for(prepared, config), folder, float_mark(config), progress)
     clean, samples, expected = frozen.examiner.model, frozen.examiner.samples, frozen.examiner.expected
 
     progress(f"Checking the graph for {target.chip.part}")
@@ -81,6 +82,7 @@ def write_bundle(
         variables=prepared.variables,
         renames=clean.renames,
         slices=clean.slices,
+        tasks=frozen.examiner.tasks,
     )
     verdict = deployable(manifest)
     manifest = replace(manifest, deployable=verdict.status == "passed", undeployable_reason=verdict.reason)

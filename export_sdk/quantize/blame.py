@@ -35,13 +35,16 @@ def blame(hop: Hop, tuner: Tuner, tuned: Tuned, graph: Path, judged: Samples) ->
         if layer is not None:
             why = f"the emulator computes it badly, where the simulation gives {simulated:.1f} dB"
             return _blamed(hop, layer.name, why)
+    meter = meter if worst.slice else tuner.meter(recipe, sample, [output])
+    meter.parts = meter.parts[:1]
     measured = measure_sensitivities(meter, recipe, plan, lambda: time.monotonic() > deadline, tuner.progress)
     alone = sqnr_by_layer(measured)
     if not alone:
         return hop
     mark = tuner.budget.mark
     by_accuracy = hop.accuracy is not None and mark.max_accuracy_drop is not None
-    least_db = -math.inf if by_accuracy or mark.min_sqnr_db is None else mark.min_sqnr_db
+    has_other_mark = by_accuracy or worst.kind == "discrete" or (worst.kind == "residual" and mark.is_default)
+    least_db = -math.inf if has_other_mark or mark.min_sqnr_db is None else mark.min_sqnr_db
     below_mark = [name for name, figure in alone.items() if figure < least_db]
     name = below_mark[0] if below_mark else min(alone, key=alone.__getitem__)
     return _blamed(hop, name, f"its rounding alone leaves {alone[name]:.1f} dB")

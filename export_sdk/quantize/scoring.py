@@ -1,15 +1,17 @@
 """Measures candidates on calibration samples: how noisy they are, and whether they meet the budget."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
 from export_sdk.feeds.samples import Samples
+from export_sdk.parity.accuracy import AccuracyTally
+from export_sdk.parity.criteria import task_sqnr_db
 from export_sdk.parity.metrics import MAX_DB, measure, problem, sliced
-from export_sdk.parity.verdict import Mark, class_scores, judge, sqnr_of, worst_sqnr_db
+from export_sdk.parity.verdict import Mark, judge, sqnr_of
 from export_sdk.quantize.simulation import Simulation
-from export_sdk.records import Arrays, Slice
+from export_sdk.records import Arrays, OutputParity, Slice, Task
 
 Slices = Mapping[str, Sequence[Slice]]
 
@@ -24,14 +26,23 @@ def sqnr(reference: np.ndarray, actual: np.ndarray) -> float:
 
 
 class NoiseMeter:
-    """A comparison of simulated tensors with their unrounded values, which it holds for a few samples."""
+    """A comparison of simulated tensors with their unrounded values, which it holds for a few samples.
+
+    A tensor that has one of the `tasks` is measured as its mark measures it.
+    """
 
     def __init__(
-        self, simulation: Simulation, constants: Arrays, samples: Samples, tensors: Sequence[str], slices: Slices
+        self,
+        simulation: Simulation,
+        constants: Arrays,
+        samples: Samples,
+        tensors: Sequence[str],
+        slices: Slices,
+        tasks: Mapping[str, Task] | None = None,
     ) -> None:
         self.simulation = simulation
         self._samples = samples
-        self._tensors = tensors
+        self._tensors, self._tasks = tensors, tasks or {}
         self.parts = [(name, part) for name in tensors for part in (None, *slices.get(name, ()))]
         exact = simulation.exact(constants)
         self._references = [simulation.run(exact, feed, tensors) for feed in samples]
@@ -47,9 +58,14 @@ class NoiseMeter:
         for feed, reference in zip(self._samples, self._references, strict=True):
             actual = self.simulation.run(settings, feed, self._tensors)
             actual |= {name: actual[name] / gain for name, gain in (gains or {}).items() if name in actual}
-            rows.append([sqnr(sliced(reference[name], part), sliced(actual[name], part)) for name, part in self.parts])
+            rows.append([self._sqnr(name, part, reference[name], actual[name]) for name, part in self.parts])
         # A part that is all zeros has no signal; its noise must not drown the other samples'.
         return 10 ** (-np.maximum(rows, -20) / 10)
+
+    def _sqnr(self, name: str, part: Slice | None, reference: np.ndarray, actual: np.ndarray) -> float:
+        if part or name not in self._tasks or problem(reference, actual):
+            return sqnr(sliced(reference, part), sliced(actual, part))
+        return task_sqnr_db(reference, actual, self._tasks[name])
 
 
 @dataclass(frozen=True, order=True)
@@ -69,17 +85,35 @@ class Budget:
 
     mark: Mark
     slices: Slices
+    tasks: Mapping[str, Task] = field(default_factory=dict)
+
+    @property
+    def metered_tasks(self) -> dict[str, Task]:
+        """Those whose noise the mark measures otherwise than by plain SQNR."""
+        kinds = ("residual", "linear", "scores", "probabilities") if self.mark.is_default else ()
+        return {name: task for name, task in self.tasks.items() if task.kind in kinds}
 
     def score(self, expected: Sequence[Arrays], actual: Iterable[Arrays]) -> Score:
-        allowed = self.mark.max_accuracy_drop
-        classifier = next((name for name, values in expected[0].items() if class_scores(values) is not None), None)
-        labels = None
-        if allowed is not None and classifier is not None:
-            labels = [sample[classifier].argmax(-1).reshape(-1).tolist() for sample in expected]
-        hop = judge("calibration", expected, actual, self.mark, slices=self.slices, labels=labels)
-        figures = [(output.name, sqnr_of(output)) for output in hop.outputs]
-        marked = [value for name, value in figures if hop.accuracy is None or name != classifier or value == -MAX_DB]
-        slack = min(marked, default=MAX_DB) - (self.mark.min_sqnr_db or 0)
-        if hop.accuracy is not None and allowed is not None and 100 - hop.accuracy.after > allowed + 1e-9:
-            slack = min(slack, allowed - (100 - hop.accuracy.after))
-        return Score(slack, worst_sqnr_db(hop))
+        labels = self._answers(expected)
+        hop = judge("calibration", expected, actual, self.mark, slices=self.slices, tasks=self.tasks, labels=labels)
+        # An output that only its accuracy judges has no slack of its own.
+        slacks = [output.slack_db for output in hop.outputs if output.slack_db is not None]
+        if any(output.problem for output in hop.outputs):
+            slacks.append(-MAX_DB - (self.mark.min_sqnr_db or 0))
+        if hop.accuracy and (excess := 100 - hop.accuracy.after - self.mark.allowed_drop) > 1e-9:
+            slacks.append(-excess)
+        return Score(min(slacks, default=MAX_DB), min(map(judged_db, hop.outputs), default=-MAX_DB))
+
+    def _answers(self, expected: Sequence[Arrays]) -> list[list[int]] | None:
+        if self.mark.max_accuracy_drop is None and not any(task.labelled for task in self.tasks.values()):
+            return None
+        tally = AccuracyTally(self.tasks)
+        given = [found.tolist() for outputs in expected if (found := tally.answers(outputs)) is not None]
+        return given or None
+
+
+def judged_db(output: OutputParity) -> float:
+    """The figure that an output is judged by, in dB. Misses among discrete values grow with the noise's amplitude."""
+    if output.problem or output.task_sqnr_db is None:
+        return decibels((1 - output.agreement.fraction) ** 2) if output.agreement else sqnr_of(output)
+    return output.task_sqnr_db if output.agreement else min(output.task_sqnr_db, sqnr_of(output))

@@ -45,13 +45,7 @@ def proxy_tensors(network: Network, samples: int) -> list[str]:
     """
     tensors = []
     for output in network.outputs:
-        chosen = name = output
-        while name and (node := network.values[name].producer()):
-            if network.owner.get(name) == name and node.op_type != "Softmax":
-                break
-            name = name_of(operand(node, 0))
-            if node.op_type in ("Softmax", "ArgMax", "ArgMin") and name in network.owner:
-                chosen = name
+        chosen = scores_behind(network, output)
         tensors.append(chosen)
         features = network.owner.get(chosen)
         while features and samples * _size(network, features) < _MANY_VALUES and network.producer[features].inputs:
@@ -59,6 +53,18 @@ def proxy_tensors(network: Network, samples: int) -> list[str]:
         if features and features != network.owner[chosen] and network.producer[features].node:
             tensors.append(features)
     return list(dict.fromkeys(tensors))
+
+
+def scores_behind(network: Network, output: str) -> str:
+    """What a last Softmax or ArgMax reads, or else the output itself."""
+    chosen = name = output
+    while name and (node := network.values[name].producer()):
+        if network.owner.get(name) == name and node.op_type != "Softmax":
+            break
+        name = name_of(operand(node, 0))
+        if node.op_type in ("Softmax", "ArgMax", "ArgMin") and name in network.owner:
+            chosen = name
+    return chosen
 
 
 def _size(network: Network, tensor: str) -> int:

@@ -34,7 +34,9 @@ class Simulation:
             tensor: [ir.val(f"{tensor}#{control}", ir.DataType.FLOAT, ()) for control in _CONTROLS]
             for tensor in network.producer
         }
-        results = [*graph.outputs, *(value for node in graph for value in node.outputs if is_float(value))]
+        of_layers = {name for layer in network.layers for name in network.results(layer)}
+        inner = (value for node in graph for value in node.outputs)
+        results = [*graph.outputs, *(value for value in inner if is_float(value) or value.name in of_layers)]
         interpolated = [node.outputs[0] for node in graph if node.op_type in INTERPOLATING]
         self._rounded = dict.fromkeys([*network.producer, *filter(network.owner.__contains__, names(interpolated))])
         values = ir.convenience.create_value_mapping(graph)

@@ -72,7 +72,7 @@ def quantize(
     tuner = Tuner(
         Simulation(network),
         split.calibration,
-        Budget(target_mark(config, quantised=True), {with_port(name): parts for name, parts in model.slices.items()}),
+        _budget(examiner, config),
         emulator,
         config.seed,
         started + config.time_limit,
@@ -119,6 +119,14 @@ def quantize(
     return Quantized(path, overrides, hop, record, split.calibration, findings, summary.changes(tuned))
 
 
+def _budget(examiner: Examiner, config: AccuracyOptions) -> Budget:
+    """The hop's marks, under the names of the ONNX graph. A slice keeps its own name."""
+    slices = {with_port(name): parts for name, parts in examiner.model.slices.items()}
+    outputs = {output.name for output in examiner.model.outputs}
+    tasks = {with_port(name) if name in outputs else name: task for name, task in examiner.tasks.items()}
+    return Budget(target_mark(config, quantised=True), slices, tasks)
+
+
 def _load_network(lowered: ir.Model) -> Network:
     network = Network(normalize(lowered))
     others = {str(value.dtype) for value in network.constants.values() if value.dtype.kind == "f"} - {"float32"}
@@ -143,6 +151,8 @@ def _judge(tuner: Tuner, tuned: Tuned, graph: Path, examiner: Examiner, split: S
     hop = _numbered_as_in_bundle(blame.blame(hop, tuner, tuned, graph, judged), split.judged)
     if hop.status == "failed" and (names := summary.obstacles(tuned)):
         return replace(hop, reason=f"{hop.reason}; no plan met the budget, and in the way are {listed(names)}")
+    if hop.status == "failed" and not tuned.search:
+        return replace(hop, reason=f"{hop.reason}; --precision auto looks for the layers that need more bits")
     return hop
 
 

@@ -19,12 +19,12 @@ from export_sdk.quantize.fitting import NONE, Fitter, Methods
 from export_sdk.quantize.network import Layer
 from export_sdk.quantize.scoring import REFUSED, Budget, NoiseMeter, Score
 from export_sdk.quantize.search import Search, safety_margin
-from export_sdk.quantize.selection import MethodChoice, overall_db, proxy_tensors, select_methods
+from export_sdk.quantize.selection import MethodChoice, overall_db, proxy_tensors, scores_behind, select_methods
 from export_sdk.quantize.sensitivity import Sensitivity, measure_sensitivities
 from export_sdk.quantize.simulation import Simulation
 from export_sdk.quantize.split import hold_out
 from export_sdk.quantize.writer import write_quantized
-from export_sdk.records import Arrays, Progress
+from export_sdk.records import Arrays, Progress, Task
 from export_sdk.runners.worker_errors import WorkerError, WorkerTimeout
 from export_sdk.system.scratch import scratch_folder
 
@@ -118,6 +118,15 @@ class Tuner:
         for position, feed in enumerate(self.checked):
             yield self.simulation.run(settings[position % len(settings)], feed, self.network.outputs)
 
+    def meter(self, recipe: Recipe, samples: Samples, outputs: Sequence[str]) -> NoiseMeter:
+        """Of the noise that the marks see in these outputs. A class flips by luck, so its scores stand in."""
+        tensors, tasks = [], self.budget.metered_tasks
+        for name in outputs:
+            is_discrete = self.budget.tasks.get(name, Task()).kind == "discrete"
+            tensors.append(scores_behind(self.network, name) if is_discrete else name)
+        tensors = list(dict.fromkeys(tensors))
+        return NoiseMeter(self.simulation, recipe.floats, samples, tensors, self.budget.slices, tasks)
+
     @cached_property
     def expected(self) -> list[Arrays]:
         exact = self.simulation.exact(self.network.constants)
@@ -184,7 +193,7 @@ class _Trials:
             tuner, recipe = self._tuner, self._trial_recipes[0]
             plan = tuner.network.uniform("w8a8")
             hardest = tuner.checked.subset(self._hardest(plan, 16))
-            meter = NoiseMeter(tuner.simulation, recipe.floats, hardest, tuner.network.outputs, tuner.budget.slices)
+            meter = tuner.meter(recipe, hardest, tuner.network.outputs)
             self.measured = measure_sensitivities(meter, recipe, plan, tuner.out_of_time, tuner.progress)
         return self.measured
 
@@ -195,8 +204,10 @@ class _Trials:
         chosen = self._hardest(plan, 8)
         try:
             with self._written(plan) as graph, tuner.emulator.runner(graph, tuner.deadline) as runner:
-                outputs = [runner.run(tuner.checked[index], tuner.network.outputs) for index in chosen]
-            return tuner.budget.score([tuner.expected[index] for index in chosen], outputs)
+                emulated = {index: runner.run(tuner.checked[index], tuner.network.outputs) for index in chosen}
+            # A share of the hardest samples alone would look far worse than it is, so the others count as simulated.
+            simulated = enumerate(tuner.simulate(self._trial_recipes, plan))
+            return tuner.budget.score(tuner.expected, (emulated.get(index, outputs) for index, outputs in simulated))
         except WorkerTimeout:
             tuner.out_of_time()
             return None

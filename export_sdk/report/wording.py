@@ -6,12 +6,15 @@ from typing import Any
 
 from export_sdk.bundle.deployable import deployable
 from export_sdk.bundle.manifest import Manifest
+from export_sdk.parity.shares import interval_text, share_text
 from export_sdk.quantize.record import QuantizationRecord
 from export_sdk.records import Check, Hop, OutputParity, Shape
 
 RANDOM_ONLY = "Only random data was tried. Give --samples to prove the model on real inputs."
 _HEADLINES = {"passed": "PASSED", "failed": "FAILED", "skipped": "NOT DEPLOYABLE"}
 _REASON_LENGTH = 300
+_TASK_SQNR = {"residual": "SQNR of the residual", "detections": "SQNR of the matches"}
+_AGREEING = {"scores": "same top-1", "probabilities": "same top-1", "discrete": "equal"}
 
 
 def counted(count: int, noun: str) -> str:
@@ -29,13 +32,29 @@ def output_label(output: OutputParity) -> str:
 
 def worst_figures(hop: Hop) -> str:
     """The hop's worst error and SQNR over its outputs, and its accuracy."""
-    errors = [output.relative_error for output in hop.outputs if output.relative_error is not None]
-    ratios = [output.sqnr_db for output in hop.outputs if output.sqnr_db is not None]
+    real = [output for output in hop.outputs if not output.agreement or output.kind in ("scores", "probabilities")]
+    errors = [output.relative_error for output in real if output.relative_error is not None]
+    ratios = [output.sqnr_db for output in real if output.sqnr_db is not None]
     parts = []
     if errors and ratios and not any(output.problem for output in hop.outputs):
         parts.append(f"error {max(errors):.2g}, SQNR {min(ratios):.1f} dB" if max(errors) else "identical")
-    if hop.accuracy:
-        parts.append(f"accuracy {hop.accuracy.before:.2f}% -> {hop.accuracy.after:.2f}%")
+    # Of the outputs of one kind, the one that is nearest to its mark.
+    worst_last = sorted(hop.outputs, key=lambda one: (one.passed, one.slack_db or 0), reverse=True)
+    parts += filter(None, map(task_figures, {one.kind: one for one in worst_last if one.kind != "count"}.values()))
+    if accuracy := hop.accuracy:
+        after = accuracy.right_after
+        interval = f" ({interval_text(after)})" if after else ""
+        parts.append(f"accuracy {accuracy.before:.2f}% -> {accuracy.after:.2f}%{interval}")
+    return ", ".join(parts)
+
+
+def task_figures(output: OutputParity) -> str:
+    """The figures that only this kind of output has."""
+    parts = []
+    if output.task_sqnr_db is not None:
+        parts.append(f"{_TASK_SQNR.get(output.kind, 'centred SQNR')} {output.task_sqnr_db:.1f} dB")
+    if output.agreement:
+        parts.append(f"{_AGREEING.get(output.kind, 'matched')} {share_text(output.agreement)}")
     return ", ".join(parts)
 
 
