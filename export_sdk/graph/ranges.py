@@ -13,7 +13,10 @@ from export_sdk.graph.ir import Node
 _MAX_ELEMENTS = 64
 _LARGEST_UNIFORM = 1 - 2.0**-23
 UNIFORMS = frozenset({"RandomUniform", "StatelessRandomUniform", "StatelessRandomUniformV2"})
-NORMALS = ("RandomStandardNormal", "TruncatedNormal", "StatelessRandomNormal", "StatelessRandomNormalV2")
+NORMALS = frozenset(
+    {"RandomStandardNormal", "StatelessRandomNormal", "StatelessRandomNormalV2"}
+    | {"TruncatedNormal", "StatelessTruncatedNormal", "StatelessTruncatedNormalV2"}
+)
 # Ops whose result holds only values of their first input.
 MOVERS = (
     ops.READS | ops.RESHAPES | {"StridedSlice", "Slice", "Tile", "BroadcastTo", "Transpose", "All", "Any", "Unpack"}
@@ -65,7 +68,18 @@ _UNARY: dict[str, Callable[[float], float]] = {
     "Floor": np.floor,
     "Sqrt": lambda value: math.sqrt(value) if value >= 0 else math.nan,
 }
-ARITHMETIC = frozenset({*_MONOTONIC, *_UNARY, "RealDiv", "Equal", "NotEqual", "Cast"})
+# These are worked out for single values only, as the exponent of each.
+_POWERS = {"Square": 2.0, "Reciprocal": -1.0, "Inv": -1.0, "Rsqrt": -0.5}
+ARITHMETIC = frozenset({*_MONOTONIC, *_UNARY, *_POWERS, *ops.DIVISIONS, "Pow", "Equal", "NotEqual", "Cast"})
+
+
+def _power(base: float | None, exponent: float | None) -> list[float]:
+    if base is None or exponent is None:
+        return []
+    try:
+        return [math.pow(base, exponent)]
+    except (ValueError, OverflowError):
+        return []
 
 
 def _bounds(node: Node, operands: Sequence[Range]) -> Sequence[float]:
@@ -73,9 +87,12 @@ def _bounds(node: Node, operands: Sequence[Range]) -> Sequence[float]:
     ends = first[:2]
     if op in _MONOTONIC:
         return [_MONOTONIC[op](left, right) for left in ends for right in operands[1][:2]]
-    if op == "RealDiv":
+    is_integer = "int" in str(node.attr("T"))
+    if op in ops.DIVISIONS:
         divisor = operands[1].point
-        return [end / divisor for end in ends] if divisor else []
+        return [end / divisor for end in ends] if divisor and not is_integer else []
+    if op in _POWERS or op == "Pow":
+        return [] if is_integer else _power(first.point, operands[1].point if op == "Pow" else _POWERS[op])
     if op in ("Equal", "NotEqual"):
         exact = first.point is not None and operands[1].point is not None
         return [(first.low == operands[1].low) == (op == "Equal")] if exact else [0, 1]

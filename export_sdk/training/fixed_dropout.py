@@ -1,103 +1,84 @@
-"""Dropout with a fixed rate goes. This alters meaning on purpose.
+"""Dropout and noise that no switch turns off give way to their mean. This alters meaning on purpose.
 
-    x / keep * floor(keep + uniform)          becomes   x
-    select(uniform >= rate, x / (1 - rate), 0)  becomes   x
-    x * (1 + normal * spread)                   becomes   x
-
-A random mask that no scale makes up for is no dropout: it stays, and the export refuses it.
+A mask that no scale makes up for is a question: classic dropout scales by the keep probability at test time, a
+denoising autoencoder does not, and the training graph is the same.
 """
 
-import math
-from collections.abc import Mapping
+from collections.abc import Iterator, Sequence
 
+import numpy as np
+
+from export_sdk.errors import listed
 from export_sdk.graph import ops
+from export_sdk.graph.cut import bypass
 from export_sdk.graph.ir import Graph, Node, node_of
-from export_sdk.graph.ranges import MOVERS, NORMALS, UNIFORMS, Range
-
-_TOLERANCE = 1e-4
-
-
-def fixed_dropouts(graph: Graph, ranges: Mapping[str, Range]) -> dict[str, str]:
-    """For the last node of each dropout, the tensor that went into it."""
-    return _Finder(graph, ranges).run() if any(ops.is_random(node.op) for node in graph) else {}
+from export_sdk.graph.loops import has_loop
+from export_sdk.graph.noise import Noise, find_noise
+from export_sdk.records import Change, Decision
+from export_sdk.training.choices import Answer, Choice, Question
+from export_sdk.training.spelling import const_option
+from export_sdk.training.subgraph import Subgraph
 
 
-class _Finder:
-    def __init__(self, graph: Graph, ranges: Mapping[str, Range]) -> None:
-        self._graph, self._ranges = graph, ranges
-        self._uniform: set[str] = set()
-        # The expected value of each mask.
-        self._masks: dict[str, float] = {}
-
-    def run(self) -> dict[str, str]:
-        readers = self._graph.consumers()
-        found = {}
-        for node in self._graph.ordered():
-            self._track(node)
-            if not (site := self._masked(node)):
-                continue
-            tensor, mean = site
-            before, after = self._scaling(self._graph[self._graph.origin(tensor)]), None
-            if len(readers[node.name]) == 1:
-                after = self._scaling(readers[node.name][0])
-            if before and math.isclose(mean * before[1], 1, rel_tol=_TOLERANCE):
-                found[node.name] = before[0]
-            elif after and math.isclose(mean * after[1], 1, rel_tol=_TOLERANCE):
-                found[readers[node.name][0].name] = tensor
-            elif math.isclose(mean, 1, rel_tol=_TOLERANCE):
-                found[node.name] = tensor
+def fixed_noise(subgraph: Subgraph) -> list[Noise]:
+    """An inference function means the noise that it adds, so only its dropout goes."""
+    graph = subgraph.resolved.graph
+    found = find_noise(graph, subgraph.resolved.ranges)
+    if subgraph.is_inference_function:
+        found = [noise for noise in found if not noise.is_added]
+    if all(noise.gain == 1 for noise in found):
         return found
+    # A mask that has other uses, as in alpha dropout, stays random whatever the answer.
+    left = bypass(graph, {noise.node: noise.clean for noise in found}).upstream(subgraph.outputs, controls=False)
+    return [noise for noise in found if noise.gain == 1 or noise.draw.source not in left]
 
-    def _point(self, tensor: str) -> float | None:
-        bounds = self._ranges.get(node_of(tensor))
-        return bounds.point if bounds and not bounds.random else None
 
-    def _scaling(self, node: Node) -> tuple[str, float] | None:
-        """The operand and factor, if the node scales a tensor by a number."""
-        if node.op == "Mul" or node.op in ops.DIVISIONS:
-            for side in (1, 0) if node.op == "Mul" else (1,):
-                number = self._point(node.inputs[side])
-                # A tensor of ones is what a recurrent layer drops out, not a factor.
-                if number and self._graph[node.inputs[side]].op not in ("Fill", "OnesLike"):
-                    return node.inputs[1 - side], number if node.op == "Mul" else 1 / number
-        return None
+def with_means(graph: Graph, noises: Sequence[Noise], ports: dict[str, str]) -> Graph:
+    """`ports` gives the tensor that each resolved Switch stands for in this graph."""
+    result = bypass(graph, {noise.node: ports.get(noise.clean, noise.clean) for noise in noises})
+    loops = has_loop(graph)
+    for noise in (noise for noise in noises if noise.gain != 1):
+        copy = result[noise.node]
+        value = np.array(noise.gain, copy.attr("T"))
+        gain = result.add_constant(f"{copy.name}/mean", value, (node_of(copy.inputs[0]),) if loops else ())
+        result.put(Node(copy.name, "Mul", (*copy.inputs, gain), copy.attrs, copy.controls))
+    return result
 
-    def _track(self, node: Node) -> None:
-        first = node_of(node.inputs[0]) if node.inputs else ""
-        varying = [node_of(tensor) for tensor in node.inputs if self._point(tensor) is None]
-        if node.op in UNIFORMS:
-            self._uniform.add(node.name)
-        elif node.op in NORMALS:
-            self._masks[node.name] = 0.0
-        elif node.op in ops.ADDS and len(varying) == 1 and varying[0] in self._masks:
-            self._masks[node.name] = self._masks[varying[0]] + sum(self._point(tensor) or 0 for tensor in node.inputs)
-        elif node.op in MOVERS or node.op == "Cast":
-            if first in self._uniform and node.op != "Cast":
-                self._uniform.add(node.name)
-            if first in self._masks:
-                self._masks[node.name] = self._masks[first]
-        elif (scaling := self._scaling(node)) and node_of(scaling[0]) in self._masks:
-            self._masks[node.name] = self._masks[node_of(scaling[0])] * scaling[1]
-        elif len(varying) == 1 and varying[0] in self._uniform and varying[0] in self._ranges:
-            low, high = self._ranges[varying[0]][:2]
-            if node.op in ops.ADDS | {"Mul", "Sub"}:
-                self._uniform.add(node.name)
-            elif node.op == "Floor" and 0 < low < 1 and math.isclose(high - low, 1, rel_tol=_TOLERANCE):
-                self._masks[node.name] = low
-            elif node.op.startswith(("Greater", "Less")) and high > low:
-                uniform_is_left = first == varying[0]
-                threshold = self._point(node.inputs[1 if uniform_is_left else 0]) or 0.0
-                below = (threshold - low) / (high - low)
-                self._masks[node.name] = below if node.op.startswith("Less") == uniform_is_left else 1 - below
 
-    def _masked(self, node: Node) -> tuple[str, float] | None:
-        """The tensor that this node masks, and the mask's expected value."""
-        masks = [self._masks.get(node_of(tensor)) for tensor in node.inputs]
-        if node.op == "Mul" and node.name not in self._masks:
-            return next(((node.inputs[1 - side], mean) for side, mean in enumerate(masks) if mean), None)
-        if node.op in ops.SELECTS and masks[0]:
-            if self._point(node.inputs[2]) == 0:
-                return node.inputs[1], masks[0]
-            if self._point(node.inputs[1]) == 0:
-                return node.inputs[2], 1 - masks[0]
-        return None
+def noise_changes(noises: Sequence[Noise]) -> Iterator[Change]:
+    for name, text, nodes in (
+        ("dropout", "Removed dropout with a fixed rate.", [n.node for n in noises if n.gain == 1 and not n.is_added]),
+        ("dropout_mean", "Put a scale in place of dropout that has none.", [n.node for n in noises if n.gain != 1]),
+        ("noise", "Removed added noise whose mean is zero.", [n.node for n in noises if n.is_added]),
+    ):
+        if nodes:
+            yield Change(name, text, tuple(nodes), alters_meaning=True)
+
+
+def noise_choices(subgraph: Subgraph, noises: Sequence[Noise]) -> Iterator[Choice]:
+    for word, is_added in (("dropout", False), ("noise", True)):
+        if nodes := [noise.node for noise in noises if noise.gain == 1 and noise.is_added == is_added]:
+            evidence = "its mean over all draws is the tensor that goes into it"
+            yield Decision("noise", f"{word} at {listed(nodes, 2)}", "removed", ("fed",), evidence, "--input")
+    graph = subgraph.resolved.graph
+    # A rate that is pinned to anything but its neutral value was given, or is asked about already.
+    settled = graph.downstream(
+        (name for name, value in subgraph.pins.items() if name in graph and value.dtype.kind == "f"),
+        not_through=ops.SHAPE_READERS | ops.LINEAR,
+    )
+    unscaled = [noise for noise in noises if noise.gain != 1]
+    if asked := [n for n in unscaled if n.draw.threshold and node_of(n.draw.threshold.tensor) not in settled]:
+        yield _unscaled_question(subgraph, asked)
+
+
+def _unscaled_question(subgraph: Subgraph, noises: Sequence[Noise]) -> Question:
+    graph = subgraph.resolved.graph
+    thresholds = {graph.origin(t.tensor, ops.READS): t for noise in noises if (t := noise.draw.threshold)}
+    scaled = [const_option(subgraph.label(tensor), one.value) for tensor, one in thresholds.items()]
+    whole = [const_option(subgraph.label(tensor), round(one.all_on, 5)) for tensor, one in thresholds.items()]
+    answers = (
+        Answer("Scale by the share that is kept, as classic dropout does at test time", {"consts": tuple(scaled)}),
+        Answer("Keep everything and do not scale, as a denoising autoencoder does", {"consts": tuple(whole)}),
+    )
+    reason = "No scale makes up for this random mask, and the graph does not show what stands for it at test time."
+    return Question("noise", f"dropout at {listed([noise.node for noise in noises], 2)}", reason, answers)

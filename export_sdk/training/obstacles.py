@@ -63,7 +63,9 @@ def _endpoint_obstacles(subgraph: Subgraph) -> Iterator[Obstacle]:
         yield Obstacle("endpoints", "The outputs depend on no input.", "Name the tensor to feed with --input.")
     unnamed = [end for end in subgraph.inputs.values() if not end.is_named]
     flags = [end for end in unnamed if end.dtype == "bool" and names.shape(end.tensor) in (None, ())]
-    if missing := flags or (unnamed if named else []):
+    # To feed a flag or a noise level says nothing about the other inputs.
+    names_data = not named.keys() <= {setting.node for setting in subgraph.settings}
+    if missing := flags or (unnamed if names_data else []):
         cause = f"The outputs also need {listed([end.label for end in missing])}, which is no training switch."
         spec = spec_to_paste(missing[0].label, names.shape(missing[0].tensor))
         fix = f"Feed it with --input {spec}, or fix it with --const {missing[0].label}=VALUE."

@@ -1,6 +1,6 @@
 """Cuts a model at its endpoints, and finds the switches that choose its branches."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
 
@@ -8,18 +8,22 @@ import numpy as np
 
 from export_sdk.graph import ops
 from export_sdk.graph.cut import without_side_effects
-from export_sdk.graph.discovery.switches import StoredValue, Switch, controlling_nodes, default_value, find_switches
+from export_sdk.graph.discovery.switches import StoredValue, controlling_nodes, default_value
 from export_sdk.graph.ir import Graph, Node
 from export_sdk.graph.resolve import Resolved, resolve
 from export_sdk.graph.signatures import with_default_attrs
 from export_sdk.graph.soundness import refuse_misfits
 from export_sdk.graph.tensors import is_numeric
 from export_sdk.options.config import GraphOptions
-from export_sdk.records import Arrays
+from export_sdk.records import Arrays, Decision
 from export_sdk.sources.model import Model
 from export_sdk.training.choices import Choice
 from export_sdk.training.endpoints import Endpoints, choose_endpoints, likely_endpoints
+from export_sdk.training.loop_constants import enter_loops
 from export_sdk.training.naming import Names, SourceTensor
+from export_sdk.training.settings import find_settings
+from export_sdk.training.switches import Search, Setting, Switch, pins_of
+from export_sdk.training.text_flags import split_text_flags
 from export_sdk.training.values import stored_value
 
 
@@ -28,13 +32,13 @@ class Subgraph:
     """The part of a model between its endpoints. `graph` has every branch, and `resolved` those that are taken.
 
     `pins` go by node: the user's constants, the switches at their inference values, and the placeholders' defaults.
-    `choices` include those of the endpoints.
+    `settings` has the outcome for each flag and rate, and `choices` include those of the endpoints.
     """
 
     names: Names
     endpoints: Endpoints
     graph: Graph
-    switches: Sequence[Switch]
+    settings: Sequence[Setting]
     pins: Arrays
     resolved: Resolved
     choices: Sequence[Choice]
@@ -42,6 +46,14 @@ class Subgraph:
     @property
     def outputs(self) -> list[str]:
         return list(self.endpoints.outputs)
+
+    @property
+    def switches(self) -> list[Switch]:
+        return [setting.switch for setting in self.settings if setting.switch]
+
+    @property
+    def is_inference_function(self) -> bool:
+        return _is_inference_function(self.names.model)
 
     @cached_property
     def inputs(self) -> dict[str, SourceTensor]:
@@ -56,8 +68,7 @@ class Subgraph:
 
     def label(self, node: str) -> str:
         """What users call a pinned node."""
-        end = self.endpoints.inputs.get(node) or self.endpoints.consts.get(node)
-        return end.label if end else self.names.label(node)
+        return _label(self.names, self.endpoints, node)
 
     def as_stored(self) -> tuple[Graph, dict[str, SourceTensor]]:
         """The branches that are taken, with their dropout and batch statistics but no updates; and what they read."""
@@ -68,9 +79,10 @@ class Subgraph:
     def switched_to_training(self) -> list[str]:
         """The labels of the switches that --const sets otherwise than inference needs."""
         given, labels = self.endpoints.values, []
+        search = _search(self.names, self.endpoints, self.graph, {})
         for name, value in given.items():
             others = {other: given[other] for other in given if other != name}
-            switches = find_switches(self.graph, self.outputs, others, partial(stored_value, self.names.model))
+            switches = [setting.switch for setting in find_settings(search, others) if setting.switch]
             if any(switch.node == name and np.any(switch.value != value) for switch in switches):
                 labels.append(self.label(name))
         return labels
@@ -95,22 +107,73 @@ def checked(graph: Graph) -> Graph:
     return graph.with_nodes(map(with_default_attrs, graph))
 
 
+def _is_inference_function(model: Model) -> bool:
+    """A Keras model or a TF2 signature."""
+    return bool(model.signature and model.signature.keyed)
+
+
+def _label(names: Names, endpoints: Endpoints, node: str) -> str:
+    end = endpoints.inputs.get(node) or endpoints.consts.get(node)
+    return end.label if end else names.label(node)
+
+
+def _search(names: Names, endpoints: Endpoints, graph: Graph, spoken: Mapping[str, str]) -> Search:
+    model = names.model
+    signed = set(model.signature.inputs.values()) if model.signature else set()
+    return Search(
+        graph=graph,
+        outputs=list(endpoints.outputs),
+        stored=partial(stored_value, model),
+        trainable=model.trainable,
+        fed=_named_inputs(endpoints),
+        declared={name for name, end in endpoints.inputs.items() if end.tensor in signed},
+        is_inference_function=_is_inference_function(model),
+        label=partial(_label, names, endpoints),
+        spoken=spoken,
+    )
+
+
+def _named_inputs(endpoints: Endpoints) -> set[str]:
+    return {name for name, end in endpoints.inputs.items() if end.is_named}
+
+
 def _with_switches(names: Names, endpoints: Endpoints, graph: Graph) -> Subgraph:
     outputs, stored = list(endpoints.outputs), partial(stored_value, names.model)
-    switches = find_switches(graph, outputs, endpoints.values, stored)
-    pins = endpoints.values | {switch.node: switch.value for switch in switches}
-    for node in graph:
-        if node.op == "PlaceholderWithDefault" and node.name not in pins:
-            value = default_value(graph, node, stored)
-            if value is not None and is_numeric(node.attr("dtype")):
-                pins[node.name] = value
-            else:
-                graph.put(Node(node.name, "Identity", node.inputs, {"T": node.attrs.get("dtype")}, node.controls))
-    resolved = resolve(graph, _settings(graph, stored) | pins, outputs)
-    return Subgraph(names, endpoints, graph, switches, pins, resolved, endpoints.choices)
+    enter_loops(graph, names.graph, {name: end.tensor for name, end in endpoints.consts.items()})
+    spoken = split_text_flags(graph, _named_inputs(endpoints))
+    graph = graph.pruned(outputs) if spoken else graph
+    defaults = _take_defaults(graph, stored)
+    settings = find_settings(_search(names, endpoints, graph, spoken), endpoints.values)
+    pins = endpoints.values | pins_of([one for one in settings if not _restates_the_graph(graph, one, stored)])
+    pins |= {name: value for name, value in defaults.items() if name not in pins}
+    resolved = resolve(graph, _stored_scalars(graph, stored) | pins, outputs)
+    choices = [*endpoints.choices, *(setting.choice for setting in settings)]
+    return Subgraph(names, endpoints, graph, settings, pins, resolved, choices)
 
 
-def _settings(graph: Graph, stored: StoredValue) -> Arrays:
+def _take_defaults(graph: Graph, stored: StoredValue) -> Arrays:
+    """The defaults that are constant numbers. A placeholder with any other becomes a copy of it."""
+    defaults = {}
+    for node in (node for node in graph if node.op == "PlaceholderWithDefault"):
+        value = default_value(graph, node, stored)
+        if value is not None and is_numeric(node.attr("dtype")):
+            defaults[node.name] = value
+        else:
+            graph.put(Node(node.name, "Identity", node.inputs, {"T": node.attrs.get("dtype")}, node.controls))
+    return defaults
+
+
+def _restates_the_graph(graph: Graph, setting: Setting, stored: StoredValue) -> bool:
+    """A constant or a stored option that keeps its value needs no pin."""
+    node = graph[setting.node]
+    held = None if node.op in ops.PLACEHOLDERS else default_value(graph, node, stored)
+    if held is None or setting.value is None:
+        return False
+    is_plain = node.op == "Const" or (not setting.switch and isinstance(setting.choice, Decision))
+    return is_plain and not node.attr("shape") and np.array_equal(held, setting.value)
+
+
+def _stored_scalars(graph: Graph, stored: StoredValue) -> Arrays:
     """Stored scalars that steer a branch but are no training switch: they keep their value."""
     scalars = [node.name for node in graph if node.op in ops.VARIABLES and node.attr("shape") == ()]
     steering = set().union(*controlling_nodes(graph)) if scalars else set()

@@ -11,7 +11,7 @@ from export_sdk.graph.safety import hazards
 from export_sdk.records import Change, Finding
 from export_sdk.training.averages import find_averages
 from export_sdk.training.choices import Choice
-from export_sdk.training.fixed_dropout import fixed_dropouts
+from export_sdk.training.fixed_dropout import fixed_noise, noise_changes, noise_choices, with_means
 from export_sdk.training.moving_statistics import Statistics, find_statistics, use_moving_statistics
 from export_sdk.training.state import State, find_state
 from export_sdk.training.stored_ranges import range_updates, range_variables
@@ -42,15 +42,16 @@ class Untrained:
 def untrain(subgraph: Subgraph, batch_norm: str) -> Untrained:
     """`batch_norm` is "moving", or "batch" to leave the statistics of each batch in use."""
     whole, resolved, outputs = subgraph.names.graph, subgraph.resolved, subgraph.outputs
-    live, branched, rewrites = resolved.graph, subgraph.graph, []
-    for name, text, shortcuts in (
-        ("dropout", "Removed dropout with a fixed rate.", fixed_dropouts(live, resolved.ranges)),
-        ("stored_ranges", "FakeQuant nodes use their stored ranges, not each batch's.", range_updates(live)),
-    ):
-        if shortcuts:
-            live = bypass(live, shortcuts)
-            branched = bypass(branched, {node: resolved.ports.get(t, t) for node, t in shortcuts.items()})
-            rewrites.append(Change(name, text, tuple(shortcuts), alters_meaning=True))
+    live, branched = resolved.graph, subgraph.graph
+    rewrites: list[Change] = []
+    if noises := fixed_noise(subgraph):
+        live, branched = with_means(live, noises, {}), with_means(branched, noises, resolved.ports)
+        rewrites += noise_changes(noises)
+    if shortcuts := range_updates(resolved.graph):
+        live = bypass(live, shortcuts)
+        branched = bypass(branched, {node: resolved.ports.get(t, t) for node, t in shortcuts.items()})
+        text = "FakeQuant nodes use their stored ranges, not each batch's."
+        rewrites.append(Change("stored_ranges", text, tuple(shortcuts), alters_meaning=True))
 
     # State is looked for only now, since the seed of a dropout that went is none.
     used = live.upstream(outputs, controls=False)
@@ -72,7 +73,7 @@ def untrain(subgraph: Subgraph, batch_norm: str) -> Untrained:
         changes.append(Change("side_effects", "Removed update ops, asserts and control edges."))
     random = [node.name for node in pure if ops.is_random(node.op)]
     altered, findings = branched if rewrites else None, list(_findings(subgraph, statistics))
-    choices = [*subgraph.choices, *statistics.choices]
+    choices = [*subgraph.choices, *noise_choices(subgraph, noises), *statistics.choices]
     return Untrained(subgraph, pure, altered, state, statistics, random, hazards(pure), changes, findings, choices)
 
 

@@ -21,7 +21,7 @@ def troubled(x):
     total = weight("total", 1, 4, trainable=False)
     y = old_dropout(x @ weight("w", 4, 4), 0.5) + total
     tf.assign(total, y, name="remember")
-    return tf.py_func(pytest.fail, [y + tf.random_normal((1, 4), name="noise")], tf.float32, name="python")
+    return tf.py_func(pytest.fail, [y + tf.random_normal((1, 4), mean=1.0, name="noise")], tf.float32, name="python")
 
 
 def test_all_that_bars_an_export_is_returned_and_the_export_refuses_the_first(tmp_path):
