@@ -9,13 +9,16 @@ from tensorboard.compat.proto import graph_pb2, meta_graph_pb2, variable_pb2
 
 from export_sdk.graph import protos
 from export_sdk.graph.inline import inline_functions
-from export_sdk.graph.ir import node_of
+from export_sdk.graph.ir import node_of, without_port_zero
 from export_sdk.graph.signatures import registered_op
 from export_sdk.graph.soundness import refuse_incomplete
 from export_sdk.sources.checkpoint.bindings import bind_variables
 from export_sdk.sources.checkpoint.reader import Checkpoint
 from export_sdk.sources.messages import not_a, read_message
 from export_sdk.sources.model import Model, Weights
+
+_MOST_COLLECTED = 4
+_OF_LAYERS = ("activations", "losses", "regularization_losses", "summaries", "update_ops")
 
 
 def from_graph_def(graph_def: Any, kind: str, path: Path | None, op_list: Any = ()) -> Model:
@@ -37,6 +40,7 @@ def from_meta_graph(meta: Any, kind: str, path: Path, weights: Weights | None) -
         weights=weights,
         bindings=bind_variables(model.require_graph(), weights, restore_op) if weights else {},
         trainable=_trainable(meta, path),
+        collected=_collected(meta),
         tensorflow_version=meta.meta_info_def.tensorflow_version or None,
     )
 
@@ -49,6 +53,12 @@ def _trainable(meta: Any, path: Path) -> frozenset[str] | None:
         return frozenset(node_of(variable_pb2.VariableDef.FromString(item).variable_name) for item in serialised)
     except DecodeError as error:
         raise not_a("graph", path, "its list of variables cannot be read") from error
+
+
+def _collected(meta: Any) -> tuple[str, ...]:
+    """A long collection holds every layer, and singles out none."""
+    lists = [meta.collection_def[key].node_list.value for key in sorted(meta.collection_def) if key not in _OF_LAYERS]
+    return tuple(without_port_zero(name) for names in lists if len(names) <= _MOST_COLLECTED for name in names)
 
 
 def load_graph_file(path: Path) -> Model:

@@ -69,7 +69,8 @@ class Model:
 
     `graph` is flat, and None for a checkpoint alone; `original` still has its functions, where it had any.
     `bindings` and `trainable` go by variable node; `trainable` is None where the source does not say. `aliases` gives
-    the tensor for other names that a user may type, such as Keras layers.
+    the tensor for other names that a user may type, such as Keras layers. `collected` are the tensors that the author
+    put into small collections, to find them again.
     """
 
     kind: str
@@ -84,6 +85,7 @@ class Model:
     files: tuple[Path, ...] = ()
     tensorflow_version: str | None = None
     notes: tuple[str, ...] = ()
+    collected: tuple[str, ...] = ()
 
     @property
     def is_inference_function(self) -> bool:

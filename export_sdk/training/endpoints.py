@@ -8,13 +8,14 @@ from export_sdk.graph import ops
 from export_sdk.graph.cut import cut, valid_name
 from export_sdk.graph.discovery.endpoints import find_inputs, find_outputs
 from export_sdk.graph.ir import Graph, placeholder, split_port
-from export_sdk.graph.shapes.declared import declared_dtype, declared_shape
+from export_sdk.graph.shapes.declared import declared_shape
 from export_sdk.graph.tensors import is_numeric
 from export_sdk.options.config import GraphOptions
 from export_sdk.records import Arrays
 from export_sdk.training.choices import Choice
 from export_sdk.training.given import given_const, given_input, given_output
-from export_sdk.training.naming import Names, SourceTensor, command_to_paste, dtype_of, port_dtypes, spec_to_paste
+from export_sdk.training.naming import Names, SourceTensor, dtype_of, port_dtypes
+from export_sdk.training.outputs import given_outputs, own_outputs, untyped
 
 _SAVER_WORDS = ("Save", "Restore", "Summary", "ShardedFilename")
 
@@ -55,10 +56,15 @@ def choose_endpoints(names: Names, options: GraphOptions) -> Endpoints:
         tensors = [end.tensor for end in group]
         if repeated := [end.label for at, end in enumerate(group) if end.tensor in tensors[:at]]:
             raise InputError(f"{repeated[0]!r} is given twice.", "Give each tensor once.")
-    if not outputs:
-        outputs, candidates = _own_outputs(names, inputs)
-        if not outputs and not names.model.signature:
-            raise _ambiguous(names, options, candidates)
+    if outputs:
+        choices: Sequence[Choice] = [given_outputs(outputs)]
+    else:
+        own = own_outputs(names, inputs)
+        if not own.outputs and not names.model.signature:
+            fix = "Name one with --output; `inspect --nodes` lists all."
+            raise InputError("No output can be found in the graph.", fix)
+        outputs, choices = own.outputs, own.choices
+        inputs += _typed(names, own.seeds)
     outputs = _typed(names, outputs)
     for output in outputs:
         _check_output(names, output)
@@ -68,50 +74,35 @@ def choose_endpoints(names: Names, options: GraphOptions) -> Endpoints:
     fed = {end.tensor for end in (*inputs, *consts)}
     if both := [end.label for end in outputs if end.tensor in fed]:
         raise InputError(f"{both[0]!r} is both an input and an output.", "Choose a later tensor as the output.")
-    return _endpoints(names, inputs, consts, outputs)
+    return replace(_endpoints(names, inputs, consts, outputs), choices=choices)
 
 
 def likely_endpoints(names: Names, options: GraphOptions) -> Endpoints:
     """Without TensorFlow, and with the best candidate where the graph does not say which outputs are meant."""
     known = {end.tensor: end for end in _signature_inputs(names)}
     for tensor in map(names.find_input, options.inputs):
-        known[tensor] = replace(known.get(tensor) or _untyped(names, tensor), reason="")
+        known[tensor] = replace(known.get(tensor) or untyped(names, tensor), reason="")
     inputs = list(known.values())
-    outputs, candidates = _own_outputs(names, inputs)
-    outputs = outputs or candidates[:1]
-    inputs += _found_inputs(names, inputs, outputs)
-    return replace(_endpoints(names, inputs, [], outputs), candidates=candidates)
-
-
-def _untyped(names: Names, tensor: str, key: str | None = None, reason: str = "") -> SourceTensor:
-    """What the file does not declare to be a number gets TensorFlow's opaque type, and is never taken for a switch."""
-    dtype = declared_dtype(names.graph, tensor)
-    return SourceTensor(tensor, names.label(tensor, key), dtype if dtype and is_numeric(dtype) else "variant", reason)
+    own = own_outputs(names, inputs)
+    inputs += own.seeds
+    inputs += _found_inputs(names, inputs, own.outputs)
+    return replace(_endpoints(names, inputs, [], own.outputs), candidates=own.candidates, choices=own.choices)
 
 
 def _typed(names: Names, ends: Sequence[SourceTensor]) -> list[SourceTensor]:
     return [replace(end, dtype=dtype_of(names.graph, end.tensor)) for end in ends]
 
 
-def _own_outputs(names: Names, inputs: Sequence[SourceTensor]) -> tuple[list[SourceTensor], list[SourceTensor]]:
-    """The outputs that the signature or the structure gives, or else none and the candidates."""
-    if signature := names.model.signature:
-        return [_untyped(names, tensor, key, f"in {signature.reason}") for key, tensor in signature.outputs.items()], []
-    discovery = find_outputs(names.graph, [end.tensor for end in inputs])
-    found = [_untyped(names, t, reason=discovery.ranked[t]) for t in discovery.chosen or discovery.ranked]
-    return (found, []) if discovery.chosen else ([], found)
-
-
 def _signature_inputs(names: Names) -> list[SourceTensor]:
     if signature := names.model.signature:
-        return [_untyped(names, tensor, key, f"in {signature.reason}") for key, tensor in signature.inputs.items()]
+        return [untyped(names, tensor, key, f"in {signature.reason}") for key, tensor in signature.inputs.items()]
     return []
 
 
 def _found_inputs(names: Names, known: Sequence[SourceTensor], outputs: Sequence[SourceTensor]) -> list[SourceTensor]:
     found = find_inputs(names.graph, [end.tensor for end in outputs], {end.tensor for end in known})
     reasons = dict.fromkeys(ops.PLACEHOLDERS, "a placeholder")
-    return [_untyped(names, t, reason=reasons.get(names.graph[t].op, "where the input pipeline ends")) for t in found]
+    return [untyped(names, t, reason=reasons.get(names.graph[t].op, "where the input pipeline ends")) for t in found]
 
 
 def _endpoints(names: Names, *groups: Sequence[SourceTensor]) -> Endpoints:
@@ -142,16 +133,5 @@ def _check_output(names: Names, output: SourceTensor) -> None:
         cause = f"The output {output.label!r} is of type {output.dtype}, and only numbers can be exported."
     else:
         return
-    likely = [names.label(tensor) for tensor in find_outputs(graph).ranked]
+    likely = [names.label(tensor) for tensor in find_outputs(graph, collected=names.model.collected).ranked]
     raise InputError(cause, f"Likely outputs: {listed(likely, 4)}." if likely else "Name another with --output.")
-
-
-def _ambiguous(names: Names, options: GraphOptions, ranked: Sequence[SourceTensor]) -> InputError:
-    if not ranked:
-        fix = "Name one with --output; `inspect --nodes` lists all."
-        return InputError("No output can be found in the graph.", fix)
-    lines = [f"  {rank}. {end.label!r}: {end.reason}" for rank, end in enumerate(ranked[:8], 1)]
-    inputs = [tensor for tensor in find_inputs(names.graph, [ranked[0].tensor]) if declared_shape(names.graph, tensor)]
-    specs = options.inputs or [spec_to_paste(names.label(t), declared_shape(names.graph, t)) for t in inputs]
-    cause = "\n".join(["The graph does not say which outputs are meant. The candidates, best first:", *lines])
-    return InputError(cause, "\nFor the first: " + command_to_paste(options, specs, [ranked[0].label]))

@@ -1,25 +1,21 @@
 """Finds a model's inputs and outputs from its structure, without TensorFlow.
 
 A feature is a source of data that reaches a layer with weights; any other source is a label. The outputs of a
-training graph are what meets a label on the way to the loss. Those of an inference graph are where it ends.
+training graph are what meets a label on the way to the loss, and what follows from that. Those of an inference graph
+are where it ends.
 """
 
-from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Sequence
+from dataclasses import replace
 
 from export_sdk.graph import ops
-from export_sdk.graph.discovery.flow import LAYERS, flow_of, is_source
-from export_sdk.graph.discovery.predictions import find_predictions, network_ends
+from export_sdk.graph.discovery.flow import LAYERS, Flow, flow_of, is_source
+from export_sdk.graph.discovery.followers import unread_ends
+from export_sdk.graph.discovery.meetings import LOSS_OPS, added_inputs, find_meetings
+from export_sdk.graph.discovery.outputs import Discovery, weigh_training_graph
+from export_sdk.graph.discovery.predictions import OF_ERRORS
+from export_sdk.graph.discovery.traits import Traits
 from export_sdk.graph.ir import Graph, Node, node_of, reachable
-from export_sdk.graph.shapes.declared import declared_shape
-
-
-@dataclass(frozen=True)
-class Discovery:
-    """The likely outputs, `ranked` best first with a reason each. None is `chosen` unless the structure decides."""
-
-    chosen: Sequence[str]
-    ranked: Mapping[str, str]
 
 
 def find_inputs(graph: Graph, outputs: Sequence[str], given: Collection[str] = ()) -> list[str]:
@@ -40,33 +36,64 @@ def _lies_in_model(graph: Graph, node: Node, given: Collection[str]) -> bool:
     return any(graph[tensor].op in LAYERS or tensor in given or node_of(tensor) in given for tensor in before)
 
 
-def find_outputs(graph: Graph, inputs: Collection[str] = ()) -> Discovery:
-    """`inputs` are tensors that the user has already named."""
-    flow = flow_of(graph, inputs)
-    readers = graph.consumers()
-    predictions = find_predictions(flow, readers)
-    ends = [
+def find_outputs(graph: Graph, inputs: Collection[str] = (), collected: Collection[str] = ()) -> Discovery:
+    """`inputs` are tensors that the user has already named, and `collected` those in the graph's collections."""
+    traits = Traits(flow_of(graph, inputs), collected)
+    known = added_inputs(traits).union(traits.flow.features)
+    if not traits.flow.trains:
+        return _without_gradients(traits, known, inputs)
+    if seeds := _random_seeds(traits):
+        drawn = find_outputs(graph, [*inputs, *seeds], collected)
+        return replace(drawn, doubt="A trained network reads nothing but random numbers.", seeds=seeds)
+    return weigh_training_graph(traits, known, inputs)
+
+
+def _without_gradients(traits: Traits, known: frozenset[str], inputs: Collection[str]) -> Discovery:
+    """An inference graph, or a training graph that was frozen or saved without its optimiser."""
+    meetings = find_meetings(traits, known)
+    pooling = traits.graph.upstream(traits.pooled, controls=False) if meetings else set()
+    pooled = [meeting for meeting in meetings if meeting.node.name in pooling or meeting.node.op in LOSS_OPS]
+    if any(meeting.labels - known or meeting.node.op in LOSS_OPS for meeting in pooled):
+        return weigh_training_graph(traits, known, inputs)
+    ends = _inference_ends(traits.flow, inputs)
+    has_label = any(meeting.is_error and meeting.labels - known for meeting in meetings)
+    if not pooled and not has_label and not _ends_in_loss(traits, ends.ranked):
+        return ends
+    doubt = "The graph ends in an error, which may be a loss or the model's own score."
+    return ends.with_doubt(doubt, first=weigh_training_graph(traits, known, inputs).readings)
+
+
+def _ends_in_loss(traits: Traits, ends: Collection[str]) -> bool:
+    """Whether an end is one number for the batch, and sums squares or logarithms."""
+    scalars = [name for name in ends if name in traits.pooled and not traits.shape(name)]
+    tail = traits.graph.upstream(scalars, controls=False) - traits.before_layers if scalars else set()
+    return any(traits.graph[name].op in OF_ERRORS and traits.flow.layers_before(name) for name in tail)
+
+
+def _inference_ends(flow: Flow, inputs: Collection[str]) -> Discovery:
+    ends = dict.fromkeys(unread_ends(flow, inputs), "nothing reads it")
+    if not ends:
+        return Discovery()
+    if frozenset.intersection(*map(flow.of, ends)):
+        return Discovery([ends], evidence=["the graph has no loss"])
+    by_sources: dict[frozenset[str], dict[str, str]] = {}
+    for tensor, reason in ends.items():
+        by_sources.setdefault(flow.of(tensor), {})[tensor] = reason
+    return Discovery([*by_sources.values(), ends], "The graph holds several networks.")
+
+
+def _random_seeds(traits: Traits) -> list[str]:
+    """The random tensors that trained layers read instead of data, as a GAN's generator may."""
+    flow, graph = traits.flow, traits.graph
+    idle = [node for node in flow.order if node.op in ops.LINEAR and node.name not in flow.sources]
+    trained = [
         node.name
-        for node in flow.order
-        if node.name in flow.sources
-        and (not predictions or flow.sources[node.name] <= flow.features)
-        and all("Summary" in reader.op for reader in readers[node.name])
-        and not (node.op == "Identity" and graph[node.inputs[0]].op in ops.SWITCHES)
-        and node.op not in ops.SWITCHES | {"Exit", "NextIteration"}
-        and node.attr("T") != "string"
+        for node in idle
+        if node.name not in flow.excluded and node.name in flow.in_loss and flow.weights(node.name) in flow.trained
     ]
-    if any(flow.depth[name] for name in ends):
-        ends = [name for name in ends if flow.depth[name]]
-    if inputs:
-        predictions = [tensor for tensor in predictions if not flow.of(tensor).isdisjoint(inputs)]
-        ends = [name for name in ends if not flow.of(name).isdisjoint(inputs)]
-    others = dict.fromkeys(sorted(ends, key=lambda name: -flow.depth[name]), "nothing reads it")
-    if flow.trains:
-        guesses = {} if predictions else dict.fromkeys(network_ends(flow, readers), "a network ends there")
-        others = guesses or {name: reason for name, reason in others.items() if declared_shape(graph, name) != ()}
-    likely = predictions or ([] if flow.trains else list(others))
-    # Copies of a network with inputs of their own, such as towers, are a choice that only the user can make.
-    shared = frozenset.intersection(*map(flow.of, likely)) if likely else None
-    ranked = dict.fromkeys(predictions, "it feeds the loss, and is no label")
-    ranked |= {name: reason for name, reason in others.items() if name not in ranked}
-    return Discovery(likely if shared else [], ranked)
+    seeds = []
+    after_layers = graph.downstream(trained)
+    for node in map(graph.__getitem__, trained):
+        operands = [tensor for tensor in node.inputs if tensor not in flow.stored and tensor not in after_layers]
+        seeds += [tensor for tensor in operands if tensor in traits.noisy]
+    return [tensor for tensor in dict.fromkeys(seeds) if tensor not in flow.given]

@@ -1,126 +1,157 @@
-"""Finds what a training graph predicts: the tensors that meet a label on the way to the loss."""
+"""Finds what a training graph predicts: the tensors that meet a target, and the ends of the networks that meet none."""
 
-import math
-from collections.abc import Iterable
+from collections import defaultdict
+from collections.abc import Collection, Sequence
+from dataclasses import replace
 
 from export_sdk.graph import ops
-from export_sdk.graph.discovery.flow import Flow
-from export_sdk.graph.ir import Graph, Node, node_of, reachable
-from export_sdk.graph.shapes.declared import declared_shape
-from export_sdk.graph.tensors import static
+from export_sdk.graph.discovery.boundary import find_boundary
+from export_sdk.graph.discovery.heads import Head
+from export_sdk.graph.discovery.meetings import LOSS_OPS, Meeting, is_measured
+from export_sdk.graph.discovery.steps import AFFINE, SELECTIONS, SQUASHES, steps_back
+from export_sdk.graph.discovery.traits import REDUCTIONS, Traits
+from export_sdk.graph.ir import Node, node_of, reachable
 
-_LOSSES = ("SoftmaxCrossEntropyWithLogits", "SparseSoftmaxCrossEntropyWithLogits", "CTCLoss", "CTCLossV2")
-_METRICS = ("ArgMax", "InTopK", "InTopKV2", "TopKV2", "Round", "Equal", "Greater", "GreaterEqual", "Less")
-_SQUASHES = ("Softmax", "Sigmoid")
-_ACTIVATIONS = (ops.UNARY - {"Neg", "Log", "Exp", "Abs", "Square"}) | {"Identity", "Softmax"}
-_LAYER_TAILS = _ACTIVATIONS | ops.ADDS | ops.FUSED_BATCH_NORMS | {"BiasAdd"}
-_POWERS_AND_LOGS = ("Log", "Log1p", "Pow", "Square")
+_PRODUCTS = frozenset({"MatMul", "BatchMatMul", "BatchMatMulV2", "BatchMatMulV3", "Einsum"})
+OF_ERRORS = frozenset({"Square", "Abs", "SquaredDifference", "Log", "LogSoftmax", "Neg", "Softplus"})
 
 
-def find_predictions(flow: Flow, readers: dict[str, list[Node]]) -> list[str]:
-    graph = flow.graph
-    before_layers = graph.upstream(flow.layers, controls=False)
-    reduced = graph.upstream((node.name for node in graph if node.op in ("Mean", "Sum", "L2Loss")), controls=False)
-    from_loss: dict[str, None] = {}
-    from_metric: dict[str, None] = {}
-    # What shapes the logits without being their label, such as a mask, is an input.
-    losses = [node for node in flow.order if node.op in _LOSSES[:2] and node.name in flow.sources]
-    side_inputs = {source for node in losses for source in flow.of(node.inputs[0])}
-    side_inputs -= {source for node in losses for source in flow.of(node.inputs[-1])}
-    for node in flow.order:
-        if node.name not in flow.sources or node.name in before_layers:
+def predicting_heads(traits: Traits, meetings: Sequence[Meeting]) -> dict[str, Head]:
+    """By last layer, those of the loss first."""
+    heads: dict[str, Head] = {}
+    wholes = _taken_apart(traits, meetings)
+    for meeting in sorted(meetings, key=lambda meeting: meeting.is_metric):
+        if traits.shape(meeting.prediction) == ():
+            # A sum such as that of a Dice loss, which meets the label elsewhere too.
             continue
-        known = flow.features | side_inputs
-        predicted = [tensor for tensor in node.inputs if flow.layers_before(tensor) and flow.of(tensor) <= known]
-        targets = [tensor for tensor in node.inputs if flow.of(tensor) and not flow.layers_before(tensor)]
-        if not predicted or not (targets or node.op in _LOSSES):
-            continue
-        labelled = any(not flow.of(tensor) <= known for tensor in targets)
-        if labelled and node.op in ops.ADDS | {"ConcatV2"} and declared_shape(graph, node.name) != ():
-            side_inputs.update(*map(flow.of, targets))
-        elif node.op in _LOSSES or ((labelled or _is_error(node, readers, flow.trains)) and node.name in reduced):
-            tensor, is_metric = _before_loss(flow, predicted[0])
-            (from_metric if is_metric or node.op in _METRICS else from_loss)[tensor] = None
-    flow.features |= side_inputs
-    # Predictions that one layer gives, such as logits and their softmax or a detector's decoded slices, are one.
-    by_layer: dict[frozenset[str], list[str]] = {}
-    for tensor in from_loss or from_metric:
-        by_layer.setdefault(frozenset(_head(flow, tensor) & flow.layers), []).append(tensor)
-    found = [_common_origin(flow, tensors) for tensors in by_layer.values()]
-    return [tensor for tensor in dict.fromkeys(found) if declared_shape(graph, tensor) != ()]
+        layer = traits.last_layer[node_of(meeting.prediction)]
+        head = heads.setdefault(layer, Head(layer))
+        head.meets_target |= bool(meeting.labels) or not any(map(traits.flow.layers_before, meeting.targets))
+        boundary = find_boundary(traits, meeting, wholes)
+        if meeting.is_metric:
+            reason = "a metric holds it against the target"
+        elif len(boundary.likely) > 1:
+            reason = "it feeds the loss, which may begin before or after it"
+        else:
+            reason = "it feeds the loss, and is no label"
+        head.add(boundary.likely, reason)
+        head.pass_over(boundary.unlikely, "it lies between the last layer and the loss")
+    for layer, embeddings in _embeddings_with_margin(traits, meetings).items():
+        heads.get(layer, Head(layer)).add(embeddings, "it is the embedding that a loss with a margin trains")
+    return heads
 
 
-def _head(flow: Flow, tensor: str) -> set[str]:
-    """The nodes from the last layers to this tensor."""
-
-    def earlier(name: str) -> Iterable[str]:
-        return map(node_of, flow.graph[name].inputs) if flow.layers_before(name) and name not in flow.layers else ()
-
-    return set(filter(flow.layers_before, reachable([node_of(tensor)], earlier)))
-
-
-def _common_origin(flow: Flow, tensors: list[str]) -> str:
-    if len(tensors) == 1:
-        return tensors[0]
-    shared = set.intersection(*(_head(flow, tensor) for tensor in tensors))
-    last = next(node for node in reversed(flow.order) if node.name in shared)
-    split_operand = {"Split": -1, "SplitV": 0, "Unpack": 0}.get(last.op)
-    whole = last.name if split_operand is None else last.inputs[split_operand]
-    return _before_loss(flow, whole)[0]
+def _taken_apart(traits: Traits, meetings: Sequence[Meeting]) -> set[str]:
+    """The tensors of which different parts meet targets."""
+    parts = defaultdict(set)
+    for prediction in {meeting.prediction for meeting in meetings}:
+        for step in steps_back(traits, prediction):
+            if step.op in SELECTIONS:
+                parts[step.operand].add(step.tensor)
+    return {whole for whole, tensors in parts.items() if len(tensors) > 1}
 
 
-def network_ends(flow: Flow, readers: dict[str, list[Node]]) -> list[str]:
-    """Where no label shows the way: what a generator hands to a critic, then the activations of the last layers."""
-    graph = flow.graph
-
-    def weights(layer: Node) -> set[str]:
-        return {graph.origin(tensor, ops.READS) for tensor in layer.inputs if not flow.of(tensor)}
-
-    layers = [node for node in flow.order if node.name in flow.layers]
-    on_raw_data = {name for layer in layers if flow.depth[layer.name] == 1 for name in weights(layer)}
-    critics = [layer for layer in layers if flow.depth[layer.name] > 1 and weights(layer) & on_raw_data]
-    ends = [tensor for layer in critics for tensor in layer.inputs if flow.layers_before(tensor)]
-    followed = graph.upstream((tensor for layer in layers for tensor in layer.inputs), controls=False)
-    for node in (layer for layer in layers if layer.name not in followed):
-        while tails := [
-            r for r in readers[node.name] if r.op in _LAYER_TAILS and flow.of(r.name) == flow.of(node.name)
-        ]:
-            node = tails[0]
-        ends.append(node.name)
-    return list(dict.fromkeys(ends))
+def last_layers(traits: Traits) -> list[str]:
+    """The layers that no other layer follows."""
+    layers = traits.flow.layers - traits.before_layers
+    return [node.name for node in traits.forward if node.name in layers]
 
 
-def _is_error(node: Node, readers: dict[str, list[Node]], trains: bool) -> bool:
-    """Whether this measures a prediction against the model's own input, as an autoencoder's loss does."""
-    measured = any(reader.op in ("Square", "Abs", "Pow", "L2Loss") for reader in readers[node.name])
-    return trains and (node.op == "SquaredDifference" or (node.op == "Sub" and measured))
+def network_end(traits: Traits, layer: str, known: Collection[str]) -> Head:
+    """Where no target shows the way: the last tensor before this layer's result is pooled or held against another."""
+    flow = traits.flow
+
+    def continues(node: Node) -> bool:
+        if node.name not in flow.sources or node.name not in flow.in_loss or node.name in traits.pooled:
+            return False
+        heads = {traits.last_layer[node_of(tensor)] for tensor in flow.activations(node)} - traits.before_layers
+        return heads <= {layer} and flow.sources[node.name].issubset(known) and not compares_samples(traits, node)
+
+    region = reachable([layer], lambda name: (node.name for node in flow.readers[name] if continues(node)))
+    leaving = [
+        tensor
+        for name in region
+        for node in flow.readers[name]
+        if node.name in flow.sources and node.name in flow.in_loss and node.name not in region
+        for tensor in flow.activations(node)
+        if node_of(tensor) == name
+    ]
+    origin = traits.common_origin(leaving)
+    end = origin[0] if origin else layer
+    meeting = Meeting(traits.graph[layer], end, (), frozenset(), "logits", is_error=False, is_metric=False)
+    steps = steps_back(traits, end)
+    # Without a target, a square or a logarithm is more likely the loss's than the model's.
+    formula = [at for at, step in enumerate(steps) if step.op in OF_ERRORS or step.inner & {"Log", "Log1p"}]
+    starts = [end, *(steps[at].operand for at in formula[-1:])]
+    starts += [step.operand for step in steps[:1] if step.op in SQUASHES | ops.RESHAPES and not traits.mark(end)]
+    head = Head(layer)
+    for start in reversed(starts):
+        boundary = find_boundary(traits, replace(meeting, prediction=start))
+        head.add(boundary.likely, "a network ends there")
+        head.pass_over(boundary.unlikely, "it lies between the last layer and the loss")
+    return head
 
 
-def _flattens_for_loss(graph: Graph, reshape: Node) -> bool:
-    """Whether the Reshape is one that TensorFlow's losses add, or one that merges the batch with other axes."""
-    before, after = declared_shape(graph, reshape.inputs[0]), declared_shape(graph, reshape.name)
-    if graph[reshape.inputs[1]].op in ("ConcatV2", "Concat") and (after is None or len(after) == 2):
-        return True
-    if not before or not after or len(after) > 2:
+def compares_samples(traits: Traits, node: Node) -> bool:
+    """Whether this holds embeddings against each other: those of twin networks, or those within one batch."""
+    operands = traits.flow.activations(node)
+    if len(operands) != 2:
         return False
-    sizes = [static(shape[1:]) for shape in (before, after)]
-    return sizes[1] is not None and (sizes[0] is None or math.prod(sizes[0]) != math.prod(sizes[1]))
+    first, second = (traits.last_layer[node_of(tensor)] for tensor in operands)
+    if first != second:
+        are_twins = traits.own_weights[first] == traits.own_weights[second]
+        return are_twins and traits.flow.of(operands[0]) != traits.flow.of(operands[1])
+    if node.op in _PRODUCTS:
+        return True
+    is_distance = node.op == "SquaredDifference" or (node.op == "Sub" and is_measured(traits, node))
+    is_centring = any(traits.graph[traits.graph.origin(tensor, ops.COPIES)].op in REDUCTIONS for tensor in operands)
+    return is_distance and not is_centring
 
 
-def _before_loss(flow: Flow, tensor: str) -> tuple[str, bool]:
-    """Step back over the loss's own logarithms, powers, offsets and flattening, and over a metric's argmax."""
-    graph, in_formula, is_metric = flow.graph, False, False
-    while True:
-        node = graph[tensor]
-        operands = [operand for operand in node.inputs if flow.layers_before(operand) and flow.of(operand)]
-        guards = in_formula and node.op in ops.ADDS | {"Sub", "Maximum", "Minimum", "ClipByValue"}
-        if in_formula and node.op in ops.DIVISIONS and graph[node.inputs[1]].op == "Sum":
-            guards, operands = True, operands[:1]
-        guards = guards and not any(ops.variable_behind(graph, operand) for operand in node.inputs)
-        flattens = node.op == "Reshape" and (_flattens_for_loss(graph, node) or graph[node.inputs[0]].op in _SQUASHES)
-        is_of_loss = guards or flattens or node.op in (*_POWERS_AND_LOGS, "Neg", "Cast", *_METRICS)
-        if len(operands) != 1 or not is_of_loss:
-            return tensor, is_metric
-        in_formula = in_formula or node.op in _POWERS_AND_LOGS
-        is_metric = is_metric or node.op in _METRICS
-        tensor = operands[0]
+def embedding_behind(traits: Traits, head: Head, known: Collection[str]) -> Head | None:
+    """The embedding, where this head's outputs are distances or likenesses between embeddings."""
+    flow, graph = traits.flow, traits.graph
+
+    def earlier(name: str) -> list[str]:
+        return [] if name in flow.layers else [node_of(tensor) for tensor in flow.activations(graph[name])]
+
+    tail = reachable(map(node_of, head.outputs), earlier) - traits.before_layers
+    is_compared = any(compares_samples(traits, graph[name]) for name in tail - flow.layers)
+    return network_end(traits, head.layer, known) if is_compared else None
+
+
+def _embeddings_with_margin(traits: Traits, meetings: Sequence[Meeting]) -> dict[str, list[str]]:
+    """Where the label shifts the logits, as ArcFace's margin does, the last layer only serves to train its input."""
+    graph, flow = traits.graph, traits.flow
+    losses = [node for node in traits.forward if node.op in LOSS_OPS]
+    labels = frozenset().union(*(flow.of(node.inputs[1]) for node in losses if len(node.inputs) > 1))
+    before_losses = graph.upstream((node.inputs[0] for node in losses), controls=False)
+    shifts = [meeting for meeting in meetings if meeting.node.op in AFFINE | ops.SELECTS]
+    shifted = [one.prediction for one in shifts if one.labels & labels and one.node.name in before_losses]
+    layers = (traits.last_layer[node_of(tensor)] for tensor in shifted)
+    return {layer: flow.activations(graph[layer]) for layer in layers}
+
+
+def generated(traits: Traits) -> dict[str, Head]:
+    """What one network hands to another that also reads raw data, as a generator does to its critic."""
+    flow = traits.flow
+    on_raw_data = {bit for layer, bit in traits.own_weights.items() if flow.depth[layer] == 1}
+    heads: dict[str, Head] = {}
+    for layer, bit in traits.own_weights.items():
+        operands = flow.activations(traits.graph[layer])
+        # A recurrent cell reads raw data and its own results.
+        if bit not in on_raw_data or not operands or traits.weights(operands) & bit:
+            continue
+        steps = steps_back(traits, operands[0])
+        own = [step.tensor for step in steps if not _prepares_for_critic(traits, step.node)]
+        tensor = own[0] if own else steps[-1].operand if steps else operands[0]
+        head = heads.setdefault(traits.last_layer[node_of(tensor)], Head(traits.last_layer[node_of(tensor)]))
+        head.add([tensor], "a network ends there, and a critic reads it")
+        head.pass_over((step.tensor for step in steps), "it lies between a network and its critic")
+    return heads
+
+
+def _prepares_for_critic(traits: Traits, node: Node) -> bool:
+    others = [tensor for tensor in node.inputs if not traits.flow.layers_before(tensor)]
+    adds_noise = any(node_of(tensor) in traits.noisy for tensor in others)
+    return adds_noise or node.op in ops.COPIES | {"ConcatV2"}

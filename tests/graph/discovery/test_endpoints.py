@@ -78,7 +78,7 @@ def test_two_networks_are_the_users_choice(tmp_path):
         tf.train.GradientDescentOptimizer(0.1).minimize(loss)
         return loss
 
-    with pytest.raises(InputError, match=r"(?s)1\. 'p:0'.*2\. 'q:0'.*export .* --input x:0:1,4 --output p:0"):
+    with pytest.raises(InputError, match=r"(?s)a\. 'p:0'.*export .* --output p:0.*b\. 'q:0'.* --output q:0"):
         prepared(checkpoint(tmp_path, build))
 
 

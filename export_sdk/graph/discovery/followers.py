@@ -1,0 +1,155 @@
+"""Finds the outputs that no loss reads: what follows from a prediction and is unread, shown or singled out."""
+
+from collections.abc import Collection, Sequence
+
+from export_sdk.graph import ops
+from export_sdk.graph.discovery import steps as kinds
+from export_sdk.graph.discovery.flow import Flow
+from export_sdk.graph.discovery.heads import Head
+from export_sdk.graph.discovery.marks import Mark
+from export_sdk.graph.discovery.meetings import Meeting
+from export_sdk.graph.discovery.steps import steps_back
+from export_sdk.graph.discovery.traits import Traits
+from export_sdk.graph.ir import Node, node_of
+
+_FOR_DISPLAY = (
+    kinds.CLIPS
+    | kinds.SELECTIONS
+    | kinds.DECISIONS
+    | ops.RESHAPES
+    | ops.COPIES
+    | {"Cast", "ConcatV2", "Pack", "Pad", "Tile", "Transpose", "Floor", "ResizeBilinear", "ResizeNearestNeighbor"}
+)
+_HOST_WORDS = ("PyFunc", "Lookup", "String", "Encode", "CTC", "Sparse", "Optional")
+_VARYING_SIZE = ("Where", "NonMaxSuppression", "Unique")
+
+
+def is_end(flow: Flow, node: Node) -> bool:
+    """Whether nothing but a summary reads it, and it is no leftover of control flow."""
+    return (
+        all("Summary" in reader.op for reader in flow.readers[node.name])
+        and not (node.op == "Identity" and flow.graph[node.inputs[0]].op in ops.SWITCHES)
+        and node.op not in ops.SWITCHES | {"Exit", "NextIteration"}
+        and node.attr("T") != "string"
+    )
+
+
+class Followers:
+    """Adds followers to their heads. Those that need another input or have no fixed size are kept `apart`."""
+
+    def __init__(self, traits: Traits, meetings: Sequence[Meeting], known: frozenset[str]) -> None:
+        self._traits, self._flow, self._known = traits, traits.flow, known
+        self._labels = {meeting.labels - known for meeting in meetings} - {frozenset()}
+        self._errors = traits.graph.downstream(meeting.node.name for meeting in meetings)
+        self._before_meetings = traits.graph.upstream((one.prediction for one in meetings), controls=False)
+        self._on_host = traits.following(self._is_host_work)
+        self._varying = traits.following(self._varies_in_size)
+        self.apart: dict[str, str] = {}
+
+    def add_to(self, heads: dict[str, Head]) -> None:
+        traits = self._traits
+        predicting = set(heads)
+        for node in filter(self._may_be_output, traits.forward):
+            layer = traits.last_layer[node.name]
+            is_inner = layer in traits.before_layers and layer not in predicting
+            found = self._of_inner_layer(node) if is_inner else self._of_last_layer(node, layer in predicting)
+            for tensor, reason in found.items():
+                if not self._flow.of(tensor) <= self._known:
+                    self.apart[tensor] = f"{reason}, but it needs another input"
+                elif node_of(tensor) in self._varying:
+                    self.apart[tensor] = f"{reason}, but its size depends on the data"
+                else:
+                    heads.setdefault(layer, Head(layer)).add([tensor], reason)
+            if found and layer in heads:
+                earlier = kinds.after_weights(traits, steps_back(traits, node.name))
+                heads[layer].pass_over(filter(self._is_plain, earlier), "it follows the last layer")
+
+    def _is_host_work(self, node: Node) -> bool:
+        """Sampling, decoding and the like, after the network."""
+        is_special = any(word in node.op for word in _HOST_WORDS) or ops.is_random(node.op)
+        return is_special and self._is_after_network(node)
+
+    def _varies_in_size(self, node: Node) -> bool:
+        return node.op.startswith(_VARYING_SIZE) and self._is_after_network(node)
+
+    def _is_after_network(self, node: Node) -> bool:
+        is_needed = node.name in self._traits.before_layers or node.name in self._before_meetings
+        return not is_needed and (bool(self._flow.depth.get(node.name)) or ops.is_random(node.op))
+
+    def _may_be_output(self, node: Node) -> bool:
+        traits, sources = self._traits, self._flow.sources[node.name]
+        if node.name not in traits.last_layer or node.name in traits.in_branch or node.name in self._on_host:
+            return False
+        is_labelled = any(labels <= sources for labels in self._labels)
+        return not is_labelled and node.name not in traits.pooled and node.attr("T") not in ("variant", "resource")
+
+    def _is_plain(self, tensor: str) -> bool:
+        return self._flow.of(tensor) <= self._known and node_of(tensor) not in self._varying
+
+    def _of_inner_layer(self, node: Node) -> dict[str, str]:
+        if node.name in self._traits.collected:
+            return {node.name: "a collection holds it"}
+        is_named_end = self._traits.mark(node.name) and not self._flow.readers[node.name]
+        return {node.name: "nothing reads it, and the author named it"} if is_named_end else {}
+
+    def _of_last_layer(self, node: Node, predicts: bool) -> dict[str, str]:
+        traits, readers = self._traits, self._flow.readers[node.name]
+        if is_end(self._flow, node) and not readers:
+            return dict.fromkeys(self._unread(node, predicts), "nothing reads it")
+        if node.name in self._errors:
+            return {}
+        if any("Summary" in reader.op for reader in readers):
+            return dict.fromkeys(self._shown(node), "a summary shows it")
+        if readers and all(reader.name in self._on_host for reader in readers):
+            return dict.fromkeys(self._shown(node), "only sampling or decoding reads it")
+        if not predicts or node.name in self._before_meetings:
+            return {}
+        if self._adds_input(node):
+            return {node.name: "it joins the prediction with an input"}
+        is_decision = node.op in kinds.DECISIONS | {"Cast"}
+        if traits.mark(node.name) >= (Mark.OUTPUT if is_decision or node.name in self._flow.in_loss else Mark.NAMED):
+            return {node.name: "it follows from the prediction, and the author singled it out"}
+        return {}
+
+    def _unread(self, node: Node, predicts: bool) -> list[str]:
+        """In a tower that no loss reads, the scores go with the softmax or the class."""
+        tensors = [node.name, f"{node.name}:1"] if node.op == "TopKV2" else [node.name]
+        if predicts:
+            return tensors
+        scores = node.name
+        for step in steps_back(self._traits, node.name):
+            if step.op not in kinds.DECISIONS | {"Cast", "Identity", "Softmax"}:
+                break
+            scores = step.operand
+        return [scores, *tensors]
+
+    def _shown(self, node: Node) -> list[str]:
+        """The tensor before it was scaled, cut and tiled for display."""
+        tensor = node.name
+        steps = steps_back(self._traits, node.name)
+        last_cut = max((at for at, step in enumerate(steps) if step.op in kinds.SELECTIONS), default=0)
+        for at, step in enumerate(steps):
+            is_scale = step.op in kinds.AFFINE and not any(map(self._flow.of, step.others))
+            is_prediction = node_of(step.tensor) in self._before_meetings
+            is_for_display = is_scale or step.op in _FOR_DISPLAY or (step.op in kinds.SQUASHES and at < last_cut)
+            if is_prediction or kinds.is_of_layer(self._traits, step) or not is_for_display:
+                break
+            if self._traits.mark(step.tensor) and self._is_plain(step.tensor):
+                break
+            tensor = step.operand
+        return [] if node_of(tensor) in self._before_meetings else [tensor]
+
+    def _adds_input(self, node: Node) -> bool:
+        """As `image - noise` does, which may be read by nothing but a regulariser."""
+        raw = [tensor for tensor in node.inputs if self._flow.of(tensor) and not self._flow.layers_before(tensor)]
+        return node.op in kinds.AFFINE and bool(raw) and self._is_plain(node.name)
+
+
+def unread_ends(flow: Flow, inputs: Collection[str]) -> list[str]:
+    """Where an inference graph ends, deepest first."""
+    ends = [node.name for node in flow.order if node.name in flow.sources and is_end(flow, node)]
+    if any(flow.depth[name] for name in ends):
+        ends = [name for name in ends if flow.depth[name]]
+    if inputs:
+        ends = [name for name in ends if not flow.of(name).isdisjoint(inputs)]
+    return sorted(ends, key=lambda name: -flow.depth[name])
