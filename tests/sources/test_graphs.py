@@ -135,7 +135,7 @@ def test_the_saver_and_the_optimiser_are_no_outputs(tmp_path, output):
         tf.train.AdamOptimizer().minimize(tf.reduce_sum(tf.square(y - tf.placeholder(tf.float32))))
         return y
 
-    with pytest.raises(InputError, match=r"saver or the optimiser.*Likely outputs: 'matmul:0'"):
+    with pytest.raises(InputError, match=r"saver or the optimiser.*Likely outputs: 'y:0'"):
         prepared(checkpoint(tmp_path, build), outputs=output)
 
 

@@ -146,6 +146,8 @@ class _Walk:
         traits = self._traits
         before, after = traits.shape(step.operand), traits.shape(step.tensor)
         squeezer: Owner = "loss" if is_mirrored and not self._is_named(step.tensor) else "model"
+        if step.op == "ExpandDims" and self._meeting.use == "factor":
+            return "loss"
         if step.op != "Reshape":
             return squeezer
         # TensorFlow's own losses and boolean_mask work out their shapes in this way.

@@ -2,10 +2,13 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
+from functools import partial
 
 from export_sdk.graph import ops
 from export_sdk.graph.discovery.marks import Mark
+from export_sdk.graph.discovery.steps import DECISIONS, SQUASHES
 from export_sdk.graph.discovery.traits import Traits
+from export_sdk.graph.ir import node_of
 
 
 @dataclass
@@ -42,7 +45,14 @@ def settle(traits: Traits, head: Head) -> None:
         copies.setdefault(traits.graph.origin(tensor, ops.COPIES), []).append(tensor)
     kept = [tensor for names in copies.values() for tensor in _best_names(traits, names)]
     head.near = {one: why for one, why in head.near.items() if traits.graph.origin(one, ops.COPIES) not in copies}
-    head.outputs = {tensor: head.outputs[tensor] for tensor in sorted(kept, key=lambda one: -traits.mark(one))}
+    head.outputs = {tensor: head.outputs[tensor] for tensor in sorted(kept, key=partial(_rank, traits))}
+
+
+def _rank(traits: Traits, tensor: str) -> tuple[int, bool]:
+    """Work that no loss needs was done for the model's users, so it comes first; but logits precede their softmax."""
+    op = traits.graph[traits.graph.origin(tensor)].op
+    is_finished = node_of(tensor) not in traits.flow.in_loss and op not in SQUASHES | DECISIONS | {"Cast"}
+    return -traits.mark(tensor), not is_finished
 
 
 def _best_names(traits: Traits, copies: list[str]) -> list[str]:
