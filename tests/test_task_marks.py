@@ -67,6 +67,15 @@ def test_the_sources_own_noise_explains_a_miss_here_and_in_verify(tmp_path):
     assert not exported(tmp_path, cancelling, (1, 6, 6, 3), dlc=False, tolerance=1e-4).passed
 
 
+def test_noise_is_measured_inside_functions(tmp_path, change_one_weight):
+    change_one_weight(5e-6)
+    module = tf.Module()
+    module.serve = tf.function(cancelling, input_signature=[tf.TensorSpec((1, 6, 6, 3))])
+    tf.compat.v2.saved_model.save(module, str(tmp_path / "model"), module.serve)
+    hop = hops(export_sdk.export(tmp_path / "model", out_dir=tmp_path / "bundle", dlc=False))["frozen"]
+    assert hop.outputs[0].source_noise > 1e-4
+
+
 def test_noise_is_not_measured_without_a_miss(tmp_path):
     assert hops(exported(tmp_path, plain, dlc=False))["frozen"].outputs[0].source_noise is None
 

@@ -59,14 +59,15 @@ class _Confusion:
 
     @property
     def chance(self) -> float:
-        """The accuracy of the same answers in a random order."""
+        """The accuracy if each label were held against the answer for another sample."""
         labels, given = Counter[int](), Counter[int]()
         for (label, answer), count in self.pairs.items():
             labels[label] += count
             given[answer] += count
         if len(labels) == 1:
             return 1 / self.classes
-        return sum(labels[label] * given[label] for label in labels) / self.pairs.total() ** 2
+        total, alike = self.pairs.total(), sum(labels[label] * given[label] for label in labels)
+        return max((alike - self.right()) / (total * (total - 1)), 1 / self.classes)
 
     def beats_chance(self, shift: int = 0) -> bool:
         """Clearly, or with few samples at least halfway from there to all."""

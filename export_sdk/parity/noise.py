@@ -10,12 +10,13 @@ from dataclasses import replace
 import numpy as np
 
 from export_sdk.graph import ops
+from export_sdk.graph.inline import inline_functions
 from export_sdk.graph.ir import Graph, Node, type_attr
 from export_sdk.parity.examiner import Examiner
 from export_sdk.parity.verdict import FLOAT_MARK, Noise, float_error, judge
 from export_sdk.training.reference import SourceGraph
 
-_DRAWS = 3
+_DRAWS = 8
 _OTHER_SAMPLES = 8
 _LAST_PLACE = float(np.finfo(np.float32).eps)
 _LAYERS = ops.LINEAR | ops.FUSED_BATCH_NORMS
@@ -31,7 +32,8 @@ def source_noise(source: SourceGraph, examiner: Examiner, wanted: Collection[int
     model, samples, expected = examiner.model, examiner.samples, examiner.expected
     names = [output.name for output in model.outputs]
     repeated = sorted({*wanted, *range(min(len(samples), _OTHER_SAMPLES))}) * _DRAWS
-    graph = _jittered(source.graph, [endpoint.name for endpoint in model.inputs])
+    flat, _ = inline_functions(source.graph)
+    graph = _jittered(flat, [endpoint.name for endpoint in model.inputs])
     with SourceRunner(replace(source, graph=graph)) as runner:
         actual = (runner.run(feed, names) for feed in samples.subset(repeated))
         hop = judge("noise", expected.subset(repeated), actual, FLOAT_MARK, slices=model.slices, tasks=examiner.tasks)

@@ -4,8 +4,9 @@ import numpy as np
 
 from export_sdk.records import Task
 
-# Probabilities this far below their row's best decide nothing, and 8 bits cannot hold their logarithms.
-_FLOOR = 1 / 50
+# 8 bits cannot hold the logarithm of a smaller probability. Where even the best is small, the floor lies under it.
+_FLOOR = 0.02
+_FLOOR_OF_BEST = 0.25
 _TINY = 1e-30
 
 
@@ -33,7 +34,7 @@ def centred_scores(values: np.ndarray, reference: np.ndarray, task: Task) -> np.
     """[rows, classes] as they were before any softmax, less each row's mean. The reference sets the floor."""
     rows = as_rows(values, task)
     if task.kind == "probabilities":
-        floor = np.maximum(_FLOOR * as_rows(reference, task).max(1, keepdims=True), _TINY)
+        floor = np.clip(_FLOOR_OF_BEST * as_rows(reference, task).max(1, keepdims=True), _TINY, _FLOOR)
         rows = np.log(np.maximum(rows, floor))
     return rows - rows.mean(1, keepdims=True)
 

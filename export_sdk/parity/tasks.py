@@ -116,7 +116,10 @@ def _levels(values: Sequence[np.ndarray]) -> np.ndarray:
 
 def _as_discrete(values: Sequence[np.ndarray]) -> Task:
     """A target that gives floats rounds them, so a value counts as the level that it is clearly nearest to."""
-    return Task("discrete", near=0.45 * float(np.diff(_levels(values)).min(initial=1)))
+    steps = np.diff(_levels(values))
+    # A few values may skip levels, which then count as whole numbers.
+    shows_levels = steps.size and values[0].size >= _PICTURE_SIZE
+    return Task("discrete", near=0.45 * float(steps.min() if shows_levels else steps.min(initial=1)))
 
 
 def _scores(structure: Structure, name: str, values: Sequence[np.ndarray], is_logits: bool) -> Task | None:

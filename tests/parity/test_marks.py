@@ -65,8 +65,9 @@ def test_a_sample_on_the_decision_boundary_does_not_fail_a_softmax():
     assert (output.passed, output.sqnr_db < 20, output.top1_agreement) == (True, True, 0.75)
 
 
-def test_probabilities_in_8_bits_pass_and_scaled_ones_do_not():
-    probabilities = softmax(3 * normal(40, 1, 10))
+@pytest.mark.parametrize(("classes", "spread"), [(10, 3), (1000, 2.5)])
+def test_probabilities_in_8_bits_pass_and_scaled_ones_do_not(classes, spread):
+    probabilities = softmax(spread * normal(40, 1, classes))
     assert judged(probabilities, np.round(probabilities * 256) / 256, PROBABILITIES).status == "passed"
     flat = softmax(normal(40, 1, 3) / 2)
     assert "2 times the source's" in judged(flat, 2 * flat, PROBABILITIES).reason

@@ -95,6 +95,10 @@ def test_a_residuals_size_is_that_of_what_is_added():
     assert task.spread == pytest.approx(0.1, rel=1e-3)
 
 
+def test_a_mask_of_floats_is_equal_within_its_own_step():
+    assert 100 < tasks_of(KINDS["mask as float"][0], IMAGE)["y0"].near < 255 / 2
+
+
 def test_a_class_beside_its_score_is_a_discrete_slice():
     def build(x):
         best = tf.cast(tf.argmax(dense(x), 1), tf.float32)
