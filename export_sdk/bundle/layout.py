@@ -14,6 +14,9 @@ DLC = "model.dlc"
 FAILED_DLC = "failed.dlc"
 DLCS = (DLC, FAILED_DLC)
 
+DEPLOY = "deploy"
+DEPLOYED_MODEL = f"{DEPLOY}/model.onnx"
+
 SAMPLES = "samples"
 INPUT_LIST = "input_list.txt"
 EXPECTED = "expected"

@@ -70,6 +70,10 @@ class Worker:
             raise InputError(*answer["bad_input"])
         return answer, results
 
+    def take_over(self, earlier: "Worker") -> None:
+        """Go on with the time that another worker has left."""
+        self._remaining = earlier._remaining
+
     def _expire(self) -> None:
         self._expired = True
         self._process.kill()

@@ -8,11 +8,14 @@ import resource
 import select
 import signal
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from export_sdk.errors import InputError, one_line
+from export_sdk.graph.ir import with_port
 from export_sdk.qualcomm.native.protocol import receive, send
 from export_sdk.records import Arrays
 from export_sdk.runners.onnx import OnnxRunError, OnnxRunner, import_onnxruntime, loadable
@@ -40,7 +43,7 @@ def _plugin() -> Any:
     return onnxruntime_qnn
 
 
-def _session(model: bytes | str, soc_model: int, **more: str) -> Any:
+def _session(model: bytes | str, soc_model: int, config: Mapping[str, str] | None = None, **more: str) -> Any:
     """A session that runs every node on Qualcomm's backend, or an error."""
     runtime, plugin = import_onnxruntime(), _plugin()
     provider = {
@@ -52,7 +55,8 @@ def _session(model: bytes | str, soc_model: int, **more: str) -> Any:
     }
     options = runtime.SessionOptions()
     options.intra_op_num_threads = 1
-    options.add_session_config_entry("session.disable_cpu_ep_fallback", "1")
+    for key, value in {"session.disable_cpu_ep_fallback": "1", **(config or {})}.items():
+        options.add_session_config_entry(key, value)
     devices = [device for device in runtime.get_ep_devices() if device.ep_name == plugin.EP_NAME]
     options.add_provider_for_devices(devices, provider)
     # Without this, the Python wrapper answers a failure by trying again on the CPU.
@@ -66,6 +70,29 @@ def _emulator(path: str, soc_model: int) -> OnnxRunner:
 
 def _emulate(feed: Arrays, path: str, soc_model: int, fetch: list[str]) -> Answer:
     return {}, _emulator(path, soc_model).run(feed, fetch)
+
+
+def _compile(_: Arrays, path: str, soc_model: int, model: str) -> Answer:
+    """Writes the precompiled `model`, and its context binaries beside it."""
+    graph, target = loadable(Path(path)), Path(model)
+    config = {"ep.context_enable": "1", "ep.context_embed_mode": "0", "ep.context_file_path": f"./{target.name}"}
+    with contextlib.chdir(target.parent):
+        _session(graph, soc_model, config)
+    return {}, {}
+
+
+@functools.lru_cache(maxsize=1)
+def _precompiled(path: Path, soc_model: int) -> Any:
+    # The binaries are found through the file's name, which must be UTF-8.
+    with contextlib.chdir(path.parent):
+        return _session(f"./{path.name}", soc_model)
+
+
+def _run_precompiled(feed: Arrays, path: str, soc_model: int, fetch: list[str]) -> Answer:
+    session = _precompiled(Path(path), soc_model)
+    values = {with_port(name): np.asarray(value, order="C") for name, value in feed.items()}
+    results = session.run(list(map(with_port, fetch)), {one.name: values[one.name] for one in session.get_inputs()})
+    return {}, dict(zip(fetch, results, strict=True))
 
 
 def _write_dlc(_: Arrays, path: str, soc_model: int, folder: str) -> Answer:
@@ -85,7 +112,12 @@ def _write_dlc(_: Arrays, path: str, soc_model: int, folder: str) -> Answer:
     return {}, {}
 
 
-_JOBS: dict[str, Callable[..., Answer]] = {"emulate": _emulate, "write_dlc": _write_dlc}
+_JOBS: dict[str, Callable[..., Answer]] = {
+    "emulate": _emulate,
+    "compile": _compile,
+    "run_precompiled": _run_precompiled,
+    "write_dlc": _write_dlc,
+}
 
 
 def _answer(request: dict[str, Any], arrays: Arrays) -> Answer:

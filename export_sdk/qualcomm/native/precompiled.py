@@ -1,0 +1,68 @@
+"""Compiles a graph for a chip, and runs the compiled files as a device would: from disk, in another process."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from export_sdk.bundle import layout
+from export_sdk.qualcomm.native.hexagon import start_worker
+from export_sdk.records import Arrays
+from export_sdk.runners.base import Runner
+from export_sdk.runners.worker_errors import WorkerRefusal
+
+
+@dataclass(frozen=True)
+class Precompiled:
+    """An ONNX file whose EPContext nodes stand for the context binaries beside it."""
+
+    model: Path
+    binaries: tuple[Path, ...]
+
+    @property
+    def files(self) -> dict[str, Path]:
+        """By the name that each gets in the bundle."""
+        return {f"{layout.DEPLOY}/{path.name}": path for path in (self.model, *self.binaries)}
+
+
+class PrecompiledRunner(Runner):
+    """A runner of a precompiled model on the emulator. Only its inputs can be fed, and only its outputs fetched.
+
+    `timeout` covers all runs together. Raises the kinds of WorkerError.
+    """
+
+    def __init__(self, model: Path, soc_model: int, timeout: float) -> None:
+        self._model, self._soc_model = model.absolute(), soc_model
+        self._loader = start_worker(timeout)
+
+    def run(self, feed: Arrays, fetch: Sequence[str]) -> Arrays:
+        arguments = {"path": str(self._model), "soc_model": self._soc_model, "fetch": list(fetch)}
+        return self._loader.ask("run_precompiled", feed, **arguments)[1]
+
+    def close(self) -> None:
+        self._loader.close()
+
+
+class CompilingRunner(PrecompiledRunner):
+    """A runner whose first run has another process compile `graph` into `model`. `precompiled` then has the files."""
+
+    def __init__(self, graph: Path, model: Path, soc_model: int, timeout: float) -> None:
+        super().__init__(model, soc_model, timeout)
+        self.precompiled: Precompiled | None = None
+        self._graph, self._compiler = graph.absolute(), start_worker(timeout)
+
+    def run(self, feed: Arrays, fetch: Sequence[str]) -> Arrays:
+        self.precompiled = self.precompiled or self._compile()
+        return super().run(feed, fetch)
+
+    def _compile(self) -> Precompiled:
+        with self._compiler as compiler:
+            compiler.ask("compile", path=str(self._graph), soc_model=self._soc_model, model=str(self._model))
+        self._loader.take_over(compiler)
+        binaries = tuple(sorted(self._model.parent.glob("*.bin")))
+        if not binaries or not self._model.is_file():
+            raise WorkerRefusal("Qualcomm's compiler did not write a context binary.", "Its words are in the log.")
+        return Precompiled(self._model, binaries)
+
+    def close(self) -> None:
+        self._compiler.close()
+        super().close()
