@@ -91,7 +91,8 @@ def checks_of(tmp_path, build, batch, **options):
 @pytest.mark.parametrize("batch", [None, 3])
 def test_samples_that_mix_fail_the_proof_after_a_change_of_meaning(tmp_path, batch):
     assert checks_of(tmp_path, tf.tanh, batch) == ("passed", ["passed", "passed"])
-    assert checks_of(tmp_path, lambda y: y - tf.reduce_mean(y, 0) / 2, batch) == ("failed", ["passed", "failed"])
+    mixed = checks_of(tmp_path, lambda y: y - tf.reduce_mean(y, 0) / 2, batch, inputs="x:1,4")
+    assert mixed == ("failed", ["passed", "failed"])
 
 
 def test_a_result_that_varies_is_not_deterministic():

@@ -26,6 +26,7 @@ _EVIDENCE = {
     Rows.UNSEEN: "no output changed in runs of the source, so they show nothing of its rows",
     Rows.REFUSED: "the source did not run on several random rows",
 }
+_BUILT = Answer("The mean is left over from training: build the inference graph.", {"builder": "FILE.py:FUNCTION"})
 _SEPARATE = (Rows.INDEPENDENT, Rows.ONLY_FIRST)
 
 
@@ -91,20 +92,20 @@ class AxisTrial:
         if rows not in (Rows.POOLED, Rows.MIXED):
             return one_row(_EVIDENCE[rows])
         sized = Answer("It counts steps, points or frames: put their number for SIZE.", self._sized(names, "SIZE"))
-        single = Answer("It is a batch, and one sample is meant.", self._sized(names, "1"))
+        answers = (sized, *self._on_purpose(names, 1), *([_BUILT] if self._averages_rows(1) else []))
         reason = f"The graph leaves its size open, and {_EVIDENCE[rows]}."
-        return FirstAxis(Question("batch_axis", self._subject(names), reason, (sized, single)), rows_mix=True)
+        return FirstAxis(Question("batch_axis", self._subject(names), reason, answers), rows_mix=True)
 
     def _about_means(self, names: list[str], size: int) -> Question:
         means = listed(row_means(self.cleaner.graph, self.cleaner.context, 1), 2)
         reason = f"Its rows share a mean at {means}. That may be the model's own, or be left over from training."
-        built = Answer("It is left over: build the inference graph.", {"builder": "FILE.py:FUNCTION"})
-        # --batch-norm batch would also undo the move to moving statistics.
-        if self.untrained.statistics.baked:
-            return Question("batch_axis", self._subject(names), reason, (built,))
-        together = f"It is the model's own, and the {size} rows belong together."
-        shared = Answer(together, {**self._sized(names, str(size)), "batch_norm": "batch"})
-        return Question("batch_axis", self._subject(names), reason, (shared, built))
+        return Question("batch_axis", self._subject(names), reason, (*self._on_purpose(names, size), _BUILT))
+
+    def _on_purpose(self, names: list[str], size: int) -> list[Answer]:
+        """None where --batch-norm batch would also undo the move to moving statistics."""
+        text = f"It is a batch of {size}, whose samples influence each other on purpose."
+        answer = Answer(text, {**self._sized(names, str(size)), "batch_norm": "batch"})
+        return [] if self.untrained.statistics.baked else [answer]
 
     def _rows(self, names: list[str], count: int) -> Rows:
         inputs = [

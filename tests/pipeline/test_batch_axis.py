@@ -59,7 +59,7 @@ def test_an_axis_that_is_no_batch_keeps_its_size(tmp_path, kind):
 
 @pytest.mark.parametrize("kind", ["causal", "pooled points", "attention", "positions"])
 def test_an_open_axis_that_is_no_batch_is_asked_about(tmp_path, kind):
-    sized, single = commands_in(asked(checkpoint(tmp_path, NO_BATCH[kind], (None, 4)), outputs="y"))
+    sized, single, *_ = commands_in(asked(checkpoint(tmp_path, NO_BATCH[kind], (None, 4)), outputs="y"))
     result = prepared_by(sized.replace("SIZE", "10"))
     assert_close(exported_result(result, STEPS), inference_result(NO_BATCH[kind], STEPS))
     assert prepared_by(single).clean.inputs[0].shape == (1, 4)
@@ -122,6 +122,12 @@ def test_a_mean_over_the_rows_may_be_left_from_training(tmp_path):
     )
     result = prepared_by(built.replace("FILE.py:FUNCTION", f"{tmp_path}/net.py:build"))
     assert_close(exported_result(result, STEPS[:1]), inference_result(dense, STEPS[:1]))
+
+
+def test_one_sample_of_an_open_batch_passes_with_the_pasted_answer(tmp_path):
+    path = checkpoint(tmp_path, lambda x: old_dropout(with_global_feature(x), 0.5))
+    _, single = commands_in(asked(path, outputs="y", dlc=False, out_dir=tmp_path / "bundle"))
+    assert export(**options_of(single)).passed
 
 
 def test_no_answer_undoes_the_move_to_moving_statistics(tmp_path):
