@@ -1,6 +1,6 @@
 """The plain results that stages hand to each other, and that the manifest stores."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Annotated, Any, Literal, get_args
 
@@ -30,6 +30,16 @@ def silent(message: str) -> None:
 
 
 @dataclass(frozen=True)
+class DeviceTensor:
+    """An endpoint as an app feeds or gets it. With a `scale`, the real value is scale * (value - zero_point)."""
+
+    name: str
+    dtype: str
+    scale: float | None = None
+    zero_point: int | None = None
+
+
+@dataclass(frozen=True)
 class Endpoint:
     """An input or output: `name` is its node in model.pb, `source` its name in the source model."""
 
@@ -37,6 +47,22 @@ class Endpoint:
     source: str
     shape: Shape
     dtype: str
+    device: DeviceTensor | None = field(default=None, compare=False)
+
+
+@dataclass(frozen=True)
+class Deployment:
+    """The precompiled files, by their paths in the bundle, and the one chip that they are for.
+
+    `least_runtime` has the versions that compiled them: a device needs those or later ones.
+    """
+
+    model: str
+    binaries: tuple[str, ...]
+    soc: str
+    soc_model: Count
+    hexagon: Count
+    least_runtime: Mapping[str, str]
 
 
 @dataclass(frozen=True)

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from export_sdk.feeds.samples import Samples
+from export_sdk.qualcomm.native.precompiled import Precompiled
 from export_sdk.quantize.record import QuantizationRecord
 from export_sdk.records import Change, Finding, Hop
 
@@ -19,6 +20,7 @@ class Artifacts:
     versions: dict[str, str] = field(default_factory=dict)
     quantization: QuantizationRecord | None = None
     calibration: Samples | None = None
+    precompiled: Precompiled | None = None
 
     @classmethod
     def skipping(cls, reason: str) -> "Artifacts":

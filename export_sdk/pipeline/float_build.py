@@ -14,6 +14,7 @@ from export_sdk.lowering.lower import NodesRefused, write_onnx
 from export_sdk.parity.examiner import Examiner
 from export_sdk.parity.verdict import Mark, worst_sqnr_db
 from export_sdk.pipeline.artifacts import Artifacts
+from export_sdk.pipeline.compiler import Compiler
 from export_sdk.qualcomm import guards, validator
 from export_sdk.qualcomm.native.dlc import write_dlc
 from export_sdk.qualcomm.native.hexagon import HexagonRunner, start_worker
@@ -43,6 +44,7 @@ class FloatBuild:
 
     def __init__(self, examiner: Examiner, target: Target, workspace: Path, progress: Progress) -> None:
         self.made = Artifacts()
+        self.compiler = Compiler(target, workspace)
         self.guarded: tuple[str, ...] = ()
         self._examiner, self._model = examiner, examiner.model
         self._target, self._workspace, self._progress = target, workspace, progress
@@ -106,7 +108,7 @@ class FloatBuild:
     def _first_verdict(self, mark: Mark) -> Hop:
         """The emulator takes longest, so the onnx hop and the DLC are made meanwhile."""
         while True:
-            with ThreadPoolExecutor(1) as pool, self._emulator(self.onnx) as runner:
+            with ThreadPoolExecutor(1) as pool, self.compiler.runner(self.onnx) as runner:
                 emulated = pool.submit(self._examiner.hop, "hexagon", runner, mark)
                 self.judge_onnx()
                 # Two workers are about to peak. A host with the emulator has glibc, which keeps freed memory.
@@ -121,7 +123,7 @@ class FloatBuild:
     def _improvement(self, candidate: _Candidate, present: Hop, mark: Mark) -> Hop | None:
         """The candidate's hop, if it passes or is clearly better."""
         try:
-            with self._emulator(candidate.path) as runner:
+            with self.compiler.runner(candidate.path) as runner:
                 hop = self._examiner.hop("hexagon", runner, mark)
         except WorkerError:
             return None

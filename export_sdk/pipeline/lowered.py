@@ -58,6 +58,8 @@ def build_target(
     if layout.FLOAT_ONNX in made.files:
         made.changes += guards.guard_changes(model, build.guarded)
     if layout.DLC in made.files:
+        graph = made.files[layout.QUANTISED_ONNX if target.quantised else layout.FLOAT_ONNX]
+        made.precompiled = build.compiler.precompiled(graph)
         made.versions["qairt"] = qairt_version()
         made.findings += [*validator.constant_output_findings(model), *_older_release(target)]
     blocked = {name for finding in known if finding.severity == "blocker" for name in finding.nodes}
@@ -75,7 +77,7 @@ def _quantise(
     def open_emulator(graph: Path, seconds: float) -> HexagonRunner:
         return HexagonRunner(graph, target.chip.soc_model, seconds)
 
-    emulator = None if target.obstacle else Emulator(open_emulator, target.emulator_timeout)
+    emulator = None if target.obstacle else Emulator(open_emulator, target.emulator_timeout, build.compiler.runner)
     quantised = quantize(build.lowered, examiner, options, target.may_use_fp16, emulator, workspace, progress)
     overrides = fresh_path(workspace, layout.OVERRIDES)
     overrides.write_text(json.dumps(quantised.overrides, indent=1) + "\n", encoding="utf-8")

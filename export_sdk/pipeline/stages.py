@@ -6,7 +6,7 @@ from dataclasses import replace
 from importlib import metadata
 from pathlib import Path
 
-from export_sdk.bundle import layout
+from export_sdk.bundle import deploy, layout
 from export_sdk.bundle.deployable import deployable
 from export_sdk.bundle.info import write_info
 from export_sdk.bundle.manifest import Manifest, SampleRecord, SourceRecord, write_manifest
@@ -15,6 +15,7 @@ from export_sdk.bundle.scripts import write_scripts
 from export_sdk.feeds.contents import find_contents
 from export_sdk.feeds.load import load_samples, preprocessing
 from export_sdk.feeds.samples import Samples
+from export_sdk.graph.ir import with_port
 from export_sdk.options.config import ExportConfig, SampleOptions
 from export_sdk.parity.proofs import weak_outputs
 from export_sdk.parity.verdict import float_mark
@@ -23,7 +24,7 @@ from export_sdk.pipeline.frozen import write_frozen
 from export_sdk.pipeline.prepare import Prepared, prepare_model
 from export_sdk.qualcomm.findings.collect import target_findings
 from export_sdk.qualcomm.target import Target
-from export_sdk.records import Finding, Progress, gravest_first
+from export_sdk.records import DeviceTensor, Endpoint, Finding, Progress, gravest_first
 from export_sdk.report.html import write_report
 from export_sdk.sources import reference
 from export_sdk.sources.model import Model
@@ -31,7 +32,10 @@ from export_sdk.system.scratch import scratch_folder
 from export_sdk.version import __version__
 
 _LIBRARIES = ("tensorflow", "numpy", "onnx", "onnxruntime", "onnxruntime-qnn", "tf2onnx")
-_UNTRIED = "The emulator ran the graph that the DLC was written from. No vendor tool or device has loaded this file."
+_UNTRIED = (
+    f"The emulator ran {layout.DEPLOYED_MODEL}, compiled from the same graph as the DLC. "
+    "No device has loaded either file, and no vendor tool the DLC."
+)
 
 
 def write_bundle(
@@ -55,7 +59,9 @@ def write_bundle(
             made = build_target(frozen.examiner, target, config, workspace, findings, progress)
         passed = frozen.passed and all(hop.status != "failed" for hop in made.hops.values())
         progress("Writing the bundle")
-        files = _move_in(made, folder, passed)
+        files, versions = _move_in(made, folder, passed), {**_versions(), **made.versions}
+        precompiled = made.precompiled if passed else None
+        shipped = deploy.move_in(precompiled, folder, target.chip, versions) if precompiled else None
     if made.calibration is not None:
         files.append(write_calibration(folder, clean.inputs, made.calibration))
     write_info(folder, clean.inputs, clean.outputs)
@@ -63,10 +69,10 @@ def write_bundle(
     findings += [*prepared.findings, *made.findings, *weak_outputs(expected), *_changed(source, recorded_hash)]
     manifest = Manifest(
         status="passed" if passed else "failed",
-        inputs=clean.inputs,
-        outputs=clean.outputs,
+        inputs=tuple(map(_on_device, clean.inputs)),
+        outputs=tuple(map(_on_device, clean.outputs)),
         source=source,
-        notes=(*prepared.notes, *([_UNTRIED] if layout.DLC in files else [])),
+        notes=(*prepared.notes, *([_UNTRIED] if shipped else [])),
         pins={label: value.tolist() for label, value in prepared.pins.items()},
         preprocessing=preprocessing(config, clean.inputs),
         samples=SampleRecord(len(samples), samples.random, samples.origins, samples.labels, samples.notes),
@@ -74,7 +80,7 @@ def write_bundle(
         checks=frozen.checks,
         commands=write_scripts(folder, target, clean.inputs, clean.outputs, files, passed),
         config=replace(config, batch_norm="batch" if prepared.source.shares_statistics else "moving"),
-        versions={**_versions(), **made.versions},
+        versions=versions,
         parity=(frozen.hop, *made.hops.values()),
         quantization=made.quantization,
         changes=(*prepared.changes, *made.changes),
@@ -83,6 +89,7 @@ def write_bundle(
         renames=clean.renames,
         slices=clean.slices,
         tasks=frozen.examiner.tasks,
+        deploy=shipped,
     )
     verdict = deployable(manifest)
     manifest = replace(manifest, deployable=verdict.status == "passed", undeployable_reason=verdict.reason)
@@ -94,6 +101,10 @@ def _move_in(made: Artifacts, folder: Path, passed: bool) -> list[str]:
     """A DLC that failed gets a name that no script of the user's picks up."""
     names = {} if passed else {layout.DLC: layout.FAILED_DLC}
     return [path.rename(folder / names.get(name, name)).name for name, path in made.files.items()]
+
+
+def _on_device(endpoint: Endpoint) -> Endpoint:
+    return replace(endpoint, device=DeviceTensor(with_port(endpoint.name), endpoint.dtype))
 
 
 def samples_for(prepared: Prepared, config: SampleOptions) -> Samples:

@@ -24,10 +24,14 @@ _EXACT_DB = 45.0
 
 @dataclass(frozen=True)
 class Emulator:
-    """The chip's emulator. `open` takes a graph and a time limit; its errors are the kinds of WorkerError."""
+    """The chip's emulator. `open` takes a graph and a time limit; its errors are the kinds of WorkerError.
+
+    `open_as_shipped` compiles the whole graph into the files that a device loads, and runs those.
+    """
 
     open: Callable[[Path, float], Runner]
     timeout: float
+    open_as_shipped: Callable[[Path], Runner]
 
     def runner(self, graph: Path, deadline: float = math.inf) -> Runner:
         return self.open(graph, max(0, min(self.timeout, deadline - time.monotonic())))

@@ -142,7 +142,7 @@ def _judge(tuner: Tuner, tuned: Tuned, graph: Path, examiner: Examiner, split: S
     examiner = replace(examiner, samples=judged, expected=examiner.expected.subset(split.judged))
     tuner.progress(f"Judging the quantised graph on the emulator, with {len(judged)} other samples")
     try:
-        with tuner.emulator.runner(graph) as runner:
+        with tuner.emulator.open_as_shipped(graph) as runner:
             hop = examiner.hop(_HOP, runner, tuner.budget.mark)
     except WorkerTimeout as error:
         return skipped(_HOP, str(error))

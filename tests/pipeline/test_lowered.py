@@ -173,7 +173,7 @@ def signal_the_worker(monkeypatch, at_job, number):
 
 
 @needs_emulator
-@pytest.mark.parametrize("job", ["emulate", "write_dlc"])
+@pytest.mark.parametrize("job", ["run_precompiled", "write_dlc"])
 def test_a_crash_is_a_finding_and_leaves_no_dlc(network, tmp_path, monkeypatch, job):
     signal_the_worker(monkeypatch, job, signal.SIGABRT)
     result = network.build(tmp_path)
@@ -187,7 +187,7 @@ def test_an_interrupt_does_not_wait_for_a_hung_emulator(network, tmp_path, monke
     def interrupt(*_):
         raise KeyboardInterrupt
 
-    signal_the_worker(monkeypatch, "emulate", signal.SIGSTOP)
+    signal_the_worker(monkeypatch, "compile", signal.SIGSTOP)
     monkeypatch.setattr(float_build, "write_dlc", interrupt)
     with pytest.raises(KeyboardInterrupt):
         network.build(tmp_path)
