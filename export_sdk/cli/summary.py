@@ -60,7 +60,8 @@ def _outcome(hop: Hop) -> str:
     if hop.status == "skipped":
         return hop.reason
     samples = wording.counted(hop.samples, "sample")
-    return f"{wording.worst_figures(hop)} (needs {hop.mark}; {samples}, {hop.seconds:.1f} s)".lstrip()
+    remark = f", {hop.reason}" if hop.status == "passed" and hop.reason else ""
+    return f"{wording.worst_figures(hop)} (needs {hop.mark}; {samples}, {hop.seconds:.1f} s){remark}".lstrip()
 
 
 def _rest(items: Sequence[object], noun: str) -> Iterator[str]:

@@ -12,6 +12,7 @@ import onnx_ir as ir
 from export_sdk.bundle import layout
 from export_sdk.lowering.lower import NodesRefused, write_onnx
 from export_sdk.parity.examiner import Examiner
+from export_sdk.parity.rounding import rounded_activations, rounding_hop
 from export_sdk.parity.verdict import Mark, worst_sqnr_db
 from export_sdk.pipeline.artifacts import Artifacts
 from export_sdk.pipeline.compiler import Compiler
@@ -69,14 +70,21 @@ class FloatBuild:
     def judge_onnx(self) -> None:
         with OnnxRunner(self.onnx) as runner:
             try:
-                hop = self._examiner.float_hop("onnx", runner)
+                hop = self._onnx_hop(runner)
             except OnnxRunError as error:
                 del self.made.files[layout.FLOAT_ONNX]
                 raise Refused([Finding("warning", None, error.cause, VENDOR_ROUTE, "a run of ONNX Runtime")]) from error
-            if hop.status == "failed":
-                self._progress("Looking for the layer that ONNX computes differently")
-                hop = self._examiner.explained(hop, runner, self.onnx, self._examiner.float_mark)
         self.made.hops["onnx"] = hop
+
+    def _onnx_hop(self, runner: OnnxRunner) -> Hop:
+        examiner = self._examiner
+        if rounded_activations(self._model):
+            return rounding_hop(examiner, runner, self.onnx)
+        hop = examiner.float_hop("onnx", runner)
+        if hop.status != "failed":
+            return hop
+        self._progress("Looking for the layer that ONNX computes differently")
+        return examiner.explained(hop, runner, self.onnx, examiner.float_mark)
 
     def write_dlc(self, graph: Path) -> None:
         path = fresh_path(self._workspace, layout.DLC)

@@ -3,6 +3,7 @@
     Conv2D(x, w) -> BiasAdd -> FusedBatchNorm -> Mul   becomes   Conv2D(x, w') -> BiasAdd(b')
 
 Every step must have one reader and one constant for each channel. A layer with only its bias is left as it is.
+So is one before a FakeQuant, where a change in the last bit would move values to another step.
 """
 
 from dataclasses import dataclass
@@ -32,7 +33,11 @@ class _Step:
 def fold_scales(graph: Graph, context: Context) -> Rewrite:
     result, readers = graph.copy(), Readers(graph, context.outputs)
     folded: list[str] = []
+    varying = graph.downstream(node.name for node in graph if node.op in ops.PLACEHOLDERS)
+    rounded_later = graph.upstream(name for name in varying if graph[name].op.startswith("FakeQuantWithMinMax"))
     for layer in graph:
+        if layer.name in rounded_later:
+            continue
         if layer.op not in _LAYERS or layer.attr("data_format", "NHWC")[-1] != "C":
             continue
         weights, shape = graph[layer.inputs[1]].value, context.shape(layer.name)
