@@ -10,6 +10,7 @@ from export_sdk.feeds.samples import Samples
 from export_sdk.inspection.forms import Form
 from export_sdk.inspection.pairing import Side, open_both, paired, paired_inputs
 from export_sdk.parity.layers import Runnable, explain
+from export_sdk.parity.nonfinite import fault_of, find_origin
 from export_sdk.parity.proofs import weak_outputs
 from export_sdk.parity.verdict import Mark, judge, with_options
 from export_sdk.pipeline.opening import settled
@@ -69,6 +70,7 @@ def compare(
             slices = {ours: first.slices.get(ours) or second.slices.get(outputs[ours], ()) for ours in outputs}
             expected = _expected(first, reference, samples, kept)
             hop = judge("compare", expected, actual, mark, slices=slices, tasks=_tasks(first, second, outputs))
+            hop = _with_own_fault(hop, first, reference, samples)
             if layers:
                 progress("Comparing the layers")
                 hop = _with_layers(hop, (first, second), (reference, target), inputs | outputs, fed, mark)
@@ -84,6 +86,16 @@ def compare(
         hop.first_divergence,
         tuple(dict.fromkeys(notes)),
     )
+
+
+def _with_own_fault(hop: Hop, first: Form, reference: Runner, samples: Samples) -> Hop:
+    """Where A itself gives NaN or infinity, the reason names the node."""
+    for output in (output for output in hop.outputs if output.problem):
+        feed = samples[output.worst_sample]
+        if fault_of(reference.run(feed, [output.name])[output.name]):
+            origin = find_origin(first.graph, reference, feed, output.name)
+            return replace(hop, reason=f"{hop.reason}; in A, {origin}") if origin else hop
+    return hop
 
 
 def _looseness(mark: Mark) -> tuple[float, float, int]:

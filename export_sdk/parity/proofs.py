@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable
 
 import numpy as np
 
+from export_sdk.parity.nonfinite import fault_of
 from export_sdk.parity.variety import FLAT, Variety
 from export_sdk.parity.verdict import FLOAT_MARK, Mark, judge
 from export_sdk.records import Arrays, Check, Finding
@@ -13,7 +14,10 @@ _REPEAT_MARK = Mark(max_relative_error=1e-6)
 
 
 def deterministic(run: Callable[[], Arrays]) -> Check:
-    hop = judge("", [run()], [run()], _REPEAT_MARK)
+    first = run()
+    if any(map(fault_of, first.values())):
+        return Check("deterministic", "skipped", "an output holds NaN or infinity")
+    hop = judge("", [first], [run()], _REPEAT_MARK)
     return Check(
         "deterministic", hop.status, hop.reason and f"two runs of one sample differ: {hop.reason}", hop.samples
     )
@@ -36,7 +40,7 @@ def weak_outputs(expected: Iterable[Arrays]) -> list[Finding]:
         for name, value in outputs.items():
             size = np.abs(value.astype(np.complex64) if value.dtype == bool else value)
             tolerance = FLAT * float(size.max(initial=0))
-            if value.dtype.kind != "f" or (np.minimum(size, np.abs(size - 1)) > tolerance).any():
+            if value.dtype.kind != "f" or fault_of(value) or (np.minimum(size, np.abs(size - 1)) > tolerance).any():
                 unsaturated.add(name)
     first = variety.first
     fix = "Judge it on real data with --samples, or export the tensor before its last activation too."

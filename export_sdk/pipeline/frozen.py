@@ -19,6 +19,7 @@ from export_sdk.parity.examiner import Examiner
 from export_sdk.parity.layers import Runnable, explain
 from export_sdk.parity.metrics import problem
 from export_sdk.parity.noise import source_noise
+from export_sdk.parity.nonfinite import faulty_samples
 from export_sdk.parity.tasks import find_tasks
 from export_sdk.parity.verdict import Mark
 from export_sdk.pipeline.prepare import Prepared
@@ -66,7 +67,8 @@ def write_frozen(prepared: Prepared, samples: Samples, folder: Path, mark: Mark,
         if needs_proofs:
             checks.append(proofs.deterministic(lambda: frozen.run(samples[0], names)))
             checks.append(_within_noise(independence, examiner))
-        if hop.status == "failed":
+        # Where the source itself gives NaN, no layer is to blame for differing from it.
+        if hop.status == "failed" and not faulty_samples(expected):
             progress("Looking for the first layer that differs")
             with SourceRunner(prepared.source) as source:
                 sides = Runnable(prepared.source.graph, source), Runnable(model.graph, frozen)

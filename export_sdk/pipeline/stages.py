@@ -22,6 +22,7 @@ from export_sdk.parity.verdict import float_mark
 from export_sdk.pipeline.artifacts import Artifacts
 from export_sdk.pipeline.frozen import write_frozen
 from export_sdk.pipeline.prepare import Prepared, prepare_model
+from export_sdk.pipeline.source_faults import with_source_fault
 from export_sdk.qualcomm.findings.collect import target_findings
 from export_sdk.qualcomm.target import Target
 from export_sdk.records import DeviceTensor, Endpoint, Finding, Progress, gravest_first
@@ -43,11 +44,12 @@ def write_bundle(
 ) -> Manifest:
     prepared = prepare_model(model, config, progress)
     frozen = write_frozen(prepared, samples_for(prepared, config), folder, float_mark(config), progress)
+    frozen, source_faults = with_source_fault(frozen, config)
     clean, samples, expected = frozen.examiner.model, frozen.examiner.samples, frozen.examiner.expected
 
     progress(f"Checking the graph for {target.chip.part}")
-    measured = None if target.dlc is False else samples
-    findings = target_findings(clean, measured, target, source=prepared.source.graph)
+    measured = None if target.dlc is False or source_faults else samples
+    findings = [*source_faults, *target_findings(clean, measured, target, source=prepared.source.graph)]
     with scratch_folder(folder) as workspace:
         if not frozen.passed:
             made = Artifacts.skipping(f"{layout.FROZEN} failed its checks")
