@@ -11,6 +11,8 @@ from export_sdk.graph.ir import Graph, Node
 TENSOR = "tensorflow_tensor"
 # A WeightSource.
 WEIGHTS = "weight_source"
+# In the `meta` of a node: the op that does the work of several TensorFlow nodes there.
+FUSED = "fused_op"
 
 FAKE_QUANT = tuple(f"FakeQuantWithMinMax{kind}" for kind in ("Args", "Vars", "VarsPerChannel"))
 Rearrangement = Callable[[np.ndarray], np.ndarray]

@@ -11,6 +11,7 @@ from export_sdk.graph.ir import Node, node_of
 from export_sdk.graph.tensors import is_numeric
 from export_sdk.lowering import arithmetic, fake_quant, layers, movement, pools, products, reductions, resizing
 from export_sdk.lowering.builder import Builder, NotLowerable
+from export_sdk.lowering.fusions.order import fuse
 from export_sdk.lowering.general import lower_with_tf2onnx
 from export_sdk.lowering.onnx_graph import to_bytes
 
@@ -68,12 +69,18 @@ def _lower_nodes(b: Builder, left_out: set[str]) -> dict[str, str]:
     return reasons
 
 
-def lower(model: InferenceGraph, guarded: Collection[str] = ()) -> ir.Model:
-    """The model as ONNX. The nodes named in `guarded` take the forms that qualcomm/guards.py describes."""
+def lower(model: InferenceGraph, guarded: Collection[str] = (), fusing: bool = True) -> ir.Model:
+    """The model as ONNX. The nodes named in `guarded` take the forms that qualcomm/guards.py describes.
+
+    Without `fusing`, what the model spells out in several ops stays so.
+    """
     b = Builder(model, guarded)
     if reasons := _lower_nodes(b, set()):
         raise NodesRefused(reasons)
-    return b.to_model([entry.name for entry in model.inputs], list(dict.fromkeys(o.name for o in model.outputs)))
+    lowered = b.to_model([entry.name for entry in model.inputs], list(dict.fromkeys(o.name for o in model.outputs)))
+    if fusing:
+        fuse(lowered)
+    return lowered
 
 
 def lower_in_part(model: InferenceGraph, without: Collection[str]) -> tuple[ir.Model, dict[str, str]]:
@@ -87,8 +94,8 @@ def lower_in_part(model: InferenceGraph, without: Collection[str]) -> tuple[ir.M
     return b.to_model(list(dict.fromkeys(given)), list(dict.fromkeys(made))), reasons
 
 
-def write_onnx(model: InferenceGraph, path: Path, guarded: Collection[str] = ()) -> ir.Model:
+def write_onnx(model: InferenceGraph, path: Path, guarded: Collection[str] = (), fusing: bool = True) -> ir.Model:
     """Returns the graph too: the file lacks its links."""
-    lowered = lower(model, guarded)
+    lowered = lower(model, guarded, fusing)
     path.write_bytes(to_bytes(lowered))
     return lowered

@@ -37,6 +37,21 @@ def is_float(value: Operand) -> bool:
     return value is not None and value.dtype == ir.DataType.FLOAT
 
 
+def is_near(number: Any, wanted: float) -> bool:
+    """Equal but for the rounding of a few float32 constants."""
+    return bool(np.allclose(number, wanted, rtol=3e-7, atol=0))
+
+
+def has_one_reader(value: Operand) -> bool:
+    return value is not None and len(value.uses()) == 1 and not value.is_graph_output()
+
+
+def producer(value: Operand, op: str) -> ir.Node | None:
+    """The node that makes the value, if it is this op."""
+    node = value.producer() if value else None
+    return node if node and node.op_type == op else None
+
+
 def operand(node: ir.Node, position: int) -> Operand:
     """An input that may be left out."""
     return node.inputs[position] if position < len(node.inputs) else None

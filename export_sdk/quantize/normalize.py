@@ -7,8 +7,8 @@ ConvTranspose and Gemm with constant weights has a bias. A Gemm's weights are [o
 import onnx_ir as ir
 from onnx_ir.passes.common import RemoveUnusedNodesPass, ShapeInferencePass
 
+from export_sdk.lowering.fusions.prelu import fuse_prelu
 from export_sdk.quantize.optimizer import link_through_layouts, optimize
-from export_sdk.quantize.prelu import fuse_prelu
 from export_sdk.quantize.rewrites import hoist_activations, replace_fake_quantization, rewrite_nodes
 
 _prune = RemoveUnusedNodesPass()

@@ -20,14 +20,15 @@ from export_sdk.lowering.onnx_graph import (
     is_float,
     number_of,
     operand,
+    producer,
     shape_of,
 )
 from export_sdk.lowering.pools import padding_factors
+from export_sdk.quantize import fused
 from export_sdk.quantize.encodings import Encoding, Range
 
 # In a Clip's `meta`: the Encoding of the FakeQuant that it stands for.
 TRAINED = "trained_grid"
-_CONTRIB = "com.microsoft"
 _LARGEST = float(np.finfo(np.float32).max)
 _ORDER_KEEPING = ("Transpose", "Reshape", "Flatten", "Squeeze", "Unsqueeze", "DepthToSpace", "MaxPool")
 
@@ -35,7 +36,7 @@ _ORDER_KEEPING = ("Transpose", "Reshape", "Flatten", "Squeeze", "Unsqueeze", "De
 def replace_fake_quantization(graph: ir.Graph) -> None:
     """QuantizeLinear -> DequantizeLinear becomes a Clip that knows its grid."""
     for node in graph:
-        first = _producer(node.inputs[0], "QuantizeLinear") if node.op_type == "DequantizeLinear" else None
+        first = producer(node.inputs[0], "QuantizeLinear") if node.op_type == "DequantizeLinear" else None
         if first is None:
             continue
         source, step, zero = (array_of(operand(first, position)) for position in range(3))
@@ -53,11 +54,6 @@ def rewrite_nodes(graph: ir.Graph) -> None:
     for node in graph:
         if node.op_type in _REWRITES and is_float(node.outputs[0]) and (shape := shape_of(node.inputs[0])) is not None:
             _REWRITES[node.op_type](node, shape)
-
-
-def _producer(value: Operand, op: str) -> ir.Node | None:
-    node = value.producer() if value else None
-    return node if node and node.op_type == op else None
 
 
 def _become_clip(node: ir.Node, source: Operand, bounds: Range) -> None:
@@ -142,33 +138,6 @@ def _split(node: ir.Node, _: tuple[int, ...]) -> None:
         start = stop
 
 
-def _other_operand(value: Operand, op: str, number: float) -> Operand:
-    """`x`, if the value is `op(x, number)`."""
-    if node := _producer(value, op):
-        for other, constant in [node.inputs] if op == "Div" else [node.inputs, node.inputs[::-1]]:
-            if math.isclose(number_of(constant) or 0, number, rel_tol=1e-5):
-                return other
-    return None
-
-
-def _gelu(node: ir.Node, _: tuple[int, ...]) -> None:
-    """0.5 * x * (1 + Erf(x / sqrt(2))), in any order. The HTP has Erf only as a part of Gelu."""
-    if doubled := _producer(_other_operand(node.outputs[0], "Mul", 0.5), "Mul"):
-        products = [doubled.inputs]
-    else:
-        products = [(_other_operand(half, "Mul", 0.5), other) for half, other in (node.inputs, node.inputs[::-1])]
-    for source, gate in (order for pair in products for order in (pair, pair[::-1])):
-        erf = _producer(_other_operand(gate, "Add", 1), "Erf")
-        if erf is None or source is None or node.graph is None:
-            continue
-        scaled = erf.inputs[0]
-        if source in (_other_operand(scaled, "Div", math.sqrt(2)), _other_operand(scaled, "Mul", math.sqrt(0.5))):
-            become(node, "Gelu", [source])
-            node.domain = _CONTRIB
-            node.graph.opset_imports[_CONTRIB] = 1
-            return
-
-
 def _as_clip(node: ir.Node, _: tuple[int, ...]) -> None:
     """Max or Min with a number. A Clip can be fused into the layer before it, whose range then has no waste."""
     for source, other in (node.inputs, node.inputs[::-1]) if len(node.inputs) == 2 else ():
@@ -208,5 +177,5 @@ _REWRITES: dict[str, Callable[[ir.Node, tuple[int, ...]], None]] = {
     "AveragePool": _average_pool,
     "Pad": _pad,
     "Split": _split,
-    "Mul": _gelu,
+    **fused.REWRITES,
 }

@@ -1,4 +1,4 @@
-"""Finds PReLU in any of its spellings, each step of which would otherwise be rounded.
+"""PReLU and leaky ReLU, in any of their spellings.
 
     Relu(x) + a * (x - Abs(x)) * 0.5    or    Relu(x) - a * Relu(-x)    or    Max(x, a * x)    ->    PRelu(x, a)
 
@@ -11,7 +11,8 @@ from dataclasses import dataclass
 import numpy as np
 import onnx_ir as ir
 
-from export_sdk.lowering.onnx_graph import Operand, array_of, become, constant_for, is_float, shape_of
+from export_sdk.lowering.links import FUSED
+from export_sdk.lowering.onnx_graph import Operand, array_of, become, constant_for, is_float, is_near, shape_of
 
 _STEPS: dict[str, Callable[..., np.ndarray]] = {
     "Relu": lambda x: np.maximum(x, 0),
@@ -41,9 +42,14 @@ def fuse_prelu(graph: ir.Graph) -> None:
         slopes, shape = _slopes(node, known), shape_of(node.outputs[0])
         if slopes is None or shape is None or shape != shape_of(slopes.source):
             continue
-        if node.op_type in _JOINING and np.all(slopes.at_one == 1) and np.any(slopes.at_minus_one):
+        if np.all(slopes.at_one == -slopes.at_minus_one):
+            # A mere scaling that several nodes read is where a PReLU starts, not one of its steps.
+            if len(node.outputs[0].uses()) == 1:
+                known[node.outputs[0]] = slopes
+        elif node.op_type in _JOINING and is_near(slopes.at_one, 1) and np.any(slopes.at_minus_one):
             negative = np.asarray(-slopes.at_minus_one, np.float32)
             become(node, "PRelu", [slopes.source, constant_for(node, "slopes", negative)])
+            node.meta[FUSED] = node.op_type
         else:
             known[node.outputs[0]] = slopes
 

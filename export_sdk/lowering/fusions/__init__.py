@@ -1,0 +1,1 @@
+"""Finds what a model spells out in several ops, and the backend has as one."""

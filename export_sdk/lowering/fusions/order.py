@@ -1,0 +1,28 @@
+"""The fusions, in order.
+
+Each goes by what the ops compute, and changes the last of them in place, so the result keeps its TensorFlow name, its
+readers and its link. The steps before it vanish, unless something else reads them.
+"""
+
+import onnx_ir as ir
+from onnx_ir.passes.common import RemoveUnusedNodesPass
+
+from export_sdk.lowering.fusions.clamps import fuse_clamps
+from export_sdk.lowering.fusions.layer_norm import fuse_layer_norm
+from export_sdk.lowering.fusions.prelu import fuse_prelu
+from export_sdk.lowering.links import FUSED, source_node
+from export_sdk.lowering.onnx_graph import name_of
+
+# Layer norm is first, since the others could take single steps out of it.
+_FUSIONS = (fuse_layer_norm, fuse_prelu, fuse_clamps)
+
+
+def fuse(model: ir.Model) -> None:
+    for fusion in _FUSIONS:
+        fusion(model.graph)
+        RemoveUnusedNodesPass()(model)
+
+
+def fused_layers(model: ir.Model) -> dict[str, str]:
+    """The op that each fused layer has become, by the TensorFlow node that ends the layer."""
+    return {source_node(name_of(node)): node.meta[FUSED] for node in model.graph if FUSED in node.meta}
