@@ -7,8 +7,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from export_sdk.bundle import layout
+from export_sdk.errors import InputError
 from export_sdk.graph import ops
 from export_sdk.graph.ir import Graph
+from export_sdk.inspection.converted import Converted, read_converted
 from export_sdk.inspection.patterns import name_filter
 from export_sdk.inspection.records import GraphNode, Likely, LikelyTensor, Parameters, TrainingSwitch
 from export_sdk.inspection.structure import write_structure, write_tensorboard_log
@@ -21,10 +23,14 @@ from export_sdk.records import Decision
 from export_sdk.sources.load import load_model
 from export_sdk.sources.model import Model
 from export_sdk.system import chatter
+from export_sdk.system.hashing import sha256
 from export_sdk.system.saving import PathLike, write_npz
 
 if TYPE_CHECKING:
     from export_sdk.bundle.manifest import Manifest
+
+# The files that stand for their whole bundle.
+_DESCRIBED = (layout.MANIFEST, layout.DEPLOYED_MODEL, *layout.DLCS)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -73,6 +79,10 @@ def inspect(
     structure_file = optional_path(structure, "--structure")
     with chatter.captured():
         bundle, manifest = _bundle(config.model)
+        if not bundle and config.model and (converted := read_converted(config.model)):
+            if nodes or values or dump or tensorboard or structure:
+                raise InputError(f"{config.model} is compiled, and shows no nodes or weights.", "Inspect its bundle.")
+            return _of_converted(config.model, converted)
         source = load_model(replace(config, model=bundle / layout.FROZEN) if bundle else config, live)
         graph = source.require_graph() if nodes or log_folder or structure_file else source.graph or Graph()
         weights = WeightIndex(source)
@@ -112,6 +122,27 @@ def inspect(
     )
 
 
+def _of_converted(path: Path, converted: Converted) -> Inspection:
+    return Inspection(
+        path=path,
+        format=converted.format,
+        tensorflow_version=None,
+        graph_version=None,
+        size_bytes=sum(file.stat().st_size for file in converted.files),
+        parameters=Parameters(0, 0, 0, 0),
+        inputs=converted.inputs,
+        outputs=converted.outputs,
+        switches=(),
+        ops={},
+        export_arguments=(),
+        notes=converted.notes,
+        variables=(),
+        nodes=(),
+        values=(),
+        manifest=None,
+    )
+
+
 def _parameters(variables: Sequence[Variable]) -> Parameters:
     counts: Counter[str] = Counter()
     for variable in variables:
@@ -120,12 +151,19 @@ def _parameters(variables: Sequence[Variable]) -> Parameters:
 
 
 def _bundle(path: Path | None) -> "tuple[Path, Manifest] | tuple[None, None]":
-    folder = path and (path.parent if path.name == layout.MANIFEST else path)
+    folder, part = layout.part_of(path, _DESCRIBED) if path else (None, "")
     if folder is None or not (folder / layout.MANIFEST).is_file():
         return None, None
     from export_sdk.bundle.manifest import is_bundle, read_manifest
 
-    return (folder, read_manifest(folder)) if is_bundle(folder) or (folder / layout.FROZEN).exists() else (None, None)
+    if not is_bundle(folder) and not (folder / layout.FROZEN).exists():
+        return None, None
+    manifest = read_manifest(folder)
+    # Another file may have taken the name of the bundle's own.
+    is_own = part in ("", layout.MANIFEST) or (
+        (folder / part).is_file() and sha256(folder / part) == manifest.files.get(part)
+    )
+    return (folder, manifest) if is_own else (None, None)
 
 
 def _likely(model: Model, config: ExportConfig, manifest: "Manifest | None") -> Likely:

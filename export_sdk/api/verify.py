@@ -21,6 +21,7 @@ from export_sdk.options.values import given_path, optional_path
 from export_sdk.parity.tasks import tasks_fit
 from export_sdk.parity.verdict import float_mark, judge, ran_without_fault, skipped, with_recorded_noise
 from export_sdk.pipeline.device_hop import DeviceHop, model_file_check, safe_runner
+from export_sdk.pipeline.shipped import shipped_hop
 from export_sdk.records import Check, Endpoint, Hop, Progress, Slice, silent
 from export_sdk.report import wording
 from export_sdk.system import chatter
@@ -31,7 +32,7 @@ _USED_FILES = (layout.FROZEN, layout.DLC, layout.INPUT_LIST, layout.CONVERT_SCRI
 
 @dataclass(frozen=True)
 class VerifyResult:
-    """The verdict on a bundle. `parity` has one hop, `frozen` or `device`; `cause` is why a device failed.
+    """The verdict on a bundle. `parity` has `device`, or `frozen` and then `hexagon`; `cause` is why a device failed.
 
     `deployable` says whether there is something to ship, and `verdict` is the command's last line.
     """
@@ -55,7 +56,7 @@ def verify(
     junit: Path | str | None = None,
     progress: Progress = silent,
 ) -> VerifyResult:
-    """Check the schema and the hashes, then run model.pb again; or, given `results`, judge those instead.
+    """Check the schema and the hashes, then run model.pb and deploy/ again; or, given `results`, judge those.
 
     A failed or altered bundle, and wrong results, give the status `failed`. InputError means that there is no bundle
     or no folder of results.
@@ -93,15 +94,19 @@ def _damaged(bundle: Path, checks: list[Check], hop: Hop) -> VerifyResult:
     return replace(result, undeployable_reason=reason, verdict=f"FAILED: {hop.reason}.")
 
 
-def _result(bundle: Path, manifest: Manifest, checks: list[Check], hop: Hop) -> VerifyResult:
-    passed = ran_without_fault(hop) and all(check.status != "failed" for check in checks)
-    judged = replace(manifest.with_hop(hop), checks=(*manifest.checks, *checks))
+def _result(bundle: Path, manifest: Manifest, checks: list[Check], hop: Hop, *emulated: Hop) -> VerifyResult:
+    verdicts: list[Hop | Check] = [*checks, *emulated]
+    passed = ran_without_fault(hop) and all(verdict.status != "failed" for verdict in verdicts)
+    # Where this host cannot emulate, the export's own verdict stands.
+    for again in (hop, *(one for one in emulated if one.status != "skipped")):
+        manifest = manifest.with_hop(again)
+    judged = replace(manifest, checks=(*manifest.checks, *checks))
     shipping = deployable(judged)
     return VerifyResult(
         bundle,
         "passed" if passed else "failed",
         tuple(checks),
-        (hop,),
+        (hop, *emulated),
         deployable=shipping.status == "passed",
         undeployable_reason=shipping.reason,
         verdict=wording.verdict(judged),
@@ -127,7 +132,11 @@ def _verified(bundle: Path, results: Path | None, progress: Progress) -> VerifyR
         return _damaged(bundle, checks, skipped(hop_name, "the bundle was altered"))
     if results is None:
         progress("Running model.pb again")
-        return _result(bundle, manifest, checks, _frozen_hop(manifest, graph, samples, expected))
+        hops = [_frozen_hop(manifest, graph, samples, expected)]
+        if layout.DEPLOYED_MODEL in manifest.files:
+            progress(f"Running {layout.DEPLOYED_MODEL} on the emulator")
+            hops.append(shipped_hop(bundle, manifest, samples, expected))
+        return _result(bundle, manifest, checks, *hops)
 
     progress("Judging the device's results")
     device = DeviceHop(manifest, graph, samples, expected, results)
@@ -144,6 +153,8 @@ def _files_check(bundle: Path, manifest: Manifest) -> Check:
     if altered := altered_files(bundle, manifest):
         return Check("files", "failed", f"changed or missing since the export: {listed(altered)}")
     used = [name for name in _USED_FILES if name == layout.FROZEN or os.path.lexists(bundle / name)]
+    if manifest.deploy:
+        used += [layout.DEPLOYED_MODEL, *manifest.deploy.binaries]
     if unlisted := [name for name in used if name not in manifest.files]:
         return Check("files", "failed", f"the manifest has no hash for {listed(unlisted)}")
     if not all(_slices_fit(output, manifest.slices.get(output.name, ())) for output in manifest.outputs):

@@ -1,4 +1,7 @@
-"""The names of a bundle's files. This module imports nothing, so any part may use it."""
+"""The names of a bundle's files. This module imports nothing of ours, so any part may use it."""
+
+from collections.abc import Collection
+from pathlib import Path
 
 MANIFEST = "manifest.json"
 LOG = "export.log"
@@ -29,3 +32,11 @@ DEVICE_SCRIPT = "run_on_device.sh"
 VENDOR = "vendor"
 DEVICE_HASH = "model.sha256"
 DEVICE_REPORT = "device_report.html"
+
+
+def part_of(path: Path, parts: Collection[str]) -> tuple[Path, str]:
+    """The folder in which `path` would be one of these files of a bundle, and which. deploy/ stands for its model."""
+    folder = path.parent if path.name == Path(DEPLOYED_MODEL).name else path
+    if folder.name == DEPLOY and not (folder / MANIFEST).exists():
+        return folder.parent, DEPLOYED_MODEL
+    return (path.parent, path.name) if path.name in parts else (path, "")

@@ -29,8 +29,8 @@ _SHOWN_TENSORS = 6
 def command(model: str, variables: bool, as_json: bool, **given: Any) -> None:
     """Show a model's variables, nodes, likely inputs and outputs, and switches.
 
-    MODEL is a checkpoint, a frozen graph, a SavedModel, a Keras file or a bundle. In a pipe, each row of a list is one
-    line of tab-separated fields, with no header.
+    MODEL is a checkpoint, a frozen graph, a SavedModel, a Keras file, a bundle, a DLC or a deploy/ folder. In a pipe,
+    each row of a list is one line of tab-separated fields, with no header.
     """
     written = [given[name] for name in ("dump", "tensorboard", "structure") if given[name] is not None]
     variables = variables or (given["match"] is not None and not given["nodes"] and not written)
@@ -92,10 +92,13 @@ def _summary(result: "export_sdk.Inspection") -> Iterator[str]:
         return
     from export_sdk.cli.decisions import decision_lines
 
+    size = f"{result.size_bytes / 1e6:,.1f} MB" if result.size_bytes >= 1e6 else f"{result.size_bytes / 1e3:.1f} kB"
+    if not result.export_arguments:
+        yield from _converted(result, size)
+        return
     writer = f"TensorFlow {result.tensorflow_version}" if result.tensorflow_version else "an unrecorded TensorFlow"
     if not result.tensorflow_version and result.graph_version:
         writer += f" (GraphDef version {result.graph_version})"
-    size = f"{result.size_bytes / 1e6:,.1f} MB" if result.size_bytes >= 1e6 else f"{result.size_bytes / 1e3:.1f} kB"
     yield output.safe(f"{result.path}: {result.format.replace('_', ' ')}, {size}, written by {writer}")
     counts = result.parameters
     yield (
@@ -114,6 +117,13 @@ def _summary(result: "export_sdk.Inspection") -> Iterator[str]:
         yield "\n" + output.safe(f"{sum(result.ops.values()):,} nodes: {', '.join(common)}")
     yield from (output.safe(f"Note: {note}") for note in result.notes)
     yield f"\nTo export:\n  {output.command_line('export', *result.export_arguments)}"
+
+
+def _converted(result: "export_sdk.Inspection", size: str) -> Iterator[str]:
+    yield output.safe(f"{result.path}: {'DLC' if result.format == 'dlc' else 'precompiled model'}, {size}")
+    yield from map(output.safe, result.notes)
+    for title, tensors in (("Inputs", result.inputs), ("Outputs", result.outputs)):
+        yield from _section(title, [(one.source, _shape(one.shape), one.dtype) for one in tensors])
 
 
 def _section(title: str, rows: Sequence[Sequence[object]]) -> Iterator[str]:

@@ -15,8 +15,8 @@ from export_sdk.cli.summary import failure_line, verdict_lines
 def command(bundle: str, results: str | None, junit: str | None, as_json: bool) -> int:
     """Check a bundle again, or judge the results from a device.
 
-    Checks the manifest and every file's hash, then runs model.pb on the bundle's samples. With --results it judges
-    those instead, and writes device_report.html beside them. The bundle is never changed.
+    Checks the manifest and every file's hash, then runs model.pb and deploy/model.onnx on the bundle's samples. With
+    --results it judges those instead, and writes device_report.html beside them. The bundle is never changed.
     """
     result = export_sdk.verify(bundle, results=results, junit=junit, progress=output.progress)
     lines = [f"{output.safe(result.bundle)}: {result.status}", verdict_lines(result.parity, result.checks)]

@@ -6,7 +6,7 @@ from functools import partial
 from pathlib import Path
 
 from export_sdk.bundle import layout
-from export_sdk.bundle.manifest import altered_files, is_bundle, read_manifest
+from export_sdk.bundle.manifest import Manifest, altered_files, is_bundle, read_manifest
 from export_sdk.bundle.samples import read_samples
 from export_sdk.errors import InputError, listed, suggestion
 from export_sdk.feeds.contents import find_contents
@@ -19,11 +19,13 @@ from export_sdk.options.config import ExportConfig
 from export_sdk.options.specs import parse_tensor
 from export_sdk.parity.verdict import FLOAT_MARK, Mark, float_mark, target_mark, with_recorded_noise
 from export_sdk.pipeline.device_hop import safe_runner
+from export_sdk.pipeline.shipped import shipped_runner
 from export_sdk.qualcomm.native.hexagon import HexagonRunner
 from export_sdk.qualcomm.target import resolve_target
 from export_sdk.records import Endpoint, Slice, Task
 from export_sdk.runners.base import Runner
 from export_sdk.runners.onnx import OnnxRunner, tensor_names
+from export_sdk.runners.whole_or_cut import WholeOrCutRunner
 from export_sdk.sources.graph_files import load_graph_file
 from export_sdk.sources.model import Model
 from export_sdk.training import values
@@ -34,7 +36,8 @@ from export_sdk.training.subgraph import Subgraph, find_subgraph
 from export_sdk.training.untrain import untrain
 
 _TENSORFLOW = "TensorFlow's CPU kernels"
-_RUNNABLE = (layout.FROZEN, layout.FLOAT_ONNX, layout.QUANTISED_ONNX, *layout.DLCS)
+_EMULATED = (layout.DEPLOYED_MODEL, *layout.DLCS)
+_RUNNABLE = (layout.FROZEN, layout.FLOAT_ONNX, layout.QUANTISED_ONNX, *_EMULATED)
 
 
 @dataclass(frozen=True)
@@ -142,15 +145,14 @@ def bundle_part(path: Path | None) -> tuple[Path, str] | None:
     """The bundle that a path lies in, and the file of it that is meant."""
     if path is None:
         return None
-    folder = path.parent if path.name in (layout.MANIFEST, *_RUNNABLE) else path
-    part = path.name if path.name in _RUNNABLE else layout.FROZEN
-    return (folder, part) if is_bundle(folder) else None
+    folder, part = layout.part_of(path, (layout.MANIFEST, *_RUNNABLE))
+    return (folder, part if part in _RUNNABLE else layout.FROZEN) if is_bundle(folder) else None
 
 
 def bundle_form(bundle: Path, part: str, soc: str | None, timeout: float) -> Form:
     """`soc` is the chip to emulate, by default the bundle's."""
     manifest = read_manifest(bundle)
-    quantised = part == layout.QUANTISED_ONNX or (part in layout.DLCS and layout.QUANTISED_ONNX in manifest.files)
+    quantised = part == layout.QUANTISED_ONNX or (part in _EMULATED and layout.QUANTISED_ONNX in manifest.files)
     onnx = layout.QUANTISED_ONNX if quantised else layout.FLOAT_ONNX
     path = bundle / (layout.FROZEN if part == layout.FROZEN else onnx)
     if missing := [file.name for file in (path, bundle / layout.FROZEN) if not file.is_file()]:
@@ -184,14 +186,19 @@ def bundle_form(bundle: Path, part: str, soc: str | None, timeout: float) -> For
     if part == layout.FROZEN:
         return form
     form = replace(form, engine="ONNX Runtime's CPU", open=partial(OnnxRunner, path), tensors=set(tensor_names(path)))
-    if quantised or part in layout.DLCS:
+    if quantised or part in _EMULATED:
         # `compare` has no labels to measure accuracy with.
         mark = replace(target_mark(manifest.config, quantised), max_accuracy_drop=None)
         form = replace(form, mark=mark, rescaled=manifest.rescaled)
-    if part not in layout.DLCS:
-        return form
-    stands_for = {name: digest for name, digest in manifest.files.items() if name in (path.name, *layout.DLCS)}
-    if altered := altered_files(bundle, replace(manifest, files=stands_for)):
+    return _emulated(form, bundle, manifest, part, path, soc, timeout) if part in _EMULATED else form
+
+
+def _emulated(
+    form: Form, bundle: Path, manifest: Manifest, part: str, graph: Path, soc: str | None, timeout: float
+) -> Form:
+    """`graph` is the file that the DLC and the precompiled model were made from."""
+    names = [name for name in manifest.files if name in (graph.name, *_EMULATED) or name.endswith(".bin")]
+    if altered := altered_files(bundle, replace(manifest, files={name: manifest.files[name] for name in names})):
         cause = f"{listed(altered)} changed after the export, so the emulator would not run the DLC's graph."
         raise InputError(cause, "Export the model again.")
     target = resolve_target(replace(manifest.config, soc=soc or manifest.config.soc))
@@ -199,9 +206,15 @@ def bundle_form(bundle: Path, part: str, soc: str | None, timeout: float) -> For
     if not chip.has_htp or target.lacks_fp16:
         cause = f"The {chip.part} has no {'fp16' if chip.has_htp else 'HTP'}, so it cannot run this bundle."
         raise InputError(cause, "Choose another --soc.")
-    return replace(
-        form,
-        engine=f"the Hexagon emulator for the {chip.part}, which says nothing of a device's speed",
-        open=partial(HexagonRunner, path, chip.soc_model, timeout),
-        notes=(f"The emulator runs {path.name}, the graph that the DLC is written from, not the DLC file.",),
-    )
+    engine = f"the Hexagon emulator for the {chip.part}, which says nothing of a device's speed"
+    open_graph = partial(HexagonRunner, graph, chip.soc_model, timeout)
+    if layout.DEPLOYED_MODEL in manifest.files and chip.part == manifest.config.soc:
+        ends = ([end.name for end in side] for side in (form.inputs, form.outputs))
+        runner = partial(WholeOrCutRunner, partial(shipped_runner, bundle, manifest, timeout), open_graph, *ends)
+        note = f"The emulator runs {layout.DEPLOYED_MODEL}; for inner tensors, {graph.name}, which it is compiled from."
+        return replace(form, engine=engine, open=runner, notes=(note,))
+    if part == layout.DEPLOYED_MODEL:
+        cause = f"The bundle {bundle} has no {part} for the {chip.part}."
+        raise InputError(cause, f"Export it for that chip, or name its {layout.DLC} to emulate the graph there.")
+    note = f"The emulator runs {graph.name}, the graph that the DLC is written from, not the DLC file."
+    return replace(form, engine=engine, open=open_graph, notes=(note,))

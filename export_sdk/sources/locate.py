@@ -19,6 +19,7 @@ from export_sdk.system.text import decode_leniently
 Format = Literal["checkpoint", "graph", "saved_model", "keras"]
 
 SAVED_MODEL_FILES = ("saved_model.pb", "saved_model.pbtxt")
+DLC_METADATA = "dlc.metadata"
 _CHECKPOINT_FILE = re.compile(r"(.+?)(\.index|\.meta|\.data-\d{5}-of-\d{5}|-\d{5}-of-\d{5})")
 _MODEL_SUFFIXES = (".pb", ".pbtxt", ".prototxt", ".h5", ".hdf5", ".keras")
 _FORMATS = "Give a TensorFlow checkpoint, a frozen graph, a SavedModel, or a Keras .h5 or .keras file."
@@ -68,6 +69,12 @@ def _complete(prefix: Path) -> Path:
     return prefix
 
 
+def is_dlc(path: Path) -> bool:
+    with suppress(zipfile.BadZipFile, NotImplementedError, OSError, ValueError), zipfile.ZipFile(path) as archive:
+        return any(name.startswith(DLC_METADATA) for name in archive.namelist())
+    return False
+
+
 def _in_file(path: Path) -> Location:
     with path.open("rb") as file:
         start = file.read(64)
@@ -75,13 +82,13 @@ def _in_file(path: Path) -> Location:
         raise InputError(f"{path} is empty.", "Copy or download it again.")
     if start.startswith(b"\x89HDF"):
         return Location("keras", path)
-    if start.startswith(b"PK\x03\x04"):
+    if start.startswith(b"PK\x03\x04") and not is_dlc(path):
         if path.suffix.lower() == ".keras" or (zipfile.is_zipfile(path) and b"metadata.json" in start):
             return Location("keras", path)
         raise InputError(f"{path} is a zip file, such as an archive or a PyTorch model.", f"Unpack it. {_FORMATS}")
     if start.startswith(b"version https://git-lfs"):
         raise InputError(f"{path} is a Git LFS pointer, not the model.", "Fetch the file with `git lfs pull`.")
-    if start[4:8] == b"TFL3" or path.suffix.lower() in (".onnx", ".dlc"):
+    if start[4:8] == b"TFL3" or path.suffix.lower() in (".onnx", ".dlc") or is_dlc(path):
         raise InputError(f"{path} is a TFLite, ONNX or DLC model, which is already converted.", _FORMATS)
     if path.with_name(path.name + ".meta").is_file():
         return Location("checkpoint", path)
@@ -110,6 +117,8 @@ def _in_folder(folder: Path) -> Location:
         return locate(models[0])
     if models:
         raise InputError(f"{folder} holds several models: {listed([m.name for m in models])}.", "Name one of them.")
+    if (converted := folder / Path(layout.DEPLOYED_MODEL).name).is_file():
+        return _in_file(converted)
     raise InputError(f"{folder} holds no model.", _FORMATS)
 
 

@@ -1,0 +1,45 @@
+"""Runs a stored bundle's deploy/model.onnx on the emulator, and judges it again."""
+
+import time
+from dataclasses import replace
+from pathlib import Path
+
+from export_sdk.bundle import layout
+from export_sdk.bundle.manifest import Manifest
+from export_sdk.feeds.samples import Samples
+from export_sdk.graph.inference import InferenceGraph
+from export_sdk.graph.ir import Graph
+from export_sdk.options.config import is_quantised
+from export_sdk.parity.examiner import Examiner
+from export_sdk.parity.verdict import skipped, target_mark
+from export_sdk.qualcomm.chips import find_chip
+from export_sdk.qualcomm.native.hexagon import unavailable_reason
+from export_sdk.qualcomm.native.precompiled import PrecompiledRunner
+from export_sdk.records import Hop
+from export_sdk.runners.base import Runner
+from export_sdk.runners.worker_errors import WorkerError, WorkerTimeout
+
+_HOP = "hexagon"
+
+
+def shipped_runner(bundle: Path, manifest: Manifest, timeout: float) -> Runner:
+    return PrecompiledRunner(bundle / layout.DEPLOYED_MODEL, find_chip(manifest.config.soc).soc_model, timeout)
+
+
+def shipped_hop(bundle: Path, manifest: Manifest, samples: Samples, expected: Samples) -> Hop:
+    """On the samples that the export judged, by its marks."""
+    if missing := unavailable_reason():
+        return skipped(_HOP, f"{layout.DEPLOYED_MODEL} was not run again: {missing}")
+    recorded = manifest.quantization["samples"]["judged_indices"] if manifest.quantization else ()
+    judged = [index for index in recorded if 0 <= index < len(samples)] or list(range(len(samples)))
+    model = InferenceGraph(Graph(), manifest.inputs, manifest.outputs, {}, {}, manifest.slices)
+    examiner = Examiner(model, samples.subset(judged), expected.subset(judged), manifest.tasks)
+    config, started = manifest.config, time.perf_counter()
+    try:
+        with shipped_runner(bundle, manifest, config.emulator_timeout) as runner:
+            hop = examiner.hop(_HOP, runner, target_mark(config, quantised=is_quantised(config.precision)))
+    except WorkerTimeout as error:
+        return skipped(_HOP, error.cause)
+    except WorkerError as error:
+        return Hop(_HOP, "failed", f"{layout.DEPLOYED_MODEL} does not run. {error.cause}")
+    return replace(hop, seconds=time.perf_counter() - started)
