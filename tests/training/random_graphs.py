@@ -75,6 +75,8 @@ def blocks(x, recipe, batch, flag):
         if block["dropout"] and flag is not None:
             y = dropout(y, block["dropout"], flag)
         x = x + y if block["residual"] else y
+        # A dropout whose rate has no declared rank loses the shape.
+        x.set_shape((batch, *SHAPE))
     return x
 
 
