@@ -11,6 +11,7 @@ from typing import Literal
 from export_sdk.graph import ops
 from export_sdk.graph.discovery import steps as kinds
 from export_sdk.graph.discovery.flow import LAYERS
+from export_sdk.graph.discovery.marks import Mark
 from export_sdk.graph.discovery.meetings import Meeting, Use
 from export_sdk.graph.discovery.steps import (
     Step,
@@ -24,16 +25,17 @@ from export_sdk.graph.discovery.steps import (
 from export_sdk.graph.discovery.traits import Traits
 from export_sdk.graph.ir import node_of, reachable
 
-Owner = Literal["loss", "either", "model"]
+Owner = Literal["loss", "either", "probably model", "model"]
 
 _FORMULA = kinds.AFFINE | kinds.CLIPS | {"Neg", "Pow", "Square", "Sqrt", "Exp", "Abs"}
 _BEFORE_A_FORK = _FORMULA | ops.COPIES | {"Cast", "Relu", "Softplus"}
+_RESAMPLERS = frozenset({"AvgPool", "MaxPool", "Pad", "ResizeBilinear", "ResizeBicubic", "ResizeNearestNeighbor"})
 _LARGEST_EPSILON = 0.01
 
 
 @dataclass
 class Boundary:
-    """The tensors at which the model may end, earliest first, and the others on the way."""
+    """The tensors at which the model may end, likeliest first, and the others on the way."""
 
     likely: list[str] = field(default_factory=list)
     unlikely: list[str] = field(default_factory=list)
@@ -45,19 +47,21 @@ def find_boundary(traits: Traits, meeting: Meeting, wholes: Collection[str] = ()
     walk = _Walk(traits, meeting, steps)
     cuts = [at + 1 for at, step in enumerate(steps) if step.op in kinds.SELECTIONS and step.operand in wholes]
     of_the_loss = max([walk.skip_formula(), *cuts])
-    likely = []
+    likely: list[str] = []
+    sure = 0
     for at, step in enumerate(steps):
         owner = walk.owner(step)
         owner = "loss" if at < of_the_loss else owner
         if owner != "loss":
-            likely.append(step.tensor)
+            likely.insert(sure, step.tensor)
+        sure += owner == "probably model"
         if owner == "model":
             break
         walk.enter(step)
     else:
-        likely.append(steps[-1].operand if steps else meeting.prediction)
+        likely.insert(sure, steps[-1].operand if steps else meeting.prediction)
     on_the_way = [meeting.prediction, *after_weights(traits, steps)]
-    return Boundary(likely[::-1], [tensor for tensor in on_the_way if tensor not in likely])
+    return Boundary(likely, [tensor for tensor in on_the_way if tensor not in likely])
 
 
 class _Walk:
@@ -101,7 +105,9 @@ class _Walk:
 
     def owner(self, step: Step) -> Owner:
         traits = self._traits
-        if step.op in ops.COPIES | kinds.DECISIONS | {"Cast"}:
+        if step.op == "Cast":
+            return "model" if step.node.attr("SrcT") in ("float16", "bfloat16") else "loss"
+        if step.op in ops.COPIES | kinds.DECISIONS or (self._is_decided and step.op in ("Tile", "Transpose")):
             return "loss"
         if is_of_layer(traits, step):
             return "model"
@@ -114,18 +120,50 @@ class _Walk:
             return self._squash_owner(step, is_mirrored)
         if self._use == "probabilities" and self._guards_logarithm(step):
             return "loss"
+        if step.op in kinds.LOGS:
+            return self._logarithm_owner(step, is_mirrored)
+        if self._use == "logits":
+            return "loss" if is_mirrored and self._softens_or_masks(step) else self._logits_owner(step)
         if is_mirrored:
             return "either" if self._may_be_output(step) else "loss"
-        if step.op in kinds.LOGS:
-            of_probabilities = self._use == "logits" and any(one.op in kinds.SQUASHES for one in self._steps)
-            return "loss" if of_probabilities else "either"
-        if self._use == "logits":
-            return self._logits_owner(step)
-        return "either" if self._use == "factor" and step.op in _FORMULA and not step.inner else "model"
+        if self._use == "factor" and step.op in _FORMULA and not step.inner:
+            return "either"
+        return self._last_touch_owner(step)
 
-    def _is_named(self, tensor: str) -> bool:
+    def _last_touch_owner(self, step: Step) -> Owner:
+        """A curve, a scale or a resize gives the target's units. Unless a name says no, the loss may have added it."""
+        is_curve = step.op in _FORMULA - {"Neg"} and not step.inner and not any(map(self._traits.flow.of, step.others))
+        is_touch = is_curve or step.op in _RESAMPLERS or step.inner >= {"Rsqrt", "Sum"}
+        is_open = self._use != "probabilities" and not self._meeting.is_metric and not self._stands_out(step)
+        return "probably model" if is_touch and is_open else "model"
+
+    def _earlier(self, step: Step) -> list[Step]:
+        return [one for one in self._steps[self._steps.index(step) + 1 :] if one.op not in ops.COPIES]
+
+    def _logarithm_owner(self, step: Step, is_mirrored: bool) -> Owner:
+        """It is the loss's where it takes probabilities or has an epsilon."""
+        earlier = self._earlier(step)
+        if self._use == "logits" and any(one.op in kinds.SQUASHES for one in earlier):
+            return "loss"
+        is_guarded = step.op == "Log1p" or any(self._guards_logarithm(one) for one in earlier[:1])
+        is_of_error = self._meeting.is_error and not self._meeting.is_metric
+        return "loss" if is_mirrored and (is_guarded or not is_of_error) else "either"
+
+    def _softens_or_masks(self, step: Step) -> bool:
+        """Whether this is a temperature or a mask, and not the scale of a cosine that a teacher has too."""
+        values = [value for value in constants(self._traits, step) if value.size == 1]
+        if step.op in ops.DIVISIONS:
+            return all(value > 1 for value in values)
+        return step.op in ops.SELECTS | {"Transpose"} or (step.op == "Mul" and all(0 < value < 1 for value in values))
+
+    def _stands_out(self, step: Step) -> bool:
+        """Whether its result is marked better than every tensor before it."""
+        earlier = after_weights(self._traits, self._steps[self._steps.index(step) :])
+        return self._mark(step.tensor) > max(map(self._traits.mark, earlier), default=Mark.NONE)
+
+    def _mark(self, tensor: str) -> Mark:
         copies = [step.tensor for step in self._steps if step.operand == tensor and step.op == "Identity"]
-        return any(map(self._traits.mark, [tensor, *copies]))
+        return max(map(self._traits.mark, [tensor, *copies]))
 
     def _is_mirrored(self, step: Step) -> bool:
         """Whether the same is done to the target. Each of the target's steps mirrors one step only."""
@@ -136,7 +174,7 @@ class _Walk:
     def _may_be_output(self, step: Step) -> bool:
         """Whether a model might end with a step that the target takes too: a curve or a unit, but no mask or filter."""
         prepares_for_fixed_layer = self._meeting.node.op in ops.LINEAR
-        if self._meeting.is_metric or prepares_for_fixed_layer or self._use == "logits" or step.op in kinds.LOGS:
+        if self._meeting.is_metric or prepares_for_fixed_layer:
             return False
         if step.inner:
             return step.inner.isdisjoint(kinds.SELECTIONS)
@@ -145,7 +183,7 @@ class _Walk:
     def _reshape_owner(self, step: Step, is_mirrored: bool) -> Owner:
         traits = self._traits
         before, after = traits.shape(step.operand), traits.shape(step.tensor)
-        squeezer: Owner = "loss" if is_mirrored and not self._is_named(step.tensor) else "model"
+        squeezer: Owner = "loss" if is_mirrored and not self._mark(step.tensor) else "model"
         if step.op == "ExpandDims" and self._meeting.use == "factor":
             return "loss"
         if step.op != "Reshape":
@@ -171,8 +209,11 @@ class _Walk:
         if self._is_decided:
             return "loss"
         readers = [node.name for node in flow.readers[step.node.name] if node.name in flow.sources]
-        is_shown = self._is_named(step.tensor) or any(name not in flow.in_loss for name in readers)
-        return "either" if is_mirrored or (self._use == "probabilities" and not is_shown) else "model"
+        is_shown = self._mark(step.tensor) or any(name not in flow.in_loss for name in readers)
+        is_tempered = step.op == "Softmax" and any(one.op in ops.DIVISIONS | {"Mul"} for one in self._earlier(step)[:1])
+        if is_mirrored or (self._use == "probabilities" and not is_shown):
+            return "either"
+        return "probably model" if is_tempered and not is_shown else "model"
 
     def _guards_logarithm(self, step: Step) -> bool:
         """An epsilon, a clip short of 0 and 1, `1 - p`, or Keras's division by the sum."""
@@ -183,7 +224,11 @@ class _Walk:
             return step.op == "Minimum" or all(value.all() for value in values)
         if step.op == "Sub":
             return step.node.inputs[1] == step.operand
-        return step.op in ops.ADDS and all(abs(value).max(initial=0) <= _LARGEST_EPSILON for value in values)
+        return (
+            step.op in ops.ADDS
+            and not is_of_layer(self._traits, step)
+            and all(abs(value).max(initial=0) <= _LARGEST_EPSILON for value in values)
+        )
 
     def _logits_owner(self, step: Step) -> Owner:
         """A temperature or an offset may be the loss's. A change of sign never is: it turns the classes round."""
@@ -192,7 +237,7 @@ class _Walk:
         if step.op == "Transpose" or step.op in kinds.CLIPS:
             return "either"
         if step.op not in kinds.AFFINE or step.inner:
-            return "model"
+            return self._last_touch_owner(step) if step.op in _RESAMPLERS else "model"
         is_scale = step.op in ops.DIVISIONS | {"Mul"}
         is_inverted = step.op in ops.DIVISIONS | {"Sub"} and step.node.inputs[0] != step.operand
         if is_inverted or (is_scale and any((value < 0).any() for value in constants(self._traits, step))):

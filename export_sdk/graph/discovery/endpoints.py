@@ -11,6 +11,7 @@ from dataclasses import replace
 from export_sdk.graph import ops
 from export_sdk.graph.discovery.flow import LAYERS, Flow, flow_of, is_source
 from export_sdk.graph.discovery.followers import unread_ends
+from export_sdk.graph.discovery.heads import sources_of
 from export_sdk.graph.discovery.meetings import LOSS_OPS, added_inputs, find_meetings
 from export_sdk.graph.discovery.outputs import Discovery, weigh_training_graph
 from export_sdk.graph.discovery.predictions import OF_ERRORS
@@ -39,13 +40,22 @@ def _lies_in_model(graph: Graph, node: Node, given: Collection[str]) -> bool:
 def find_outputs(graph: Graph, inputs: Collection[str] = (), collected: Collection[str] = ()) -> Discovery:
     """`inputs` are tensors that the user has already named, and `collected` those in the graph's collections."""
     traits = Traits(flow_of(graph, inputs), collected)
-    known = added_inputs(traits).union(traits.flow.features)
-    if not traits.flow.trains:
-        return _without_gradients(traits, known, inputs)
-    if seeds := _random_seeds(traits):
-        drawn = find_outputs(graph, [*inputs, *seeds], collected)
+    if traits.flow.trains and (seeds := _random_seeds(traits)):
+        drawn = _discover(Traits(flow_of(graph, [*inputs, *seeds]), collected), inputs)
         return replace(drawn, doubt="A trained network reads nothing but random numbers.", seeds=seeds)
-    return weigh_training_graph(traits, known, inputs)
+    return _discover(traits, inputs)
+
+
+def _discover(traits: Traits, inputs: Collection[str]) -> Discovery:
+    known = added_inputs(traits).union(traits.flow.features)
+    discovery = (weigh_training_graph if traits.flow.trains else _without_gradients)(traits, known, inputs)
+    # An export refuses an input that its outputs do not need, so such a reading would lead nowhere.
+    fitting = [outputs for outputs in discovery.readings if sources_of(traits, outputs).issuperset(inputs)]
+    if len(fitting) in (0, len(discovery.readings)):
+        return discovery
+    if len(fitting) > 1:
+        return replace(discovery, readings=fitting)
+    return replace(discovery, readings=fitting, doubt="", evidence=["no other choice reads all the given inputs"])
 
 
 def _without_gradients(traits: Traits, known: frozenset[str], inputs: Collection[str]) -> Discovery:

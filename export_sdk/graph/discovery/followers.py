@@ -6,7 +6,7 @@ from export_sdk.graph import ops
 from export_sdk.graph.discovery import steps as kinds
 from export_sdk.graph.discovery.flow import Flow
 from export_sdk.graph.discovery.heads import Head
-from export_sdk.graph.discovery.marks import Mark
+from export_sdk.graph.discovery.marks import Mark, is_call_port
 from export_sdk.graph.discovery.meetings import Meeting
 from export_sdk.graph.discovery.steps import steps_back
 from export_sdk.graph.discovery.traits import Traits
@@ -40,17 +40,22 @@ class Followers:
     def __init__(self, traits: Traits, meetings: Sequence[Meeting], known: frozenset[str]) -> None:
         self._traits, self._flow, self._known = traits, traits.flow, known
         self._labels = {meeting.labels - known for meeting in meetings} - {frozenset()}
+        self._is_autoencoder = bool(meetings) and all(self._is_reconstruction(meeting) for meeting in meetings)
         self._errors = traits.graph.downstream(meeting.node.name for meeting in meetings)
         self._before_meetings = traits.graph.upstream((one.prediction for one in meetings), controls=False)
+        losses = (meeting.prediction for meeting in meetings if not meeting.is_metric)
+        self._before_losses = traits.graph.upstream(losses, controls=False)
         self._on_host = traits.following(self._is_host_work)
         self._varying = traits.following(self._varies_in_size)
         self.apart: dict[str, str] = {}
 
-    def add_to(self, heads: dict[str, Head]) -> None:
+    def add_to(self, heads: dict[str, Head], critics: Collection[str]) -> None:
         traits = self._traits
         predicting = set(heads)
         for node in filter(self._may_be_output, traits.forward):
             layer = traits.last_layer[node.name]
+            if layer in critics:
+                continue
             is_inner = layer in traits.before_layers and layer not in predicting
             found = self._of_inner_layer(node) if is_inner else self._of_last_layer(node, layer in predicting)
             for tensor, reason in found.items():
@@ -63,6 +68,9 @@ class Followers:
             if found and layer in heads:
                 earlier = kinds.after_weights(traits, steps_back(traits, node.name))
                 heads[layer].pass_over(filter(self._is_plain, earlier), "it follows the last layer")
+
+    def _is_reconstruction(self, meeting: Meeting) -> bool:
+        return all(target in self._flow.of(meeting.prediction) for target in meeting.targets)
 
     def _is_host_work(self, node: Node) -> bool:
         """Sampling, decoding and the like, after the network."""
@@ -80,6 +88,9 @@ class Followers:
         traits, sources = self._traits, self._flow.sources[node.name]
         if node.name not in traits.last_layer or node.name in traits.in_branch or node.name in self._on_host:
             return False
+        # A function that has a gradient returns its inner values too.
+        if is_call_port(traits.graph, node):
+            return False
         is_labelled = any(labels <= sources for labels in self._labels)
         return not is_labelled and node.name not in traits.pooled and node.attr("T") not in ("variant", "resource")
 
@@ -89,6 +100,8 @@ class Followers:
     def _of_inner_layer(self, node: Node) -> dict[str, str]:
         if node.name in self._traits.collected:
             return {node.name: "a collection holds it"}
+        if self._is_autoencoder and self._traits.mark(node.name) == Mark.OUTPUT:
+            return {node.name: "it lies inside an autoencoder, and the author singled it out"}
         is_named_end = self._traits.mark(node.name) and not self._flow.readers[node.name]
         return {node.name: "nothing reads it, and the author named it"} if is_named_end else {}
 
@@ -97,12 +110,16 @@ class Followers:
         if is_end(self._flow, node) and not readers:
             return dict.fromkeys(self._unread(node, predicts), "nothing reads it")
         if node.name in self._errors:
-            return {}
+            is_score = traits.mark(node.name) == Mark.OUTPUT and "loss" not in node.name
+            return (
+                {node.name: "it measures the error without a label, and the author singled it out"} if is_score else {}
+            )
         if any("Summary" in reader.op for reader in readers):
-            return dict.fromkeys(self._shown(node), "a summary shows it")
+            is_picture = any("Image" in reader.op for reader in readers)
+            return dict.fromkeys(self._shown(node, is_picture), "a summary shows it")
         if readers and all(reader.name in self._on_host for reader in readers):
-            return dict.fromkeys(self._shown(node), "only sampling or decoding reads it")
-        if not predicts or node.name in self._before_meetings:
+            return dict.fromkeys(self._shown(node, is_picture=True), "only sampling or decoding reads it")
+        if node.name in (self._before_losses if predicts else self._flow.in_loss):
             return {}
         if self._adds_input(node):
             return {node.name: "it joins the prediction with an input"}
@@ -123,13 +140,13 @@ class Followers:
             scores = step.operand
         return [scores, *tensors]
 
-    def _shown(self, node: Node) -> list[str]:
+    def _shown(self, node: Node, is_picture: bool) -> list[str]:
         """The tensor before it was scaled, cut and tiled for display."""
         tensor = node.name
         steps = steps_back(self._traits, node.name)
         last_cut = max((at for at, step in enumerate(steps) if step.op in kinds.SELECTIONS), default=0)
         for at, step in enumerate(steps):
-            is_scale = step.op in kinds.AFFINE and not any(map(self._flow.of, step.others))
+            is_scale = is_picture and step.op in kinds.AFFINE and not any(map(self._flow.of, step.others))
             is_prediction = node_of(step.tensor) in self._before_meetings
             is_for_display = is_scale or step.op in _FOR_DISPLAY or (step.op in kinds.SQUASHES and at < last_cut)
             if is_prediction or kinds.is_of_layer(self._traits, step) or not is_for_display:

@@ -34,7 +34,7 @@ def settle(traits: Traits, head: Head) -> None:
     best = max(map(traits.mark, head.outputs), default=Mark.NONE)
     by_value = {traits.graph.origin(tensor, ops.COPIES): reason for tensor, reason in head.outputs.items()}
     for tensor, reason in head.near.items():
-        if not traits.mark(tensor) or tensor in traits.in_branch:
+        if not (traits.mark(tensor) or _is_authors_copy(traits, tensor)) or tensor in traits.in_branch:
             continue
         if same_value := by_value.get(traits.graph.origin(tensor, ops.COPIES)):
             head.add([tensor], same_value)
@@ -55,10 +55,15 @@ def _rank(traits: Traits, tensor: str) -> tuple[int, bool]:
     return -traits.mark(tensor), not is_finished
 
 
+def _is_authors_copy(traits: Traits, tensor: str) -> bool:
+    """The copies that TensorFlow's own functions make lie in their scopes."""
+    return traits.graph[tensor].op == "Identity" and "/" not in tensor
+
+
 def _best_names(traits: Traits, copies: list[str]) -> list[str]:
     best = max(map(traits.mark, copies))
     if best == Mark.NONE:
-        return copies[:1]
+        return [tensor for tensor in copies if _is_authors_copy(traits, tensor)][:1] or copies[:1]
     named = [tensor for tensor in copies if traits.mark(tensor)]
     return [tensor for tensor in named if traits.mark(tensor) == best or not traits.flow.readers[tensor]]
 

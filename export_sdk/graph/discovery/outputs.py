@@ -17,6 +17,7 @@ from export_sdk.graph.discovery.predictions import (
 from export_sdk.graph.discovery.steps import is_scalar
 from export_sdk.graph.discovery.towers import choose_towers
 from export_sdk.graph.discovery.traits import Traits
+from export_sdk.graph.ir import Node, node_of
 
 Outputs = Mapping[str, str]
 
@@ -73,24 +74,30 @@ def weigh_training_graph(traits: Traits, known: frozenset[str], inputs: Collecti
 
 def _is_of_the_loss(traits: Traits, source: str, meeting: Meeting) -> bool:
     """A fed temperature, or the action whose value is trained."""
-    readers = traits.flow.readers[source]
+    readers = _readers(traits, source)
     is_temperature = meeting.use != "values" and is_scalar(traits, source)
     return is_temperature or any(reader.op == "OneHot" for reader in readers)
 
 
 def _masks_logits(traits: Traits, source: str, meeting: Meeting) -> bool:
-    readers = traits.flow.readers[source]
+    readers = _readers(traits, source)
     is_elementwise = any(reader.op in ops.SELECTS | {"Mul", "Sub", "Cast"} for reader in readers)
     return meeting.node.op in LOSS_OPS and is_elementwise
+
+
+def _readers(traits: Traits, source: str) -> list[Node]:
+    return [node for node in traits.flow.readers[node_of(source)] if source in node.inputs]
 
 
 def _weigh(traits: Traits, known: frozenset[str], inputs: Collection[str]) -> Discovery:
     meetings = find_meetings(traits, known)
     generators = generated(traits)
     heads = predicting_heads(traits, meetings) or dict(generators)
-    heads |= _unclaimed(traits, heads, known)
+    unsupervised = [head for layer, head in generators.items() if layer not in heads]
+    critics = _critics(traits, heads)
+    heads |= {layer: network_end(traits, layer, known) for layer in _unclaimed(traits, heads) if layer not in critics}
     followers = Followers(traits, meetings, known)
-    followers.add_to(heads)
+    followers.add_to(heads, critics)
     for head in (*heads.values(), *generators.values()):
         settle(traits, head)
     fitting = [head for head in heads.values() if not inputs or not traits.flow.of(head.layer).isdisjoint(inputs)]
@@ -104,9 +111,8 @@ def _weigh(traits: Traits, known: frozenset[str], inputs: Collection[str]) -> Di
     if not any(head.meets_target for head in heads.values()) and not _is_embedding(traits, heads, towers.kept):
         readings = [head.outputs for head in towers.kept]
         return replace(discovery, readings=readings, doubt="No label shows what the graph predicts.")
-    others = [head for layer, head in generators.items() if layer not in heads]
-    doubt = "A network hands its result to a critic, and only the critic meets a label."
-    discovery = discovery.with_doubt(doubt, first=[head.outputs for head in others])
+    doubt = "A network hands its result to a critic, and meets no label itself."
+    discovery = discovery.with_doubt(doubt, first=[head.outputs for head in unsupervised])
     embeddings = list(filter(None, (embedding_behind(traits, head, known) for head in towers.kept)))
     for head in embeddings:
         settle(traits, head)
@@ -116,18 +122,22 @@ def _weigh(traits: Traits, known: frozenset[str], inputs: Collection[str]) -> Di
     return discovery.with_doubt(doubt, last=[{tensor: reason} for tensor, reason in followers.apart.items()])
 
 
-def _unclaimed(traits: Traits, heads: Mapping[str, Head], known: frozenset[str]) -> dict[str, Head]:
-    """The networks that the loss trains, although they meet no target and no output so far uses their weights."""
-    flow = traits.flow
+def _critics(traits: Traits, heads: Mapping[str, Head]) -> set[str]:
+    """The last layers of networks that judge a prediction and real data alike, and so are part of the loss."""
+    judging = traits.graph.downstream(layer for layer, head in heads.items() if head.meets_target)
+    layers = {layer: traits.own_weights[layer] for layer in last_layers(traits) if layer in traits.flow.in_loss}
+    on_predictions = {bit for layer, bit in layers.items() if layer in judging}
+    on_real_data = {bit for layer, bit in layers.items() if layer not in judging}
+    critics = on_predictions & on_real_data
     used = traits.weights(outputs_of(heads.values()))
-    layers = [layer for layer in last_layers(traits) if layer in flow.in_loss and not traits.own_weights[layer] & used]
-    if any(head.meets_target for head in heads.values()):
-        judged = traits.graph.downstream(heads)
-        on_real_data = {traits.own_weights[layer] for layer in layers if layer not in judged}
-        critics = on_real_data & {traits.own_weights[layer] for layer in layers if layer in judged}
-        layers = [layer for layer in layers if traits.own_weights[layer] not in critics]
-    pooling = traits.graph.upstream(traits.pooled, controls=False)
-    return {layer: network_end(traits, layer, known) for layer in layers if flow.trains or layer in pooling}
+    return {layer for layer, bit in layers.items() if bit in critics and not bit & used}
+
+
+def _unclaimed(traits: Traits, heads: Mapping[str, Head]) -> list[str]:
+    """The last layers that the loss trains, although no output so far uses their weights."""
+    flow, used = traits.flow, traits.weights(outputs_of(heads.values()))
+    in_loss = flow.in_loss if flow.trains else traits.graph.upstream(traits.pooled, controls=False)
+    return [layer for layer in last_layers(traits) if layer in in_loss and not traits.own_weights[layer] & used]
 
 
 def _is_embedding(traits: Traits, heads: Mapping[str, Head], kept: Sequence[Head]) -> bool:
@@ -136,7 +146,6 @@ def _is_embedding(traits: Traits, heads: Mapping[str, Head], kept: Sequence[Head
 
 
 def _by_network(traits: Traits, heads: Sequence[Head]) -> Discovery:
-    """Heads go together where they read the same input, and either share layers or each meet a target."""
     networks: list[list[Head]] = []
     for head in heads:
         home = next((network for network in networks if _belong_together(traits, head, network[0])), None)
@@ -144,19 +153,24 @@ def _by_network(traits: Traits, heads: Sequence[Head]) -> Discovery:
             networks.append([head])
         else:
             home.append(head)
-    # A network that learns from another one is the student.
-    networks.sort(key=lambda network: (network[0].layer not in traits.flow.in_loss, network[0].meets_target))
+    # A trained network that meets no target is a student, or a tower for testing.
+    networks.sort(key=lambda network: (not _is_trained(traits, network[0]), network[0].meets_target))
     readings = [outputs_of(network) for network in networks]
     if len(readings) == 1:
         return Discovery(readings)
     return Discovery([*readings, outputs_of(heads)], "The graph holds several networks.")
 
 
+def _is_trained(traits: Traits, head: Head) -> bool:
+    return traits.flow.weights(head.layer) in traits.flow.trained
+
+
 def _belong_together(traits: Traits, one: Head, other: Head) -> bool:
-    if sources_of(traits, one.outputs).isdisjoint(sources_of(traits, other.outputs)):
-        return False
-    shares_weights = traits.weights(one.outputs) & traits.weights(other.outputs)
-    return bool(shares_weights) or all(head.meets_target and head.layer in traits.flow.in_loss for head in (one, other))
+    """A head that meets no target goes with another only if it shares layers with it, and needs no further input."""
+    ours, theirs = sources_of(traits, one.outputs), sources_of(traits, other.outputs)
+    if all(head.meets_target and head.layer in traits.flow.in_loss for head in (one, other)):
+        return not ours.isdisjoint(theirs)
+    return ours <= theirs and bool(traits.weights(one.outputs) & traits.weights(other.outputs))
 
 
 def _on_weights(traits: Traits, heads: Sequence[Head]) -> list[str]:

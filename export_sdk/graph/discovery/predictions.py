@@ -3,12 +3,13 @@
 from collections import defaultdict
 from collections.abc import Collection, Sequence
 from dataclasses import replace
+from itertools import takewhile
 
 from export_sdk.graph import ops
 from export_sdk.graph.discovery.boundary import find_boundary
 from export_sdk.graph.discovery.heads import Head
 from export_sdk.graph.discovery.meetings import LOSS_OPS, Meeting, is_measured
-from export_sdk.graph.discovery.steps import AFFINE, SELECTIONS, SQUASHES, steps_back
+from export_sdk.graph.discovery.steps import AFFINE, SELECTIONS, SQUASHES, is_of_layer, steps_back
 from export_sdk.graph.discovery.traits import REDUCTIONS, Traits
 from export_sdk.graph.ir import Node, node_of, reachable
 
@@ -20,11 +21,10 @@ def predicting_heads(traits: Traits, meetings: Sequence[Meeting]) -> dict[str, H
     """By last layer, those of the loss first."""
     heads: dict[str, Head] = {}
     wholes = _taken_apart(traits, meetings)
-    for meeting in sorted(meetings, key=lambda meeting: meeting.is_metric):
-        if traits.shape(meeting.prediction) == ():
-            # A sum such as that of a Dice loss, which meets the label elsewhere too.
-            continue
+    for meeting in sorted(meetings, key=lambda meeting: (meeting.is_metric, _is_sum(meeting))):
         layer = traits.last_layer[node_of(meeting.prediction)]
+        if traits.shape(meeting.prediction) == () or (_is_sum(meeting) and layer in heads):
+            continue
         head = heads.setdefault(layer, Head(layer))
         head.meets_target |= bool(meeting.labels) or not any(map(traits.flow.layers_before, meeting.targets))
         boundary = find_boundary(traits, meeting, wholes)
@@ -36,9 +36,30 @@ def predicting_heads(traits: Traits, meetings: Sequence[Meeting]) -> dict[str, H
             reason = "it feeds the loss, and is no label"
         head.add(boundary.likely, reason)
         head.pass_over(boundary.unlikely, "it lies between the last layer and the loss")
+    for head in heads.values():
+        head.add(_before_fixed_layers(traits, head), "the trained layers end there, and fixed ones may be the loss's")
     for layer, embeddings in _embeddings_with_margin(traits, meetings).items():
         heads.get(layer, Head(layer)).add(embeddings, "it is the embedding that a loss with a margin trains")
     return heads
+
+
+def _is_sum(meeting: Meeting) -> bool:
+    """As in a Dice loss's divisor, whose prediction meets the label in a product too."""
+    return meeting.node.op in ops.ADDS and not meeting.is_error
+
+
+def _before_fixed_layers(traits: Traits, head: Head) -> list[str]:
+    """Fixed layers between the trained ones and the loss are the model's last, or a judge of its output."""
+    flow = traits.flow
+    fixed = [name for name in flow.not_layers if traits.last_layer.get(name) == head.layer and name in flow.in_loss]
+    used = traits.graph.upstream(head.outputs, controls=False) if fixed else set()
+    fixed = [name for name in fixed if name in used and traits.graph[name].op in ops.LINEAR]
+    if not fixed:
+        return []
+    operand = flow.activations(traits.graph[min(fixed, key=traits.position.__getitem__)])[0]
+    steps = steps_back(traits, operand)
+    prepared = takewhile(lambda step: step.op in AFFINE | ops.RESHAPES and not is_of_layer(traits, step), steps)
+    return [operand, *(step.operand for step in prepared)][-1:]
 
 
 def _taken_apart(traits: Traits, meetings: Sequence[Meeting]) -> set[str]:
@@ -68,28 +89,31 @@ def network_end(traits: Traits, layer: str, known: Collection[str]) -> Head:
         return heads <= {layer} and flow.sources[node.name].issubset(known) and not compares_samples(traits, node)
 
     region = reachable([layer], lambda name: (node.name for node in flow.readers[name] if continues(node)))
-    leaving = [
-        tensor
+    exits = [
+        node
         for name in region
         for node in flow.readers[name]
         if node.name in flow.sources and node.name in flow.in_loss and node.name not in region
-        for tensor in flow.activations(node)
-        if node_of(tensor) == name
     ]
-    origin = traits.common_origin(leaving)
-    end = origin[0] if origin else layer
-    meeting = Meeting(traits.graph[layer], end, (), frozenset(), "logits", is_error=False, is_metric=False)
-    steps = steps_back(traits, end)
-    # Without a target, a square or a logarithm is more likely the loss's than the model's.
-    formula = [at for at, step in enumerate(steps) if step.op in OF_ERRORS or step.inner & {"Log", "Log1p"}]
-    starts = [end, *(steps[at].operand for at in formula[-1:])]
-    starts += [step.operand for step in steps[:1] if step.op in SQUASHES | ops.RESHAPES and not traits.mark(end)]
+    origin = traits.common_origin(one for node in exits for one in flow.activations(node) if node_of(one) in region)
+    starts = _possible_ends(traits, origin[0] if origin else layer, all(node.name in traits.pooled for node in exits))
+    meeting = Meeting(traits.graph[layer], layer, (), frozenset(), "logits", is_error=False, is_metric=False)
     head = Head(layer)
-    for start in reversed(starts):
+    for start in starts:
         boundary = find_boundary(traits, replace(meeting, prediction=start))
         head.add(boundary.likely, "a network ends there")
         head.pass_over(boundary.unlikely, "it lies between the last layer and the loss")
     return head
+
+
+def _possible_ends(traits: Traits, last: str, is_pooled: bool) -> list[str]:
+    """What is summed without meeting anything holds the loss's own formula; what meets another network may not."""
+    steps = steps_back(traits, last)
+    formula = [step for step in steps if step.op in OF_ERRORS or step.inner & {"Log", "Log1p"}]
+    if is_pooled and formula:
+        return [formula[-1].operand]
+    may_be_for_loss = steps and steps[0].op in SQUASHES | ops.RESHAPES and not traits.mark(last)
+    return [steps[0].operand, last] if may_be_for_loss else [last]
 
 
 def compares_samples(traits: Traits, node: Node) -> bool:
@@ -135,7 +159,7 @@ def _embeddings_with_margin(traits: Traits, meetings: Sequence[Meeting]) -> dict
 def generated(traits: Traits) -> dict[str, Head]:
     """What one network hands to another that also reads raw data, as a generator does to its critic."""
     flow = traits.flow
-    on_raw_data = {bit for layer, bit in traits.own_weights.items() if flow.depth[layer] == 1}
+    on_raw_data = {bit for layer, bit in traits.own_weights.items() if flow.depth[layer] == 1 and layer in flow.in_loss}
     heads: dict[str, Head] = {}
     for layer, bit in traits.own_weights.items():
         operands = flow.activations(traits.graph[layer])

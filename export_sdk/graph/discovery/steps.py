@@ -18,7 +18,7 @@ CLIPS = frozenset({"Maximum", "Minimum", "ClipByValue"})
 SELECTIONS = frozenset({"StridedSlice", "Slice", "Split", "SplitV", "Unpack", "Gather", "GatherV2", "GatherNd"})
 COMPARISONS = frozenset({"Equal", "NotEqual", "InTopK", "InTopKV2"})
 DECISIONS = COMPARISONS | frozenset(
-    {"ArgMax", "ArgMin", "TopKV2", "Round", "Sign", "Greater", "GreaterEqual", "Less", "LessEqual"}
+    {"ArgMax", "ArgMin", "TopKV2", "Round", "Sign", "Greater", "GreaterEqual", "Less", "LessEqual", "LogicalNot"}
 )
 AFFINE = ops.ADDS | ops.DIVISIONS | {"Sub", "Mul"}
 _LONGEST_TAIL = 64
@@ -40,6 +40,8 @@ class Step:
     @property
     def others(self) -> list[str]:
         """The node's other inputs."""
+        if self.op == "ClipByValue":
+            return [*self.node.inputs[1:]]
         return [] if self.inner else [tensor for tensor in self.node.inputs if tensor != self.operand]
 
 
@@ -60,6 +62,9 @@ def _step(traits: Traits, tensor: str) -> Step | None:
     if origin is None:
         return None
     operand, inner = origin
+    clip = traits.graph[operand]
+    if node.op == "Maximum" and clip.op == "Minimum" and len(traits.flow.activations(clip)) == 1:
+        return Step(tensor, node, "ClipByValue", traits.flow.activations(clip)[0])
     if node.op == "Reshape" and (logits := _logits_of_flat_softmax(traits, operand)):
         return Step(tensor, node, "Softmax", logits, frozenset({"Reshape", "Softmax"}))
     if node.op in ops.DIVISIONS and "Sum" in inner:

@@ -2,12 +2,13 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 
 from export_sdk.graph import ops
 from export_sdk.graph.discovery.heads import Head, outputs_of, sources_of
 from export_sdk.graph.discovery.traits import Traits
-from export_sdk.graph.ir import node_of
+from export_sdk.graph.ir import Node, node_of
 
 
 @dataclass(frozen=True)
@@ -23,7 +24,8 @@ def choose_towers(traits: Traits, heads: Sequence[Head]) -> Towers:
     twins = defaultdict(list)
     for head in heads:
         twins[traits.weights([head.layer]), traits.flow.depth[head.layer]].append(head)
-    noisy = {head.layer for head in heads if all(node_of(tensor) in traits.noisy for tensor in head.outputs)}
+    for_training = traits.noisy | traits.following(partial(_splits_batch, traits))
+    noisy = {head.layer for head in heads if for_training.issuperset(map(node_of, head.outputs))}
     against: dict[str, str] = {}
     evidence = ""
     for towers in twins.values():
@@ -44,7 +46,21 @@ def choose_towers(traits: Traits, heads: Sequence[Head]) -> Towers:
         evidence = evidence or "the other towers do the same with the same weights"
         against[head.layer] = "another tower does the same"
     dropped = {tensor: against[head.layer] for head in heads if head.layer in against for tensor in head.outputs}
-    return Towers([head for head in heads if head.layer not in against], dropped, evidence)
+    kept = [_without_noisy_end(traits, head) for head in heads if head.layer not in against]
+    return Towers(kept, dropped, evidence)
+
+
+def _splits_batch(traits: Traits, node: Node) -> bool:
+    """As a graph does that trains on several devices."""
+    axis = traits.graph.value(node.inputs[0]) if node.op == "Split" and node.inputs else None
+    return axis is not None and not axis.any() and not traits.flow.layers_before(node.name)
+
+
+def _without_noisy_end(traits: Traits, head: Head) -> Head:
+    """Towers may part after the last layer."""
+    clean = {tensor: reason for tensor, reason in head.outputs.items() if node_of(tensor) not in traits.noisy}
+    has_test_end = any(node_of(tensor) not in traits.flow.in_loss for tensor in clean)
+    return replace(head, outputs=clean) if has_test_end else head
 
 
 def _shares_layers(traits: Traits, head: Head, towers: Sequence[Head], noisy: set[str]) -> bool:

@@ -26,7 +26,7 @@ class Traits:
         self.forward = [node for node in flow.order if node.name in flow.sources]
 
     def mark(self, tensor: str) -> Mark:
-        return Mark.OUTPUT if tensor in self.collected else mark_of(self.graph[tensor])
+        return Mark.OUTPUT if tensor in self.collected else mark_of(self.graph, self.graph[tensor])
 
     def shape(self, tensor: str) -> Shape | None:
         return self._shapes.get(tensor)
@@ -142,6 +142,8 @@ class Traits:
             operands = tuple(self._fingerprint_in(found, tensor) for tensor in node.inputs)
             if node.op in ops.COPIES and operands:
                 found[node.name] = operands[0]
+            elif node.op in ops.SHAPE_READERS:
+                found[node.name] = hash(node.op)
             elif node.value is not None and node.value.size <= _LARGEST_COMPARED_CONSTANT:
                 found[node.name] = hash((node.value.shape, node.value.tobytes()))
             elif not operands:

@@ -1,8 +1,9 @@
 import pytest
 import tensorflow.compat.v1 as tf
+from tensorboard.compat.proto.graph_pb2 import GraphDef
 
 from export_sdk.graph.discovery.endpoints import find_inputs, find_outputs
-from tests.building import indexed
+from export_sdk.sources.graph_files import from_graph_def
 from tests.graph.discovery.training_graphs import (
     ENDINGS,
     IMAGE_LOSSES,
@@ -16,6 +17,7 @@ from tests.graph.discovery.training_graphs import (
     image,
     mse,
     net,
+    suppressed_boxes,
 )
 
 NAMINGS = {"unnamed": lambda tensor: tensor, "named": lambda tensor: tf.identity(tensor, "output")}
@@ -30,7 +32,8 @@ def discovered(build, trains=True, **options):
         loss = tf.reduce_mean(loss)
         if trains:
             tf.train.GradientDescentOptimizer(0.1).minimize(loss)
-    graph = indexed(built.as_graph_def(add_shapes=trains))
+    graph_def = GraphDef.FromString(built.as_graph_def(add_shapes=trains).SerializeToString())
+    graph = from_graph_def(graph_def, "frozen_graph", None).graph
     return find_outputs(graph, **options), [tensor.op.name for tensor in outputs], graph
 
 
@@ -69,7 +72,8 @@ def test_a_last_step_into_the_labels_units_is_the_models(ending, loss, name, tra
         return PLAIN_LOSSES[loss](y, fed("labels", 4)), y
 
     discovery, outputs, _ = discovered(build, trains)
-    assert discovery.chosen == outputs
+    assert discovery.chosen[:1] == outputs
+    assert len(discovery.chosen) <= (1 if name is NAMINGS["named"] else 3)
 
 
 @with_and_without_names
@@ -95,6 +99,16 @@ def test_the_true_output_is_offered_where_the_graph_leaves_it_open(case, name):
     discovery, outputs, _ = discovered(lambda: OPEN[case](name))
     assert discovery.doubt and not discovery.chosen
     assert any(outputs[0] in reading for reading in discovery.readings[:2])
+
+
+def test_a_follower_whose_size_depends_on_the_data_is_offered():
+    discovery, outputs, _ = discovered(lambda: suppressed_boxes(NAMINGS["unnamed"]))
+    assert discovery.doubt and [list(reading) for reading in discovery.readings] == [["net2/BiasAdd"], outputs]
+
+
+def test_inputs_that_only_one_reading_needs_settle_the_question():
+    discovery, outputs, graph = discovered(lambda: OPEN["contrastive"](NAMINGS["unnamed"]), inputs=["x", "right"])
+    assert outputs[0] not in discovery.chosen and find_inputs(graph, discovery.chosen) == ["x", "right"]
 
 
 def test_a_name_alone_moves_nothing():

@@ -310,6 +310,7 @@ def pix2pix(name):
     x, target = image("x"), image("target")
     fake = name(tf.tanh(filters(x)))
     fake_score, real_score = (conv(tf.concat([x, one], 3), "critic") for one in (fake, target))
+    tf.summary.histogram("real", tf.sigmoid(real_score))
     return tf.reduce_mean(tf.abs(fake - target)) + tf.reduce_mean(fake_score) - tf.reduce_mean(real_score), fake
 
 
@@ -343,10 +344,86 @@ def sampled_class(name):
     return entropy(logits), logits
 
 
+def negative_distance_and_labels(name):
+    logits = name(-distances(fed("x", 4)))
+    return -fed("labels", 4) * tf.log(tf.nn.softmax(logits) + 1e-8), logits
+
+
+def touched_by_the_loss(touch):
+    def build(name):
+        y = name(tf.sigmoid(net(fed("x", 4))))
+        return mse(touch(y), fed("labels", 4)), y
+
+    return build
+
+
+def two_names(name):
+    y = tf.sigmoid(net(fed("x", 4)), "picture")
+    return mse(tf.pow(y, 2.2, "linear"), fed("labels", 4)), y
+
+
+def half_precision(name):
+    logits = name(tf.cast(tf.cast(fed("x", 4), tf.float16) @ tf.cast(weight("w", 4, 4), tf.float16), tf.float32))
+    return entropy(logits), logits
+
+
+def streaming_metrics(name):
+    logits, labels = name(net(fed("x", 4))), fed("labels", 4)
+    tf.metrics.auc(labels, tf.sigmoid(logits))
+    tf.metrics.mean_iou(classes(labels), classes(logits), 4)
+    return entropy(logits, labels), logits
+
+
+def units_in_a_histogram(name):
+    y = net(fed("x", 4))
+    in_units = name(y * 3 + 1)
+    tf.summary.histogram("units", in_units)
+    return mse(y, fed("labels", 4)), in_units
+
+
+def split_over_devices(name):
+    x = fed("x", 4)
+    return sum(entropy(net(part)) for part in tf.split(x, 2)), name(net(x))
+
+
+def towers_that_part_at_the_end(name):
+    y = net(fed("x", 4))
+    return entropy(keep_half(y)), name(y * 0.5)
+
+
+def fixed_judge(name):
+    y = name(tf.tanh(filters(image("x"))))
+    return mse(fixed_features(y), fed("labels", 12, 12, 2)), y
+
+
+def loss_in_a_function(name):
+    y = name(net(fed("x", 4)))
+    return tf.function(lambda one, other: tf.square(one[:, 1:] - other[:, 1:]))(y, fed("labels", 4)), y
+
+
+def named_code(name):
+    x = fed("x", 4)
+    code = tf.tanh(net(x, "encoder"), "latent")
+    y = name(net(code, "decoder"))
+    return mse(y, x), y, code
+
+
 # Each with the number of outputs that it may have besides.
 SETTLED = {
     "negative distance": (negative_distance, 0),
     "negative distance by hand": (negative_distance_by_hand, 0),
+    "negative distance and labels": (negative_distance_and_labels, 1),
+    "scaled by the loss": (touched_by_the_loss(lambda y: y * 255), 1),
+    "clipped by the loss": (touched_by_the_loss(lambda y: tf.clip_by_value(y, 0.1, 0.9)), 1),
+    "two names": (two_names, 1),
+    "half precision": (half_precision, 0),
+    "streaming metrics": (streaming_metrics, 0),
+    "units in a histogram": (units_in_a_histogram, 1),
+    "split over devices": (split_over_devices, 0),
+    "towers that part at the end": (towers_that_part_at_the_end, 0),
+    "fixed judge": (fixed_judge, 1),
+    "loss in a function": (loss_in_a_function, 0),
+    "named code": (named_code, 0),
     "temperature": (temperature, 1),
     "temperature by hand": (temperature_by_hand, 2),
     "scaled cosine": (scaled_cosine, 1),
@@ -379,7 +456,7 @@ SETTLED = {
     "binary autoencoder": (autoencoder(PLAIN_LOSSES["binary"]), 1),
     "pix2pix": (pix2pix, 0),
     "triplets": (triplets, 0),
-    "frozen last layer": (frozen_last_layer, 0),
+    "frozen last layer": (frozen_last_layer, 1),
     "sampled softmax": (sampled_softmax, 1),
     "angular margin": (angular_margin, 0),
     "sampled class": (sampled_class, 0),
@@ -419,6 +496,11 @@ def masked_on_one_side(name):
 def fed_threshold(name):
     logits = net(fed("x", 4))
     return entropy(logits), name(tf.sigmoid(logits) > fed("threshold", 1))
+
+
+def suppressed_boxes(name):
+    boxes = net(fed("x", 4))
+    return mse(boxes, fed("labels", 4)), name(tf.gather(boxes, tf.image.non_max_suppression(boxes, boxes[:, 0], 3)))
 
 
 def averaged_tower(name):
