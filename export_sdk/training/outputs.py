@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from export_sdk.errors import listed
 from export_sdk.graph.discovery.endpoints import find_inputs, find_outputs
-from export_sdk.graph.discovery.outputs import Discovery
+from export_sdk.graph.discovery.outputs.readings import Discovery
 from export_sdk.graph.discovery.switches import switch_candidates
 from export_sdk.graph.shapes.declared import declared_dtype, declared_shape
 from export_sdk.graph.tensors import is_numeric
@@ -54,7 +54,8 @@ def own_outputs(names: Names, inputs: Sequence[SourceTensor]) -> OwnOutputs:
         alternatives = [names.label(tensor) for tensor in discovery.passed_over if tensor not in discovery.ranked]
         return OwnOutputs(outputs, [_decision(outputs, _evidence(outputs, discovery), alternatives)])
     answers = [_answer(names, reading, given, discovery.seeds) for reading in discovery.readings[:_MOST_ALTERNATIVES]]
-    question = Question("outputs", "outputs", discovery.doubt, tuple(answers))
+    more = " `inspect` lists further candidates." if len(answers) < len(discovery.readings) else ""
+    question = Question("outputs", "outputs", discovery.doubt + more, tuple(answers))
     used = names.graph.upstream(discovery.readings[0], controls=False)
     seeds = {tensor: "random numbers that a network reads" for tensor in discovery.seeds if tensor in used}
     return OwnOutputs(outputs, [question], _described(names, discovery.ranked), _described(names, seeds))

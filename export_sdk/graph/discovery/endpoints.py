@@ -10,12 +10,12 @@ from dataclasses import replace
 
 from export_sdk.graph import ops
 from export_sdk.graph.discovery.flow import LAYERS, Flow, flow_of, is_source
-from export_sdk.graph.discovery.followers import unread_ends
-from export_sdk.graph.discovery.heads import sources_of
-from export_sdk.graph.discovery.meetings import LOSS_OPS, added_inputs, find_meetings
-from export_sdk.graph.discovery.outputs import Discovery, weigh_training_graph
-from export_sdk.graph.discovery.predictions import OF_ERRORS
-from export_sdk.graph.discovery.traits import Traits
+from export_sdk.graph.discovery.outputs.followers import unread_ends
+from export_sdk.graph.discovery.outputs.heads import sources_of
+from export_sdk.graph.discovery.outputs.meetings import LOSS_OPS, added_inputs, find_meetings
+from export_sdk.graph.discovery.outputs.predictions import OF_ERRORS
+from export_sdk.graph.discovery.outputs.readings import Discovery, weigh_training_graph
+from export_sdk.graph.discovery.outputs.traits import Traits
 from export_sdk.graph.ir import Graph, Node, node_of, reachable
 
 
@@ -66,7 +66,7 @@ def _without_gradients(traits: Traits, known: frozenset[str], inputs: Collection
     if any(meeting.labels - known or meeting.node.op in LOSS_OPS for meeting in pooled):
         return weigh_training_graph(traits, known, inputs)
     ends = _inference_ends(traits.flow, inputs)
-    has_label = any(meeting.is_error and meeting.labels - known for meeting in meetings)
+    has_label = any(one.is_error and not one.is_metric and one.labels - known for one in meetings)
     if not pooled and not has_label and not _ends_in_loss(traits, ends.ranked):
         return ends
     doubt = "The graph ends in an error, which may be a loss or the model's own score."

@@ -4,6 +4,7 @@ from tensorboard.compat.proto.graph_pb2 import GraphDef
 
 from export_sdk.graph.discovery.endpoints import find_inputs, find_outputs
 from export_sdk.sources.graph_files import from_graph_def
+from tests.building import indexed
 from tests.graph.discovery.training_graphs import (
     ENDINGS,
     IMAGE_LOSSES,
@@ -21,6 +22,8 @@ from tests.graph.discovery.training_graphs import (
 )
 
 NAMINGS = {"unnamed": lambda tensor: tensor, "named": lambda tensor: tf.identity(tensor, "output")}
+# Without an optimiser, nothing shows that the last layers are fixed.
+ONLY_GRADIENTS_TELL = ("fixed judge",)
 with_and_without_names = pytest.mark.parametrize("name", NAMINGS.values(), ids=NAMINGS)
 with_and_without_gradients = pytest.mark.parametrize("trains", [True, False], ids=["training", "frozen"])
 
@@ -87,7 +90,7 @@ def test_the_true_outputs_are_chosen_with_few_others(case, name):
 
 
 @with_and_without_names
-@pytest.mark.parametrize("case", SETTLED)
+@pytest.mark.parametrize("case", [case for case in SETTLED if case not in ONLY_GRADIENTS_TELL])
 def test_without_gradients_the_true_output_is_chosen_or_offered(case, name):
     discovery, outputs, _ = discovered(lambda: SETTLED[case][0](name), trains=False)
     assert outputs[0] in (discovery.chosen or discovery.ranked)
@@ -109,6 +112,15 @@ def test_a_follower_whose_size_depends_on_the_data_is_offered():
 def test_inputs_that_only_one_reading_needs_settle_the_question():
     discovery, outputs, graph = discovered(lambda: OPEN["contrastive"](NAMINGS["unnamed"]), inputs=["x", "right"])
     assert outputs[0] not in discovery.chosen and find_inputs(graph, discovery.chosen) == ["x", "right"]
+
+
+def test_an_inference_graph_ends_where_nothing_reads_it():
+    with tf.Graph().as_default() as built:
+        x = fed("x", 4)
+        y = net(x)
+        tf.reduce_mean(tf.square(y - x), 1, name="anomaly")
+        tf.reduce_sum(y * fed("mask", 4), 1, name="masked")
+    assert find_outputs(indexed(built.as_graph_def())).chosen == ["anomaly", "masked"]
 
 
 def test_a_name_alone_moves_nothing():

@@ -420,7 +420,7 @@ SETTLED = {
     "streaming metrics": (streaming_metrics, 0),
     "units in a histogram": (units_in_a_histogram, 1),
     "split over devices": (split_over_devices, 0),
-    "towers that part at the end": (towers_that_part_at_the_end, 0),
+    "towers that part at the end": (towers_that_part_at_the_end, 1),
     "fixed judge": (fixed_judge, 1),
     "loss in a function": (loss_in_a_function, 0),
     "named code": (named_code, 0),

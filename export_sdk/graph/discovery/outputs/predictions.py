@@ -6,11 +6,11 @@ from dataclasses import replace
 from itertools import takewhile
 
 from export_sdk.graph import ops
-from export_sdk.graph.discovery.boundary import find_boundary
-from export_sdk.graph.discovery.heads import Head
-from export_sdk.graph.discovery.meetings import LOSS_OPS, Meeting, is_measured
-from export_sdk.graph.discovery.steps import AFFINE, SELECTIONS, SQUASHES, is_of_layer, steps_back
-from export_sdk.graph.discovery.traits import REDUCTIONS, Traits
+from export_sdk.graph.discovery.outputs.boundary import find_boundary
+from export_sdk.graph.discovery.outputs.heads import Head
+from export_sdk.graph.discovery.outputs.meetings import LOSS_OPS, Meeting, is_measured
+from export_sdk.graph.discovery.outputs.steps import AFFINE, SELECTIONS, SQUASHES, is_of_layer, steps_back
+from export_sdk.graph.discovery.outputs.traits import REDUCTIONS, Traits
 from export_sdk.graph.ir import Node, node_of, reachable
 
 _PRODUCTS = frozenset({"MatMul", "BatchMatMul", "BatchMatMulV2", "BatchMatMulV3", "Einsum"})

@@ -3,13 +3,13 @@
 from collections.abc import Collection, Sequence
 
 from export_sdk.graph import ops
-from export_sdk.graph.discovery import steps as kinds
 from export_sdk.graph.discovery.flow import Flow
-from export_sdk.graph.discovery.heads import Head
-from export_sdk.graph.discovery.marks import Mark, is_call_port
-from export_sdk.graph.discovery.meetings import Meeting
-from export_sdk.graph.discovery.steps import steps_back
-from export_sdk.graph.discovery.traits import Traits
+from export_sdk.graph.discovery.outputs import steps as kinds
+from export_sdk.graph.discovery.outputs.heads import Head
+from export_sdk.graph.discovery.outputs.marks import Mark, is_call_port
+from export_sdk.graph.discovery.outputs.meetings import Meeting
+from export_sdk.graph.discovery.outputs.steps import steps_back
+from export_sdk.graph.discovery.outputs.traits import Traits
 from export_sdk.graph.ir import Node, node_of
 
 _FOR_DISPLAY = (
@@ -132,13 +132,19 @@ class Followers:
         """In a tower that no loss reads, the scores go with the softmax or the class."""
         tensors = [node.name, f"{node.name}:1"] if node.op == "TopKV2" else [node.name]
         if predicts:
-            return tensors
+            return [] if self._is_leftover(node) else tensors
         scores = node.name
         for step in steps_back(self._traits, node.name):
             if step.op not in kinds.DECISIONS | {"Cast", "Identity", "Softmax"}:
                 break
             scores = step.operand
         return [scores, *tensors]
+
+    def _is_leftover(self, node: Node) -> bool:
+        """A copy that a function or a loop of TensorFlow's made, of a value that it needed."""
+        origin = self._traits.graph[self._traits.graph.origin(node.name)]
+        is_unnamed_copy = node.op == "Identity" and "/" in node.name and not self._traits.mark(node.name)
+        return is_unnamed_copy and (origin.name in self._before_losses or origin.op in ops.EXITS)
 
     def _shown(self, node: Node, is_picture: bool) -> list[str]:
         """The tensor before it was scaled, cut and tiled for display."""

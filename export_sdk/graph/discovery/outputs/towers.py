@@ -6,8 +6,8 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 from export_sdk.graph import ops
-from export_sdk.graph.discovery.heads import Head, outputs_of, sources_of
-from export_sdk.graph.discovery.traits import Traits
+from export_sdk.graph.discovery.outputs.heads import Head, outputs_of, sources_of
+from export_sdk.graph.discovery.outputs.traits import Traits
 from export_sdk.graph.ir import Node, node_of
 
 

@@ -6,7 +6,7 @@ from functools import cached_property
 
 from export_sdk.graph import ops
 from export_sdk.graph.discovery.flow import Flow, data_inputs
-from export_sdk.graph.discovery.marks import Mark, mark_of
+from export_sdk.graph.discovery.outputs.marks import Mark, mark_of
 from export_sdk.graph.ir import Node, node_of, split_port
 from export_sdk.graph.loops import find_nesting
 from export_sdk.graph.shapes.sketch import sketch_shapes

@@ -9,11 +9,11 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from export_sdk.graph import ops
-from export_sdk.graph.discovery import steps as kinds
 from export_sdk.graph.discovery.flow import LAYERS
-from export_sdk.graph.discovery.marks import Mark
-from export_sdk.graph.discovery.meetings import Meeting, Use
-from export_sdk.graph.discovery.steps import (
+from export_sdk.graph.discovery.outputs import steps as kinds
+from export_sdk.graph.discovery.outputs.marks import Mark
+from export_sdk.graph.discovery.outputs.meetings import Meeting, Use
+from export_sdk.graph.discovery.outputs.steps import (
     Step,
     after_weights,
     constants,
@@ -22,7 +22,7 @@ from export_sdk.graph.discovery.steps import (
     sample_size,
     steps_back,
 )
-from export_sdk.graph.discovery.traits import Traits
+from export_sdk.graph.discovery.outputs.traits import Traits
 from export_sdk.graph.ir import node_of, reachable
 
 Owner = Literal["loss", "either", "probably model", "model"]

@@ -5,9 +5,9 @@ from dataclasses import dataclass, field
 from functools import partial
 
 from export_sdk.graph import ops
-from export_sdk.graph.discovery.marks import Mark
-from export_sdk.graph.discovery.steps import DECISIONS, SQUASHES
-from export_sdk.graph.discovery.traits import Traits
+from export_sdk.graph.discovery.outputs.marks import Mark
+from export_sdk.graph.discovery.outputs.steps import DECISIONS, SQUASHES
+from export_sdk.graph.discovery.outputs.traits import Traits
 from export_sdk.graph.ir import node_of
 
 

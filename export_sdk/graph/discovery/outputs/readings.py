@@ -4,19 +4,19 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from export_sdk.graph import ops
-from export_sdk.graph.discovery.followers import Followers
-from export_sdk.graph.discovery.heads import Head, outputs_of, settle, sources_of
-from export_sdk.graph.discovery.meetings import LOSS_OPS, Meeting, find_meetings, side_inputs
-from export_sdk.graph.discovery.predictions import (
+from export_sdk.graph.discovery.outputs.followers import Followers
+from export_sdk.graph.discovery.outputs.heads import Head, outputs_of, settle, sources_of
+from export_sdk.graph.discovery.outputs.meetings import LOSS_OPS, Meeting, find_meetings, side_inputs
+from export_sdk.graph.discovery.outputs.predictions import (
     embedding_behind,
     generated,
     last_layers,
     network_end,
     predicting_heads,
 )
-from export_sdk.graph.discovery.steps import is_scalar
-from export_sdk.graph.discovery.towers import choose_towers
-from export_sdk.graph.discovery.traits import Traits
+from export_sdk.graph.discovery.outputs.steps import is_scalar
+from export_sdk.graph.discovery.outputs.towers import choose_towers
+from export_sdk.graph.discovery.outputs.traits import Traits
 from export_sdk.graph.ir import Node, node_of
 
 Outputs = Mapping[str, str]

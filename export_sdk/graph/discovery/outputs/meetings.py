@@ -6,8 +6,8 @@ from typing import Literal
 
 from export_sdk.graph import ops
 from export_sdk.graph.discovery.flow import data_inputs
-from export_sdk.graph.discovery.steps import COMPARISONS, DECISIONS, LOGS, steps_back
-from export_sdk.graph.discovery.traits import Traits
+from export_sdk.graph.discovery.outputs.steps import COMPARISONS, DECISIONS, LOGS, steps_back
+from export_sdk.graph.discovery.outputs.traits import Traits
 from export_sdk.graph.ir import Node, node_of, reachable
 
 LOSS_OPS = ("SoftmaxCrossEntropyWithLogits", "SparseSoftmaxCrossEntropyWithLogits", "CTCLoss", "CTCLossV2")

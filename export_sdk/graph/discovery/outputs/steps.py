@@ -8,7 +8,7 @@ from itertools import takewhile
 import numpy as np
 
 from export_sdk.graph import ops
-from export_sdk.graph.discovery.traits import Traits
+from export_sdk.graph.discovery.outputs.traits import Traits
 from export_sdk.graph.ir import Node, node_of
 from export_sdk.graph.tensors import static
 

@@ -1,0 +1,1 @@
+"""Finds the outputs of a training graph: from its meetings with targets to heads, and from those to readings."""
