@@ -1,7 +1,7 @@
 """Dropout and noise that no switch turns off give way to their mean. This alters meaning on purpose.
 
-A mask that no scale makes up for is a question: classic dropout scales by the keep probability at test time, a
-denoising autoencoder does not, and the training graph is the same.
+A mask that no scale makes up for becomes that scale, as in classic dropout. A denoising autoencoder does not scale at
+test time, so a mask that may be its corruption is a question.
 """
 
 from collections.abc import Iterator, Sequence
@@ -16,6 +16,7 @@ from export_sdk.graph.loops import has_loop
 from export_sdk.graph.noise import Noise, find_noise
 from export_sdk.records import Change, Decision
 from export_sdk.training.choices import Answer, Choice, Question
+from export_sdk.training.rates import KEEP_EVERYTHING, NO_RESCALE, SCALE_BY_SHARE
 from export_sdk.training.spelling import const_option
 from export_sdk.training.subgraph import Subgraph
 
@@ -60,25 +61,57 @@ def noise_choices(subgraph: Subgraph, noises: Sequence[Noise]) -> Iterator[Choic
         if nodes := [noise.node for noise in noises if noise.gain == 1 and noise.is_added == is_added]:
             evidence = "its mean over all draws is the tensor that goes into it"
             yield Decision("noise", f"{word} at {listed(nodes, 2)}", "removed", ("fed",), evidence, "--input")
-    graph = subgraph.resolved.graph
-    # A rate that is pinned to anything but its neutral value was given, or is asked about already.
-    settled = graph.downstream(
-        (name for name, value in subgraph.pins.items() if name in graph and value.dtype.kind == "f"),
-        not_through=ops.SHAPE_READERS | ops.LINEAR,
-    )
-    unscaled = [noise for noise in noises if noise.gain != 1]
-    if asked := [n for n in unscaled if n.draw.threshold and node_of(n.draw.threshold.tensor) not in settled]:
-        yield _unscaled_question(subgraph, asked)
+    if unscaled := _with_baked_rates(subgraph, [noise for noise in noises if noise.gain != 1]):
+        doubtful = _possible_corruptions(subgraph, unscaled)
+        if classic := [noise for noise in unscaled if noise.node not in doubtful]:
+            yield _unscaled_decision(subgraph, classic)
+        if doubtful:
+            yield _unscaled_question(subgraph, [noise for noise in unscaled if noise.node in doubtful])
 
 
-def _unscaled_question(subgraph: Subgraph, noises: Sequence[Noise]) -> Question:
+def _with_baked_rates(subgraph: Subgraph, masks: Sequence[Noise]) -> list[Noise]:
+    """A rate that is pinned has a choice of its own."""
+    if not masks:
+        return []
     graph = subgraph.resolved.graph
-    thresholds = {graph.origin(t.tensor, ops.READS): t for noise in noises if (t := noise.draw.threshold)}
-    scaled = [const_option(subgraph.label(tensor), one.value) for tensor, one in thresholds.items()]
-    whole = [const_option(subgraph.label(tensor), round(one.all_on, 5)) for tensor, one in thresholds.items()]
-    answers = (
-        Answer("Scale by the share that is kept, as classic dropout does at test time", {"consts": tuple(scaled)}),
-        Answer("Keep everything and do not scale, as a denoising autoencoder does", {"consts": tuple(whole)}),
-    )
-    reason = "No scale makes up for this random mask, and the graph does not show what stands for it at test time."
-    return Question("noise", f"dropout at {listed([noise.node for noise in noises], 2)}", reason, answers)
+    rates = (name for name, value in subgraph.pins.items() if name in graph and value.dtype.kind == "f")
+    pinned = graph.downstream(rates, not_through=ops.SHAPE_READERS | ops.LINEAR)
+    return [mask for mask in masks if mask.draw.threshold and node_of(mask.draw.threshold.tensor) not in pinned]
+
+
+def _possible_corruptions(subgraph: Subgraph, masks: Sequence[Noise]) -> set[str]:
+    """The masks on what no layer has made, or on what a loss or another network also reads without the mask."""
+    graph, whole = subgraph.resolved.graph, subgraph.names.graph
+    hidden = graph.downstream((node.name for node in graph if node.op in ops.LINEAR), not_through=ops.SHAPE_READERS)
+    others = (node for node in whole if node.name not in subgraph.graph and _is_forward_work(node))
+    read_clean = {node_of(whole.origin(tensor)) for node in others for tensor in node.inputs}
+    cleans = {mask.node: node_of(graph.origin(mask.clean)) for mask in masks}
+    return {node for node, clean in cleans.items() if clean not in hidden or clean in read_clean}
+
+
+def _is_forward_work(node: Node) -> bool:
+    is_gradient = "_grad/" in node.name or node.name.startswith("gradient_tape/")
+    return not is_gradient and (node.op in ops.LINEAR | {"Sub", "SquaredDifference", "Mul"})
+
+
+def _threshold_options(subgraph: Subgraph, masks: Sequence[Noise], keeps_all: bool) -> tuple[str, ...]:
+    graph = subgraph.resolved.graph
+    thresholds = {graph.origin(one.tensor, ops.READS): one for mask in masks if (one := mask.draw.threshold)}
+    values = {tensor: round(one.all_on, 5) if keeps_all else one.value for tensor, one in thresholds.items()}
+    return tuple(const_option(subgraph.label(tensor), value) for tensor, value in values.items())
+
+
+def _subject(masks: Sequence[Noise]) -> str:
+    return f"dropout without a rescale at {listed([mask.node for mask in masks], 2)}"
+
+
+def _unscaled_decision(subgraph: Subgraph, masks: Sequence[Noise]) -> Decision:
+    other = f"everything kept ({', '.join(_threshold_options(subgraph, masks, keeps_all=True))})"
+    evidence = "that is the mean over all draws of what the next layer was trained on"
+    return Decision("noise", _subject(masks), "scaled by the share that is kept", (other,), evidence, "--const")
+
+
+def _unscaled_question(subgraph: Subgraph, masks: Sequence[Noise]) -> Question:
+    scaled, whole = ({"consts": _threshold_options(subgraph, masks, keeps_all)} for keeps_all in (False, True))
+    answers = Answer(SCALE_BY_SHARE, scaled), Answer(KEEP_EVERYTHING, whole)
+    return Question("noise", _subject(masks), NO_RESCALE, answers)

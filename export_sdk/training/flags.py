@@ -108,7 +108,8 @@ class _Settler:
         elif held is not None and (search.is_inference_function or flag.default is None):
             self._add(search.decided("switch", node, held, ("another value",), "it is the model's own value"))
         elif held is not None or not self._is_data(node):
-            untrained = [name for side in found.sides for name in side.trained if self._is_untrained(name)]
+            unused = () if flag.default is None or flag.is_stored else found.sides[1 - flag.default].trained
+            untrained = search.find_untrained(unused) if unused else []
             self._rule(flag, rules.option_ruling(flag, found, suspect, untrained))
 
     def _is_data(self, node: Node) -> bool:
@@ -126,13 +127,6 @@ class _Settler:
         copies = reachable([node.name], lambda name: (r.name for r in self._readers[name] if r.op in carriers))
         readers = [reader for name in copies for reader in self._readers[name] if reader.op not in carriers]
         return all(reader.op in COMPARISONS or reader.attr("DstT") == "bool" for reader in readers)
-
-    def _is_untrained(self, name: str) -> bool:
-        """A bias that still holds its zeros never had a gradient."""
-        node = self._graph[name]
-        is_vector = node.op in ops.VARIABLES and len(declared_shape(self._graph, name) or ()) == 1
-        value = self._search.stored(name) if is_vector and self._search.trainable is not None else None
-        return value is not None and not value.any()
 
     def _settle_mode(self, node: Node, values: Sequence[np.ndarray]) -> None:
         """A number with more than two ways. The default, if there is one, comes first."""

@@ -21,6 +21,9 @@ from export_sdk.training.choices import GIVEN, Answer, Question
 from export_sdk.training.spelling import value_text
 from export_sdk.training.switches import Search, Setting
 
+NO_RESCALE = "No scale makes up for its random mask, and the graph does not show what stands for that at test time."
+SCALE_BY_SHARE = "Scale by the share that is kept, as classic dropout does"
+KEEP_EVERYTHING = "Keep everything and do not scale, as a denoising autoencoder does"
 # No usual constant makes up for a mask of this rate by chance.
 _PROBE = 0.3171
 _IDLE_OPERANDS = dict.fromkeys(("Mul", *ops.DIVISIONS), 1) | dict.fromkeys(("Sub", *ops.ADDS), 0)
@@ -150,11 +153,9 @@ class _Settler:
         return value, Answer(f"{text}, with its value in training for {word}", options)
 
     def _unscaled(self, node: Node, neutral: np.ndarray | None) -> Setting:
-        value, classic = self._trained_rate(node, neutral, "Scale by the share that is kept, as classic dropout does")
-        text = "Keep everything and do not scale, as a denoising autoencoder does"
-        whole = [] if neutral is None else [self._search.pin_answer(node, neutral, text)]
-        why = "No scale makes up for its random mask, and the graph does not show what stands for it at test time."
-        return self._asked(node, value, why, [classic, *whole])
+        value, classic = self._trained_rate(node, neutral, SCALE_BY_SHARE)
+        whole = [] if neutral is None else [self._search.pin_answer(node, neutral, KEEP_EVERYTHING)]
+        return self._asked(node, value, NO_RESCALE, [classic, *whole])
 
     def _read_by_network(self, node: Node, neutral: np.ndarray | None) -> Setting | None:
         search, held = self._search, self._search.default(node)

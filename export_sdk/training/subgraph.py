@@ -21,6 +21,7 @@ from export_sdk.training.choices import Choice
 from export_sdk.training.endpoints import Endpoints, choose_endpoints, likely_endpoints
 from export_sdk.training.loop_constants import enter_loops
 from export_sdk.training.naming import Names, SourceTensor
+from export_sdk.training.never_trained import without_gradient
 from export_sdk.training.settings import find_settings
 from export_sdk.training.switches import Search, Setting, Switch, pins_of
 from export_sdk.training.text_flags import split_text_flags
@@ -125,6 +126,7 @@ def _search(names: Names, endpoints: Endpoints, graph: Graph, spoken: Mapping[st
         outputs=list(endpoints.outputs),
         stored=partial(stored_value, model),
         trainable=model.trainable,
+        find_untrained=partial(without_gradient, model),
         fed=_named_inputs(endpoints),
         declared={name for name, end in endpoints.inputs.items() if end.tensor in signed},
         is_inference_function=_is_inference_function(model),

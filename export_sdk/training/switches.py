@@ -46,6 +46,7 @@ class Search:
     outputs: Sequence[str]
     stored: StoredValue
     trainable: Collection[str] | None
+    find_untrained: Callable[[Sequence[str]], list[str]]
     fed: Collection[str]
     declared: Collection[str]
     is_inference_function: bool

@@ -51,7 +51,7 @@ def saved(folder, middle, form="TF1"):
         y = tf.identity(network(middle)(tf.placeholder(tf.float32, (None, 4), "x")), name="y")
         if form != "frozen":
             loss = tf.losses.mean_squared_error(tf.placeholder(tf.float32, (None, 4), "labels"), y)
-            tf.train.GradientDescentOptimizer(0.1).minimize(loss)
+            tf.train.MomentumOptimizer(0.1, 0.9).minimize(loss)
             return tf.train.Saver().save(finish(), str(folder / "model"))
         session = finish()
         frozen = tf.graph_util.convert_variables_to_constants(session, session.graph_def, ["y"])

@@ -1,3 +1,5 @@
+import re
+
 import pytest
 import tensorflow.compat.v1 as tf
 
@@ -185,13 +187,14 @@ def test_each_pin_has_its_evidence(tmp_path):
     assert (given.kind, given.subject, given.chosen, given.evidence) == ("switch", "a:0", "false", GIVEN)
 
 
-def test_a_block_that_never_had_a_gradient_stays_off(tmp_path):
+@pytest.mark.parametrize("at_zero", ["block/b$", "block/w/Momentum"])
+def test_a_block_that_never_had_a_gradient_stays_off(tmp_path, at_zero):
     path = saved(tmp_path, with_layer(lambda x: either(flag(default=False), x, dense)))
     assert questions_of(path)
     with tf.Graph().as_default(), tf.Session() as session:
         saver = tf.train.import_meta_graph(path + ".meta")
         saver.restore(session, path)
-        session.run(tf.variables_initializer(tf.global_variables("block")))
+        session.run([v.initializer for v in tf.global_variables() if re.match(at_zero, v.op.name)])
         saver.save(session, path, write_meta_graph=False)
     assert_exports(path, same)
 

@@ -1,10 +1,21 @@
+import re
+
 import numpy as np
 import pytest
 import tensorflow.compat.v1 as tf
 
 from export_sdk.runners.tensorflow import TensorFlowRunner
 from export_sdk.training.choices import GIVEN
-from tests.building import assert_close, batch_norm, inference_result, old_dropout, prepared
+from tests.asking import decision
+from tests.building import (
+    assert_close,
+    batch_norm,
+    checkpoint,
+    exported_result,
+    inference_result,
+    old_dropout,
+    prepared,
+)
 from tests.training.choosing import (
     X,
     alpha_dropout,
@@ -51,11 +62,6 @@ def looped(x, step):
     return tf.while_loop(lambda i, _: i < 2, lambda i, y: (i + 1, step(y)), (0, x))[1]
 
 
-def in_block(x):
-    y = dense(x)
-    return tf.cond(tf.constant(True), lambda: y * mask(y, 0.6), lambda: x)
-
-
 def keep_as_flag(x):
     keep = rate()
     return old_dropout(batch_norm(x, "bn", keep < 1, fused=False), keep)
@@ -91,15 +97,6 @@ UNSCALED = {
     "a default": (lambda x: x * mask(x, rate(0.6)), scaled, same),
     "a default of 1": (lambda x: x * mask(x, rate(1.0)), scaled, same),
     "a fed drop rate": (lambda x: x * tf.cast(uniform(x) >= rate(), tf.float32), scaled, same),
-    "baked": (lambda x: x * mask(x, 0.6), scaled, same),
-    "a baked drop rate": (lambda x: tf.where(uniform(x) < 0.4, tf.zeros_like(x), x), scaled, same),
-    "baked twice": (lambda x: x * mask(x, 0.6) * tf.cast(uniform(x) > 0.5, tf.float32), lambda x: 0.3 * x, same),
-    "baked in a loop": (lambda x: looped(x, lambda y: y * mask(y, 0.6)), lambda x: 0.36 * x, same),
-    "baked in a block": (
-        in_block,
-        lambda x: 0.6 * dense(x),
-        dense,
-    ),
     "one of two": (lambda x: (lambda keep: old_dropout(x, keep) * mask(x, keep))(rate()), scaled, same),
     "a fixed scale": (lambda x: x * mask(x, rate()) * 2, lambda x: 1.2 * x, lambda x: 2 * x),
     "a test branch that scales": (lambda x: classic(x, rate()), scaled),
@@ -112,6 +109,40 @@ UNSCALED = {
 def test_dropout_without_a_rescale_is_asked_about_and_each_answer_is_right(tmp_path, case, form):
     middle, *expected = UNSCALED[case]
     assert assert_asks(saved(tmp_path, middle, form), *expected, KEEP=0.6, RATE=0.4).kind == "noise"
+
+
+BAKED = {
+    "a keep probability": (lambda x: x * mask(x, 0.6), 0.6),
+    "a drop rate": (lambda x: tf.where(uniform(x) < 0.4, tf.zeros_like(x), x), 0.6),
+    "twice": (lambda x: x * mask(x, 0.6) * tf.cast(uniform(x) > 0.5, tf.float32), 0.3),
+    "in a loop": (lambda x: looped(x, lambda y: y * mask(y, 0.6)), 0.36),
+    "in a branch": (lambda x: tf.cond(tf.constant(True), lambda: x * mask(x, 0.6), lambda: dense(x, "first")), 0.6),
+}
+
+
+@pytest.mark.parametrize("form", FORMS)
+@pytest.mark.parametrize("case", BAKED)
+def test_a_baked_mask_between_layers_becomes_its_mean_unless_told_otherwise(tmp_path, case, form):
+    middle, mean = BAKED[case]
+    path = saved(tmp_path, middle, form)
+    other = decision(assert_exports(path, lambda x: mean * x), "noise").alternatives[0]
+    assert_exports(path, same, consts=re.findall(r"[^ (]+=[\d.]+", other))
+
+
+def test_a_baked_mask_whose_clean_tensor_a_loss_reads_is_asked_about(tmp_path):
+    def corrupted(x):
+        masked = x * mask(x, 0.6)
+        tf.losses.mean_squared_error(x, dense(masked))
+        return masked
+
+    assert_asks(saved(tmp_path, corrupted), scaled, same)
+
+
+def test_a_baked_mask_on_the_input_is_asked_about(tmp_path):
+    path = checkpoint(tmp_path, lambda x: dense(x * mask(x, 0.6)))
+    for answer, gain in zip(questions_of(path)[0].answers, (0.6, 1), strict=True):
+        result = prepared(path, outputs="y", **answer.options)
+        assert_close(exported_result(result, X), inference_result(dense, X * np.float32(gain)))
 
 
 def test_a_given_rate_is_a_decision(tmp_path):
