@@ -22,11 +22,11 @@ from export_sdk.training.subgraph import Subgraph
 
 
 def fixed_noise(subgraph: Subgraph) -> list[Noise]:
-    """An inference function means the noise that it adds, so only its dropout goes."""
+    """An inference function means the noise that it adds, so only its rescaled dropout goes."""
     graph = subgraph.resolved.graph
     found = find_noise(graph, subgraph.resolved.ranges)
     if subgraph.is_inference_function:
-        found = [noise for noise in found if not noise.is_added]
+        found = [noise for noise in found if noise.gain == 1 and not noise.is_added]
     if all(noise.gain == 1 for noise in found):
         return found
     # A mask that has other uses, as in alpha dropout, stays random whatever the answer.

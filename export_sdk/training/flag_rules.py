@@ -92,7 +92,9 @@ def switch_ruling(flag: Flag, contrast: Contrast, is_contested: bool) -> Ruling 
     if trains.trained or is_contested or is_option:
         return None
     if trains.proof or trains.samples or tests.test_trait:
-        return Ruling(1 - train, f"{evidence}, and {flag.text(1 - train)} uses every trained weight", False, True)
+        return Ruling(
+            1 - train, f"{evidence}, and {flag.text(1 - train)} uses every trained weight", ends_training=True
+        )
     return None
 
 
@@ -109,7 +111,9 @@ def option_ruling(flag: Flag, contrast: Contrast, suspect: int | None, untrained
         return _by_name(flag, sides[test], test)
     if flag.default is None:
         likelier = max((0, 1), key=lambda one: (bool(sides[one].test_trait), len(sides[one].weights), one != suspect))
-        return Ruling(likelier, "It has no default, and the graph does not show which value is for inference.", True)
+        return Ruling(
+            likelier, "It has no default, and the graph does not show which value is for inference.", is_open=True
+        )
     return _by_default(flag, flag.default, sides, suspect, untrained)
 
 
@@ -146,9 +150,10 @@ def _by_default(
     if flag.hint.is_option:
         return keep("the name is an option's")
     if suspect == default:
-        return ask(f"which shows signs of training, but {other_text} changes more than those", 1 - default)
+        return ask(f"which shows signs of training, but {other_text} changes more than those")
     if own.test_trait:
         return keep(f"it {own.test_trait}")
-    if not flag.is_fixed and (other.finishes or (flag.values[default] == 1).all()):
+    only_adds_a_step = not flag.values[default].any() and not own.works and not other.finishes
+    if not flag.is_fixed and not only_adds_a_step and np.isin(flag.values[default], (0, 1)).all():
         return ask("and does not show whether that is for training or for inference")
     return keep("nothing ties it to training")

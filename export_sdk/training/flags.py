@@ -107,12 +107,12 @@ class _Settler:
             self._add(search.left_as_input("switch", node, GIVEN))
         elif held is not None and (search.is_inference_function or flag.default is None):
             self._add(search.decided("switch", node, held, ("another value",), "it is the model's own value"))
-        elif held is not None or not self._is_data(node):
+        elif held is not None or not self._is_data(node, any(side.test_trait for side in found.sides)):
             unused = () if flag.default is None or flag.is_stored else found.sides[1 - flag.default].trained
             untrained = search.find_untrained(unused) if unused else []
             self._rule(flag, rules.option_ruling(flag, found, suspect, untrained))
 
-    def _is_data(self, node: Node) -> bool:
+    def _is_data(self, node: Node, has_test_branch: bool = False) -> bool:
         """Whether a placeholder that steers a branch is an input all the same."""
         if declared_shape(self._graph, node.name) not in ((), (1,), None):
             return True
@@ -120,7 +120,7 @@ class _Settler:
             return False
         if node.name in self._search.declared:
             return True
-        return not self._hint(node).mentions_phase and not self._only_steers(node)
+        return not (has_test_branch or self._hint(node).mentions_phase or self._only_steers(node))
 
     def _only_steers(self, node: Node) -> bool:
         carriers = ops.READS | ops.RESHAPES
@@ -134,7 +134,8 @@ class _Settler:
         if node.name in search.fed:
             self._add(search.left_as_input("switch", node, GIVEN))
             return
-        signs = [len(self._trial({**self._pins, node.name: value}).signs) for value in values]
+        trials = (self._trial({**self._pins, node.name: value}) for value in values)
+        signs = [len(trial.effects | trial.statistics) for trial in trials]
         is_quiet = signs[0] == min(signs) and not self._hint(node).mentions_phase
         if held is not None and (is_quiet or search.is_inference_function):
             why = "it is the graph's own value, and nothing ties it to training"

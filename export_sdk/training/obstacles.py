@@ -42,7 +42,8 @@ def find_obstacles(untrained: Untrained) -> Iterator[Obstacle]:
         yield Obstacle("unsafe", *explain_hazards(untrained.live, untrained.unsafe))
     if random := untrained.random:
         cause = f"Random numbers remain on the way to the outputs, from {listed(random, 4)}, and are no known dropout."
-        fix = f"Feed them with --input {with_port(random[0])!r}, fix them with --const, or choose an earlier --output."
+        drawn = next((name for name in random if "KeyCounter" not in untrained.live[name].op), random[0])
+        fix = f"Feed them with --input {with_port(drawn)!r}, fix them with --const, or choose an earlier --output."
         yield Obstacle("random", cause, fix)
 
 

@@ -166,14 +166,20 @@ class _Settler:
         if held is not None and (search.is_inference_function or (not is_off and node.op not in ops.PLACEHOLDERS)):
             return search.decided("noise", node, held, ["another value"], "it is stored, and the network reads it")
         if is_mask_rate and held is not None and not is_off:
-            return search.decided("noise", node, held, ["another value"], "the test branch scales by this default")
+            return search.decided(
+                "noise", node, held, ["another value"], "it is the default, and inference scales by it"
+            )
         if is_mask_rate:
-            value, answer = self._trained_rate(node, neutral, "Scale by it")
-            answers = [answer] if held is None else [answer, search.pin_answer(node, held, "Keep its default")]
+            value, answer = self._trained_rate(node, neutral, SCALE_BY_SHARE)
+            answers = [answer]
+            if neutral is not None and (held is not None or self._live.masks_of(node.name)):
+                answers.append(search.pin_answer(node, neutral, KEEP_EVERYTHING))
             return self._asked(node, value, "Inference scales by it, so it needs the value that training had.", answers)
         if held is None:
             return search.left_as_input("noise", node, "the network reads it, besides the noise that it scales")
         answers = [search.pin_answer(node, held), search.input_answer(node)]
+        if neutral is not None and not np.array_equal(neutral, held):
+            answers.append(search.pin_answer(node, neutral))
         return self._asked(node, held, "It scales noise, and the network also reads it.", answers)
 
 

@@ -1,7 +1,5 @@
 """Gives every flag and rate of a cut graph its value, with the evidence or a question."""
 
-from collections.abc import Collection
-
 import numpy as np
 
 from export_sdk.graph import ops
@@ -26,6 +24,7 @@ def find_settings(search: Search, given: Arrays) -> list[Setting]:
     scaling = controlling_nodes(graph)[1] if candidates else set()
     readers = graph.consumers()
     rates = [node for node in candidates if node.name in scaling and "float" in node.attr("dtype")]
+    rates = [node for node in rates if not _is_named_flag(search, node)]
     taken = {node.name for node in rates}
     rates = [node for node in rates if not _is_data(graph, readers, node)]
     flags = [node for node in candidates if node.name not in taken]
@@ -66,12 +65,14 @@ def _is_named_flag(search: Search, node: Node) -> bool:
 
 
 def _without_idle_constants(search: Search, flags: list[Node], pins: Arrays) -> list[Node]:
-    """A graph may have thousands of boolean constants. Only one that holds training on is worth its trials."""
-    constants = {node.name for node in flags if node.op == "Const" and not name_hint(node.name).mentions_phase}
-    if constants and not _shows_training(search, pins, {node.name for node in flags}):
-        return [node for node in flags if node.name not in constants]
-    return flags
+    """A graph may have thousands of boolean constants. They are worth their trials only if they hold training on."""
+    constants = [node for node in flags if node.value is not None and not name_hint(node.name).mentions_phase]
+    flipped = {node.name: np.logical_not(node.value) for node in constants if node.value is not None}
+    if not flipped or _signs(search, pins) - _signs(search, pins | flipped):
+        return flags
+    return [node for node in flags if node.name not in flipped]
 
 
-def _shows_training(search: Search, pins: Arrays, flags: Collection[str]) -> bool:
-    return bool(Trial(search.resolve(pins), search.outputs, {*flags, *pins}).signs)
+def _signs(search: Search, pins: Arrays) -> set[str]:
+    trial = Trial(search.resolve(pins), search.outputs, pins)
+    return trial.effects | trial.statistics

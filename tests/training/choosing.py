@@ -61,7 +61,7 @@ def saved(folder, middle, form="TF1"):
 
 def choices_of(path, **options):
     config = make_config(model=path, outputs="y", **options)
-    choices = untrain(find_subgraph(load_model(config, None), config), "moving").choices
+    choices = untrain(find_subgraph(load_model(config, None), config), config.batch_norm).choices
     return [choice for choice in choices if choice.kind in ("switch", "noise")]
 
 

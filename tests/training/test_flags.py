@@ -81,6 +81,10 @@ def optional_norm(x):
     return tf.cond(flag("a", True), lambda: normalised, lambda: x)
 
 
+def noisy_or_sign(x, training):
+    return blend(training, tf.tanh(x + training * normal(x)), tf.sign(x))
+
+
 def nested(x, option):
     training = flag("t")
     return either(option, x, lambda y: either(training, tf.tanh(y), drop))
@@ -121,6 +125,7 @@ SETTLED = {
     "sign, behind a constant": (lambda x: either(tf.constant(True, name="training"), x, tf.tanh, tf.sign), tf.sign),
     "sign, behind a variable": (lambda x: either(stored("training", True), x, tf.tanh, tf.sign), tf.sign),
     "sign, multiplied in": (lambda x: blend(flag("training", 1, "float"), tf.tanh(x), tf.sign(x)), tf.sign),
+    "a float for noise and sign": (lambda x: noisy_or_sign(x, flag("training", dtype="float")), tf.sign),
     "a default for inference": (lambda x: either(flag("is_training", False), x, tf.tanh), same),
     "optional batch norm": (optional_norm, norm),
     "an optional block": (with_layer(lambda x: either(flag(default=True), x, lambda y: dense(drop(y)))), dense),
@@ -146,6 +151,15 @@ def test_what_the_graph_settles_is_not_asked(tmp_path, case, form):
     assert_exports(saved(tmp_path, middle, form), expected)
 
 
+def batched_flips(x, training):
+    both = dense(either(training, x, same, lambda y: tf.concat([y, tf.reverse(y, [1])], 0)))
+    return either(training, both, same, lambda y: tf.reduce_mean(tf.reshape(y, [2, -1, 4]), 0))
+
+
+def centred(x):
+    return x - tf.reduce_mean(x, 0) / 2
+
+
 def three_ways(x):
     mode = flag("s", 0, "int32")
     return either(tf.equal(mode, 0), x, drop, lambda y: either(tf.equal(mode, 1), y, tf.tanh, tf.nn.relu))
@@ -155,7 +169,10 @@ OPEN = {
     "sign": (lambda x: either(flag(default=True), x, tf.tanh, tf.sign), tf.sign, tf.tanh),
     "inverted sign": (lambda x: either(flag(default=False), x, tf.sign, tf.tanh), tf.sign, tf.tanh),
     "flips": (with_layer(lambda x: either(flag(), x, dense, flips)), flips, dense),
+    "flips in one batch": (lambda x: batched_flips(x, flag(default=True)), flips, dense),
+    "one step or another": (lambda x: either(flag(None, False), x, tf.nn.relu, tf.tanh), tf.tanh, tf.nn.relu),
     "a default of true": (lambda x: either(flag(default=True), x, tf.tanh), tf.tanh, same),
+    "a float with no default": (lambda x: blend(flag(dtype="float"), tf.tanh(x), tf.sign(x)), tf.sign, tf.tanh),
     "a clip": (lambda x: either(flag(default=False), x, clip), same, clip),
     "only a name": (lambda x: either(flag("is_test", False), x, tf.tanh), tf.tanh, same),
     "a name on a number": (lambda x: x + flag("is_training", 1, "float") * x, same, lambda x: 2 * x),
@@ -163,9 +180,9 @@ OPEN = {
     "a name against the structure": (lambda x: either(flag("is_training"), x, tf.tanh, drop), same, tf.tanh),
     "a block with no default": (with_layer(lambda x: either(flag(), x, lambda y: dense(drop(y)))), dense, same),
     "a trained block that is off": (with_layer(lambda x: either(flag(default=False), x, dense)), same, dense),
-    "no weights": (lambda x: either(flag(default=True), x, lambda y: drop(tf.tanh(y))), same, tf.tanh),
-    "a gain": (lambda x: either(flag(default=True), x, lambda y: drop(3 * y)), same, lambda x: 3 * x),
-    "nested": (lambda x: nested(x, flag(default=True)), same, tf.tanh),
+    "no weights": (lambda x: either(flag(default=True), x, lambda y: drop(tf.tanh(y))), tf.tanh, same),
+    "a gain": (lambda x: either(flag(default=True), x, lambda y: drop(3 * y)), lambda x: 3 * x, same),
+    "nested": (lambda x: nested(x, flag(default=True)), tf.tanh, same),
     "three ways": (three_ways, tf.tanh, tf.nn.relu, same),
 }
 
@@ -175,6 +192,11 @@ OPEN = {
 def test_what_it_leaves_open_is_asked_and_each_answer_is_right(tmp_path, case, form):
     middle, *expected = OPEN[case]
     assert assert_asks(saved(tmp_path, middle, form), *expected).kind == "switch"
+
+
+def test_a_mean_over_the_batch_is_no_sign_of_training_by_itself(tmp_path):
+    (question,) = questions_of(saved(tmp_path, lambda x: either(flag(default=True), x, same, centred)))
+    assert [answer.options["consts"] for answer in question.answers] == [("s:0=true",), ("s:0=false",)]
 
 
 def test_each_pin_has_its_evidence(tmp_path):
@@ -214,6 +236,7 @@ def test_a_flag_that_is_fed_is_not_asked_about(tmp_path):
         ("not_training", NameHint(False, True)),
         ("train_backbone", NameHint(None, True)),
         ("use_batch_norm", NameHint(is_option=True)),
+        ("PlaceholderWithDefault_1", NameHint()),
         ("train/constraint", NameHint()),
     ],
 )

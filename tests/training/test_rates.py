@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 import tensorflow.compat.v1 as tf
 
+from export_sdk.errors import InputError
 from export_sdk.runners.tensorflow import TensorFlowRunner
 from export_sdk.training.choices import GIVEN
 from tests.asking import decision
@@ -98,6 +99,8 @@ UNSCALED = {
     "a default of 1": (lambda x: x * mask(x, rate(1.0)), scaled, same),
     "a fed drop rate": (lambda x: x * tf.cast(uniform(x) >= rate(), tf.float32), scaled, same),
     "one of two": (lambda x: (lambda keep: old_dropout(x, keep) * mask(x, keep))(rate()), scaled, same),
+    "a scale that is undone": (lambda x: (lambda keep: old_dropout(x, keep) * keep)(rate()), scaled, same),
+    "a test branch and a default of 1": (lambda x: classic(x, rate(1.0)), scaled, same),
     "a fixed scale": (lambda x: x * mask(x, rate()) * 2, lambda x: 1.2 * x, lambda x: 2 * x),
     "a test branch that scales": (lambda x: classic(x, rate()), scaled),
     "zoneout": (lambda x: zoneout(x, rate()), lambda x: 0.6 * x + 0.4 * tf.tanh(x), same),
@@ -116,7 +119,7 @@ BAKED = {
     "a drop rate": (lambda x: tf.where(uniform(x) < 0.4, tf.zeros_like(x), x), 0.6),
     "twice": (lambda x: x * mask(x, 0.6) * tf.cast(uniform(x) > 0.5, tf.float32), 0.3),
     "in a loop": (lambda x: looped(x, lambda y: y * mask(y, 0.6)), 0.36),
-    "in a branch": (lambda x: tf.cond(tf.constant(True), lambda: x * mask(x, 0.6), lambda: dense(x, "first")), 0.6),
+    "in a branch": (lambda x: tf.cond(tf.constant(2) > 1, lambda: x * mask(x, 0.6), lambda: x), 0.6),
 }
 
 
@@ -143,6 +146,34 @@ def test_a_baked_mask_on_the_input_is_asked_about(tmp_path):
     for answer, gain in zip(questions_of(path)[0].answers, (0.6, 1), strict=True):
         result = prepared(path, outputs="y", **answer.options)
         assert_close(exported_result(result, X), inference_result(dense, X * np.float32(gain)))
+
+
+def test_a_mask_with_another_use_is_not_pinned_to_keep_everything(tmp_path):
+    def masked_mean(x):
+        kept = mask(x, rate())
+        return x * kept / tf.reduce_sum(kept)
+
+    path = saved(tmp_path, masked_mean)
+    ((whole, builder),) = [question.answers for question in questions_of(path)]
+    assert_exports(path, lambda x: x / 4, **whole.options)
+    assert list(builder.options) == ["builder"]
+
+
+def test_an_input_of_unknown_rank_is_no_noise_level(tmp_path):
+    path = checkpoint(tmp_path, lambda x: dense(x + rate() * normal(x)), shape=None)
+    result = prepared(path, inputs="x:1,4", outputs="y")
+    assert result.pins == {"r:0": 0}
+    assert_close(exported_result(result, X), inference_result(dense, X))
+
+
+def test_an_inference_function_keeps_its_noise_unless_a_constant_takes_it_out(tmp_path):
+    module = tf.Module()
+    module.call = tf.function(lambda x: 2 * tf.nn.dropout(x, rate=0.5) + normal(x), [tf.TensorSpec((1, 4))])
+    tf.saved_model.save(module, str(tmp_path), module.call)
+    with pytest.raises(InputError, match="Random numbers remain") as raised:
+        prepared(tmp_path)
+    (drawn,) = re.findall(r"--input '(.*?)'", raised.value.fix)
+    assert_close(exported_result(prepared(tmp_path, consts=f"{drawn}=0"), X), 2 * X)
 
 
 def test_a_given_rate_is_a_decision(tmp_path):
@@ -176,6 +207,7 @@ def test_a_noise_level_that_the_network_reads_stays_an_input(tmp_path, reader):
 def test_such_a_level_with_a_default_is_asked_about(tmp_path):
     read = READERS["a map of the level"]
     path = saved(tmp_path, denoiser(read, lambda: rate(0.1)))
-    ((fixed, fed),) = [question.answers for question in questions_of(path)]
+    ((fixed, fed, off),) = [question.answers for question in questions_of(path)]
     assert_exports(path, lambda x: read(x, 0.1), **fixed.options)
+    assert_exports(path, lambda x: read(x, 0.0), **off.options)
     assert_takes_the_level(path, read, **fed.options)

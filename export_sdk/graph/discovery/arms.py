@@ -8,13 +8,15 @@ from collections.abc import Collection, Hashable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
+import numpy as np
+
 from export_sdk.graph import ops
+from export_sdk.graph.discovery.means import batch_statistics
 from export_sdk.graph.draws import Draws
-from export_sdk.graph.ir import Graph, Node, node_of, reachable, split_port
+from export_sdk.graph.ir import Node, node_of, reachable, split_port
 from export_sdk.graph.resolve import Resolved
 
-_STACKS = ("Pack", "ConcatV2", "Concat")
-_FINGERPRINT = 256
+_SAMPLED_VALUES = 2048
 
 
 @dataclass(frozen=True)
@@ -87,39 +89,39 @@ class Trial:
         return {stored_key(node): node for node in weights}
 
     @cached_property
-    def signs(self) -> set[str]:
-        """The nodes that inference does without, as a rule."""
-        effects = (node.name for node in self.graph if ops.is_random(node.op) or ops.writes_variable(node.op))
-        return {*effects, *(name for name, node in self.signal.items() if is_batch_statistic(self.graph, node))}
+    def effects(self) -> set[str]:
+        """The random ops, updates and training batch norms, which inference does without as a rule."""
+        nodes = self.graph
+        return {
+            n.name for n in nodes if ops.is_random(n.op) or ops.writes_variable(n.op) or ops.is_training_batch_norm(n)
+        }
+
+    @cached_property
+    def statistics(self) -> set[str]:
+        return batch_statistics(self.graph) & self.signal.keys()
+
+    @cached_property
+    def depth(self) -> int:
+        """The most layers on any one way to the outputs."""
+        depths: dict[str, int] = {}
+        for name, node in self.signal.items():
+            before = (depths.get(node_of(tensor), 0) for tensor in self.operands(node))
+            depths[name] = max(before, default=0) + (node.op in ops.LINEAR)
+        return max(depths.values(), default=0)
 
 
 def stored_key(node: Node) -> Hashable:
-    """Freezing may give each branch its own copy of a weight."""
-    if node.value is None:
-        return node.name
-    return node.value.shape, tuple(node.value.flat[:_FINGERPRINT].tolist())
+    """A constant goes by its values, since freezing may give each branch its own copy of a weight."""
+    return node.name if node.value is None else (node.value.shape, _sample(node.value).astype(float).tobytes())
 
 
 def is_learnt(node: Node) -> bool:
     """A constant of one repeated value is a default, such as the scale of a batch norm that has none."""
-    return node.value is None or len(set(node.value.flat[:_FINGERPRINT].tolist())) > 1
+    return node.value is None or len(np.unique(_sample(node.value))) > 1
 
 
-def is_batch_statistic(graph: Graph, node: Node) -> bool:
-    """Axis 0 of a stack is no batch: a mean over it averages crops, flips or models."""
-    if node.op not in ("Mean", "Sum") or len(node.inputs) != 2:
-        return ops.is_training_batch_norm(node)
-    axes = graph.value(node.inputs[1])
-    over_first_axis = axes is not None and axes.dtype.kind == "i" and 0 in axes
-    return over_first_axis and not _is_stack(graph, node.inputs[0])
-
-
-def _is_stack(graph: Graph, tensor: str) -> bool:
-    node = graph[graph.origin(tensor, ops.READS | ops.RESHAPES)]
-    if node.op not in _STACKS or not node.inputs:
-        return False
-    axis = node.attr("axis", 0) if node.op == "Pack" else graph.value(node.inputs[0 if node.op == "Concat" else -1])
-    return axis is not None and axis == 0
+def _sample(value: np.ndarray) -> np.ndarray:
+    return value.flat[:: (value.size // _SAMPLED_VALUES) | 1]
 
 
 class Tracer:
@@ -160,15 +162,20 @@ class Tracer:
         if draw or ops.is_random(node.op) or not self._chance.isdisjoint(operands):
             self._chance.add(node.name)
             self._plain[node.name] = self._number("chance", draw and draw.mean)
-        elif node.value is not None:
+        elif node.value is not None and node.value.dtype.kind in "biuf":
             self._plain[node.name] = self._number("constant", stored_key(node))
         elif node.op in ops.READS and operands and operands[0] in self._plain:
             self._plain[node.name] = self._plain[operands[0]]
         elif number is not None:
-            self._plain[node.name] = self._number("constant", ((), (number,)))
+            self._plain[node.name] = self._number("constant", ((), np.float64(number).tobytes()))
         else:
-            own = node.name if node.op in ops.PLACEHOLDERS | ops.VARIABLES else None
-            self._plain[node.name] = self._number(node.op, own, *map(self._plain.get, operands))
+            read = (self._key(tensor, self._read(tensor)) for tensor in node.inputs)
+            self._plain[node.name] = self._number(
+                node.op, self._attributes(node), *(read if node.inputs else [node.name])
+            )
+
+    def _attributes(self, node: Node) -> Hashable:
+        return tuple(sorted((key, repr(node.attr(key))) for key in node.attrs if not key.startswith("_")))
 
     def _arm(self, node: Node, is_shared: bool) -> Arm:
         trial = self._trial
@@ -184,12 +191,12 @@ class Tracer:
         if passed := self._passed_on(node, operands, arms):
             return passed.joined(known)
         keys = [self._key(tensor, arm) for tensor, arm in zip(operands, arms, strict=True)]
-        attrs = None if is_shared else tuple(sorted((k, repr(node.attr(k))) for k in node.attrs if k[0] != "_"))
+        attrs = None if is_shared else self._attributes(node)
         is_inference_norm = node.op in ops.FUSED_BATCH_NORMS and not ops.is_training_batch_norm(node)
         return Arm(
             self._number(node.op, attrs, *keys),
             samples=(not is_shared and ops.is_random(node.op)) or not self._chance.isdisjoint(map(node_of, operands)),
-            has_statistics=not is_shared and is_batch_statistic(trial.graph, node),
+            has_statistics=not is_shared and node.name in trial.statistics,
             reads_stored=not is_shared and is_inference_norm,
         ).joined(known)
 
@@ -202,7 +209,9 @@ class Tracer:
 
     def _key(self, tensor: str, arm: Arm | None) -> Hashable:
         if arm is None:
-            return self._plain.get(node_of(tensor))
+            name, port = split_port(tensor)
+            is_copy = self._trial.graph[name].op in ops.READS
+            return self._plain.get(name, name), 0 if is_copy else port
         return arm.number, 1.0 if arm.gain is None else float(f"{arm.gain:.4g}")
 
     def _passed_on(self, node: Node, operands: Sequence[str], arms: Sequence[Arm | None]) -> Arm | None:

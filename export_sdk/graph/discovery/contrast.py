@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from export_sdk.graph import ops
 from export_sdk.graph.discovery.arms import Arm, Tracer, Trial, is_learnt
+from export_sdk.graph.discovery.means import reduces_first_axis
 from export_sdk.graph.ir import Node, node_of
 
 # By join, the arm under one value and that under the other.
@@ -22,8 +23,8 @@ class Side:
 
     `signs` are random ops, batch statistics and updates. `proof` names a place where this value only adds training
     to what the other computes, and `samples` says that it brings randomness which no export can take out. `weights`
-    are stored tensors, of which `trained` are trainable. `test_trait` is work that training has no use for, and
-    `finishes` says that it has an op that is usual in a model's last step.
+    are stored tensors, of which `trained` are trainable. `test_trait` is work that training has no use for. It `works`
+    if it has any op of its own, and `finishes` if one of them is usual in a model's last step.
     """
 
     signs: frozenset[str]
@@ -32,6 +33,7 @@ class Side:
     weights: tuple[str, ...]
     trained: tuple[str, ...]
     test_trait: str | None
+    works: bool
     finishes: bool
     loses_outputs: bool
 
@@ -101,13 +103,16 @@ def _side(
     trained = [node.name for node in weights if trainable is None or node.value is not None or node.name in trainable]
     other_ops = {node.op for name, node in other.signal.items() if name not in trial.signal}
     new = [node for node in own if node.op not in other_ops]
+    # A mean over the batch shows training only where the other side has stored statistics in its place.
+    statistics = trial.statistics - other.statistics if proofs else set()
     return Side(
-        signs=frozenset(trial.signs - other.signs),
+        signs=frozenset((trial.effects - other.effects) | statistics),
         proof=next(iter(proofs.values()), None),
         samples=any(arm.samples and not twin.samples for arm, twin in pairs.values()),
         weights=tuple(node.name for node in weights),
         trained=tuple(trained),
-        test_trait=_stops_gradients(trial, new) or (None if weights else _repeats_layers(trial, other)),
+        test_trait=_stops_gradients(trial, new) or (None if weights else _averages(trial, other, own)),
+        works=any(node.op not in ops.READS and trial.operands(node) for node in own),
         finishes=any(node.op in _FINISHING for node in new),
         loses_outputs=bool(trial.resolved.dead_outputs),
     )
@@ -124,6 +129,10 @@ def _stops_gradients(trial: Trial, nodes: list[Node]) -> str | None:
     return None
 
 
-def _repeats_layers(trial: Trial, other: Trial) -> str | None:
+def _averages(trial: Trial, other: Trial, own: list[Node]) -> str | None:
     layers, fewer = (sum(node.op in ops.LINEAR for node in one.signal.values()) for one in (trial, other))
-    return "runs the same weights several times, as an average over flips or crops does" if layers > fewer else None
+    if layers > fewer and trial.depth <= other.depth:
+        return "runs the same weights several times, as an average over flips or crops does"
+    means = (node.name for node in own if node.op == "Mean" and reduces_first_axis(trial.graph, node))
+    average = next((name for name in means if name not in trial.statistics), None)
+    return average and f"averages several results at {average!r}"
