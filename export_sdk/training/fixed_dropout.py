@@ -22,11 +22,8 @@ from export_sdk.training.subgraph import Subgraph
 
 
 def fixed_noise(subgraph: Subgraph) -> list[Noise]:
-    """An inference function means the noise that it adds, so only its rescaled dropout goes."""
     graph = subgraph.resolved.graph
     found = find_noise(graph, subgraph.resolved.ranges)
-    if subgraph.is_inference_function:
-        found = [noise for noise in found if noise.gain == 1 and not noise.is_added]
     if all(noise.gain == 1 for noise in found):
         return found
     # A mask that has other uses, as in alpha dropout, stays random whatever the answer.
@@ -57,16 +54,32 @@ def noise_changes(noises: Sequence[Noise]) -> Iterator[Change]:
 
 
 def noise_choices(subgraph: Subgraph, noises: Sequence[Noise]) -> Iterator[Choice]:
-    for word, is_added in (("dropout", False), ("noise", True)):
-        if nodes := [noise.node for noise in noises if noise.gain == 1 and noise.is_added == is_added]:
-            evidence = "its mean over all draws is the tensor that goes into it"
-            yield Decision("noise", f"{word} at {listed(nodes, 2)}", "removed", ("fed",), evidence, "--input")
+    """An inference function means what it computes, so only its rescaled dropout goes without a question."""
+    if dropouts := [noise for noise in noises if noise.gain == 1 and not noise.is_added]:
+        yield _removal("dropout", dropouts)
+    if added := [noise for noise in noises if noise.is_added]:
+        yield _added_question(subgraph, added) if subgraph.is_inference_function else _removal("noise", added)
     if unscaled := _with_baked_rates(subgraph, [noise for noise in noises if noise.gain != 1]):
         doubtful = _possible_corruptions(subgraph, unscaled)
         if classic := [noise for noise in unscaled if noise.node not in doubtful]:
             yield _unscaled_decision(subgraph, classic)
         if doubtful:
             yield _unscaled_question(subgraph, [noise for noise in unscaled if noise.node in doubtful])
+
+
+def _removal(word: str, noises: Sequence[Noise]) -> Decision:
+    subject = f"{word} at {listed([noise.node for noise in noises], 2)}"
+    evidence = "its mean over all draws is the tensor that goes into it"
+    return Decision("noise", subject, "removed", ("fed as an input",), evidence, "--input")
+
+
+def _added_question(subgraph: Subgraph, noises: Sequence[Noise]) -> Question:
+    graph = subgraph.resolved.graph
+    terms = (tensor for noise in noises for tensor in graph[noise.node].inputs if tensor != noise.clean)
+    zeros = tuple(dict.fromkeys(const_option(subgraph.label(graph.origin(tensor)), 0) for tensor in terms))
+    reason = "The model adds it at inference too, and an exported graph cannot draw random numbers."
+    answer = Answer("Leave the noise out", {"consts": zeros})
+    return Question("noise", f"noise at {listed([noise.node for noise in noises], 2)}", reason, (answer,))
 
 
 def _with_baked_rates(subgraph: Subgraph, masks: Sequence[Noise]) -> list[Noise]:
@@ -81,6 +94,8 @@ def _with_baked_rates(subgraph: Subgraph, masks: Sequence[Noise]) -> list[Noise]
 
 def _possible_corruptions(subgraph: Subgraph, masks: Sequence[Noise]) -> set[str]:
     """The masks on what no layer has made, or on what a loss or another network also reads without the mask."""
+    if subgraph.is_inference_function:
+        return {mask.node for mask in masks}
     graph, whole = subgraph.resolved.graph, subgraph.names.graph
     hidden = graph.downstream((node.name for node in graph if node.op in ops.LINEAR), not_through=ops.SHAPE_READERS)
     others = (node for node in whole if node.name not in subgraph.graph and _is_forward_work(node))

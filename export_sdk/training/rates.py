@@ -72,6 +72,16 @@ class _Probed:
         plain = (name for name in computed if not self._is_random(name))
         return any(reader.name not in computed for name in plain for reader in self._readers[name])
 
+    def changes_nothing(self, rate: str) -> bool:
+        """Whether all that follows from the rate only multiplies by 1 or adds 0, as alpha dropout's correction may."""
+        computed, ranges = self.computed_from(rate), self.resolved.ranges
+        for reader in (self.graph[name] for name in self.read - computed):
+            idle = _IDLE_OPERANDS.get(reader.op)
+            points = [ranges[name].point for name in map(node_of, reader.inputs) if name in computed]
+            if reader.op not in ops.SHAPE_READERS and any(idle is None or point != idle for point in points):
+                return False
+        return True
+
     def _is_random(self, name: str) -> bool:
         return name in self.resolved.ranges and self.resolved.ranges[name].random
 
@@ -104,7 +114,10 @@ class _Settler:
             return self._read_by_network(node, self._neutral(node, self._any_branch))
         if neutral is None:
             return None
-        if (not unscaled or live.corrects(name)) and self._leaves_no_trace(node, neutral):
+        quiet = _Probed(self._search, {**live.pins, name: neutral})
+        if quiet.stays_random(name):
+            return None
+        if (not unscaled or live.corrects(name)) and quiet.changes_nothing(name):
             return self._pinned(node, neutral, "it stops the random numbers, and then changes nothing else")
         why = f"{value_text(neutral)} stops its random numbers, but may change the mean of what the network computes."
         builder = Answer("Build the inference graph from code", {"builder": "FILE:FUNCTION"})
@@ -122,17 +135,6 @@ class _Settler:
         (best, layers, value), (other, other_layers, _) = sorted(trials, key=lambda trial: trial[0])
         # A number that chooses between networks of different depth is a setting, not a rate.
         return None if best == other or best[1] or layers < other_layers else value
-
-    def _leaves_no_trace(self, node: Node, value: np.ndarray) -> bool:
-        """Whether all that follows from the rate then multiplies by 1 or adds 0, as alpha dropout's correction does."""
-        probed = _Probed(self._search, {**self._live.pins, node.name: value})
-        computed, ranges = probed.computed_from(node.name), probed.resolved.ranges
-        for reader in (probed.graph[name] for name in probed.read - computed):
-            idle = _IDLE_OPERANDS.get(reader.op)
-            points = [ranges[name].point for name in map(node_of, reader.inputs) if name in computed]
-            if reader.op not in ops.SHAPE_READERS and any(idle is None or point != idle for point in points):
-                return False
-        return True
 
     def _pinned(self, node: Node, value: np.ndarray, why: str) -> Setting:
         setting = self._search.decided("noise", node, value, ["its value in training"], why)

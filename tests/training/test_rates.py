@@ -1,5 +1,6 @@
 import re
 
+import keras
 import numpy as np
 import pytest
 import tensorflow.compat.v1 as tf
@@ -7,7 +8,7 @@ import tensorflow.compat.v1 as tf
 from export_sdk.errors import InputError
 from export_sdk.runners.tensorflow import TensorFlowRunner
 from export_sdk.training.choices import GIVEN
-from tests.asking import decision
+from tests.asking import asked, commands_in, decision, prepared_by
 from tests.building import (
     assert_close,
     batch_norm,
@@ -148,15 +149,24 @@ def test_a_baked_mask_on_the_input_is_asked_about(tmp_path):
         assert_close(exported_result(result, X), inference_result(dense, X * np.float32(gain)))
 
 
-def test_a_mask_with_another_use_is_not_pinned_to_keep_everything(tmp_path):
+def test_a_mask_that_also_fills_in_is_not_pinned_to_keep_everything(tmp_path):
+    def filled_in(x):
+        kept = mask(x, rate())
+        return x * kept + 0.5 * (1 - kept)
+
+    path = saved(tmp_path, filled_in)
+    ((whole, builder),) = [question.answers for question in questions_of(path)]
+    assert_exports(path, same, **whole.options)
+    assert list(builder.options) == ["builder"]
+
+
+def test_a_mask_that_no_rate_stops_is_refused(tmp_path):
     def masked_mean(x):
         kept = mask(x, rate())
         return x * kept / tf.reduce_sum(kept)
 
-    path = saved(tmp_path, masked_mean)
-    ((whole, builder),) = [question.answers for question in questions_of(path)]
-    assert_exports(path, lambda x: x / 4, **whole.options)
-    assert list(builder.options) == ["builder"]
+    with pytest.raises(InputError, match="Random numbers remain"):
+        prepared(saved(tmp_path, masked_mean), outputs="y")
 
 
 def test_an_input_of_unknown_rank_is_no_noise_level(tmp_path):
@@ -166,14 +176,12 @@ def test_an_input_of_unknown_rank_is_no_noise_level(tmp_path):
     assert_close(exported_result(result, X), inference_result(dense, X))
 
 
-def test_an_inference_function_keeps_its_noise_unless_a_constant_takes_it_out(tmp_path):
-    module = tf.Module()
-    module.call = tf.function(lambda x: 2 * tf.nn.dropout(x, rate=0.5) + normal(x), [tf.TensorSpec((1, 4))])
-    tf.saved_model.save(module, str(tmp_path), module.call)
-    with pytest.raises(InputError, match="Random numbers remain") as raised:
-        prepared(tmp_path)
-    (drawn,) = re.findall(r"--input '(.*?)'", raised.value.fix)
-    assert_close(exported_result(prepared(tmp_path, consts=f"{drawn}=0"), X), 2 * X)
+def test_an_inference_function_loses_its_noise_only_when_told_to(tmp_path):
+    x = keras.Input((4,))
+    noisy = keras.layers.GaussianNoise(0.1)(keras.layers.Dropout(0.5)(x, training=True), training=True)
+    keras.Model(x, keras.layers.Rescaling(2)(noisy)).save(tmp_path / "model.keras")
+    (command,) = commands_in(asked(tmp_path / "model.keras"))
+    assert_close(exported_result(prepared_by(command), X), 2 * X)
 
 
 def test_a_given_rate_is_a_decision(tmp_path):
