@@ -11,7 +11,7 @@ import numpy as np
 
 from export_sdk.graph import ops
 from export_sdk.graph.cut import bypass
-from export_sdk.graph.discovery.switches import filled
+from export_sdk.graph.discovery.switches import compared_numbers, controlling_nodes, filled
 from export_sdk.graph.draws import Draws
 from export_sdk.graph.ir import Graph, Node, node_of, reachable
 from export_sdk.graph.noise import Noise, find_noise
@@ -96,6 +96,8 @@ def _values_read(graph: Graph, outputs: Sequence[str]) -> set[str]:
 class _Settler:
     def __init__(self, search: Search, pins: Arrays, flags: Arrays) -> None:
         self._search = search
+        self._readers = search.graph.consumers()
+        self._steering = controlling_nodes(search.graph)[0]
         self._live = _Probed(search, pins | flags)
         self._any_branch = _Probed(search, pins) if flags else self._live
 
@@ -105,7 +107,7 @@ class _Settler:
         unscaled = [noise for noise in live.masks_of(name) if noise.gain != 1]
         if any(noise.draw.source not in live.read for noise in unscaled):
             return self._unscaled(node, neutral)
-        if name not in live.read:
+        if name not in live.read and not self._chooses_by_level(name):
             if neutral is not None:
                 return self._pinned(node, neutral, "the mean over all draws is the same at any value")
             unused = self._neutral(node, self._any_branch)
@@ -122,6 +124,11 @@ class _Settler:
         why = f"{value_text(neutral)} stops its random numbers, but may change the mean of what the network computes."
         builder = Answer("Build the inference graph from code", {"builder": "FILE:FUNCTION"})
         return self._asked(node, neutral, why, [self._search.pin_answer(node, neutral), builder])
+
+    def _chooses_by_level(self, name: str) -> bool:
+        """As in `cond(sigma > 0.2, ...)`. A comparison with 0 or 1 only asks whether training is on."""
+        limits = set(compared_numbers(self._search.graph, self._readers, name)) - {0, 1}
+        return bool(limits) and name in self._steering and not self._any_branch.masks_of(name)
 
     def _neutral(self, node: Node, probed: _Probed) -> np.ndarray | None:
         """Of 0 and 1, the value that leaves fewer random ops, and drops nothing for good."""

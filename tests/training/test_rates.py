@@ -192,6 +192,7 @@ def test_a_given_rate_is_a_decision(tmp_path):
 READERS = {
     "a map of the level": lambda x, level: dense(x) + tf.ones_like(x) * level,
     "a scale that is 1 at level 0": lambda x, level: x * tf.rsqrt(1 + level**2),
+    "a branch": lambda x, level: tf.cond(tf.greater(level, 0.2), lambda: tf.tanh(x), lambda: x),
     "a layer": lambda x, level: x + dense(tf.fill([1, 4], level)),
 }
 
