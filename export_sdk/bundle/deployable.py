@@ -29,7 +29,9 @@ def _shortfall(manifest: Manifest) -> str:
     if _ran_on_a_device(manifest):
         return ""
     if blockers := [finding for finding in manifest.findings if finding.severity == "blocker"]:
-        return f"The target cannot run this model. {_sentence(blockers[0].message)}"
+        is_emulated = hops["hexagon"].status == "passed"
+        lead = "A blocker stands, though the DLC passed." if is_emulated else "The target cannot run this model."
+        return f"{lead} {_sentence(blockers[0].message)}"
     if hops["hexagon"].status == "skipped":
         return f"There is no verified DLC. {_sentence(hops['hexagon'].reason)}"
     if hops["onnx"].status == "skipped":

@@ -115,13 +115,16 @@ def _next_steps(bundle: Path, manifest: Manifest) -> Iterator[str]:
 
 
 def _advice(bundle: Path, manifest: Manifest) -> Iterator[str]:
+    is_blocked = any(finding.severity == "blocker" for finding in manifest.findings)
     if manifest.status == "failed":
         yield f"Next: read {safe(bundle / layout.REPORT)}. Do not ship this bundle."
     elif any(hop.name == "frozen" and hop.status == "skipped" for hop in manifest.parity):
         yield "Next: export again, with --samples for which the model gives different outputs."
-    elif any(finding.severity == "blocker" for finding in manifest.findings):
+    elif is_blocked and layout.DLC not in manifest.files:
         yield "Next: clear the blockers above; the target cannot run this model as it is."
     else:
+        if is_blocked:
+            yield "Clear the blockers above, or let a device show that they do not hold for this DLC."
         script, purpose = layout.CONVERT_SCRIPT, "with Qualcomm's SDK set up"
         if layout.DLC in manifest.files:
             script, purpose = layout.DEVICE_SCRIPT, "with a device attached"

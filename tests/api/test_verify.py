@@ -285,6 +285,7 @@ def test_what_the_script_brings_back_is_what_verify_reads(tmp_path):
     host.run(bundle / "run_on_device.sh", "--installed")
     result = verify(bundle, results=host.folder / "device_results")
     assert {verdict.status for verdict in (*result.checks, *result.parity)} == {"passed"}
+    assert result.deployable and result.verdict.startswith("PASSED") and not verify(bundle).deployable
 
 
 def test_the_command(bundle, capfd):

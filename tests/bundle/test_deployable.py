@@ -38,7 +38,7 @@ def on_device(record, error=0.0, known="passed"):
         (replace(manifest(), deployable=True), "skipped", "no verified DLC"),
         (WHOLE.with_hop(skipped("onnx", "it was left out")), "skipped", "not proved"),
         (BLOCKED, "skipped", "No FFT."),
-        (replace(WHOLE, findings=BLOCKED.findings), "skipped", "No FFT."),
+        (replace(WHOLE, findings=BLOCKED.findings), "skipped", "though the DLC passed. No FFT."),
         (UNPROVED, "skipped", "Nothing is proved. All samples give one output."),
         (WHOLE.with_hop(hop("hexagon", 0.5)), "failed", "hexagon failed"),
         (replace(WHOLE, checks=(Check("deterministic", "failed"),)), "failed", "deterministic failed"),
@@ -53,6 +53,12 @@ def test_only_what_exists_and_passed_is_deployable(record, status, words):
     verdict = deployable(record)
     assert verdict.status == status and words in verdict.reason
     assert ("PASSED" in summary(Path("out"), record)) == (status == "passed")
+
+
+def test_a_device_is_offered_only_for_a_blocked_model_that_has_a_dlc():
+    with_dlc = replace(WHOLE, findings=BLOCKED.findings, files={"model.dlc": ""})
+    assert "run_on_device.sh" in summary(Path("out"), with_dlc)
+    assert "run_on_device.sh" not in summary(Path("out"), BLOCKED)
 
 
 def dense(x):
