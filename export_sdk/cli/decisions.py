@@ -1,13 +1,14 @@
 """What the terminal shows of the choices that an export makes."""
 
 from collections.abc import Iterator, Sequence
+from textwrap import shorten
 
 from export_sdk.cli.output import safe
 from export_sdk.records import Decision
-from export_sdk.report import wording
 from export_sdk.training.choices import GIVEN
 
 _MOST_ROWS = 8
+_LINE_LENGTH = 400
 
 
 def decision_lines(decisions: Sequence[Decision], rest_in: str) -> Iterator[str]:
@@ -16,8 +17,7 @@ def decision_lines(decisions: Sequence[Decision], rest_in: str) -> Iterator[str]
     if made:
         yield "Decided:"
     for decision in made[:_MOST_ROWS]:
-        subject, chosen = wording.cut(decision.subject, 100), wording.cut(decision.chosen, 100)
-        evidence = wording.cut(decision.evidence.rstrip("."), 200)
-        yield safe(f"  {subject}: {chosen} ({evidence}). Set it with {decision.option}.")
+        line = f"{decision.subject}: {decision.chosen} ({decision.evidence.rstrip('.')})"
+        yield safe(f"  {shorten(line, _LINE_LENGTH, placeholder='...')}. Set it with {decision.option}.")
     if len(made) > _MOST_ROWS:
-        yield f"  and {wording.counted(len(made) - _MOST_ROWS, 'more decision')} in {rest_in}"
+        yield f"  and {len(made) - _MOST_ROWS} more decisions in {rest_in}"

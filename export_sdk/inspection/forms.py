@@ -88,7 +88,11 @@ def source_form(model: Model, config: ExportConfig, may_train: bool = False) -> 
     if may_train and (switches := subgraph.switched_to_training()):
         return _training_form(subgraph, switches, config)
     prepared = prepare_untrained(untrain(subgraph, config.batch_norm), config)
-    pins = [f"Pinned {label!r} to {value.tolist()}." for label, value in prepared.pins.items() if value.size == 1]
+    notes = [
+        f"Chose the output {end.label!r}: {end.reason}." for end in subgraph.endpoints.outputs.values() if end.reason
+    ]
+    notes += [f"Pinned {label!r} to {value.tolist()}." for label, value in prepared.pins.items() if value.size == 1]
+    notes += [change.description for change in prepared.changes if change.alters_meaning]
     return Form(
         _TENSORFLOW,
         prepared.source.graph,
@@ -98,7 +102,7 @@ def source_form(model: Model, config: ExportConfig, may_train: bool = False) -> 
         partial(samples_for, prepared),
         slices=prepared.clean.slices,
         files=model.files,
-        notes=(*prepared.notes, *pins, *(change.description for change in prepared.changes if change.alters_meaning)),
+        notes=(*prepared.notes, *notes),
     )
 
 

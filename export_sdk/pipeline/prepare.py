@@ -51,8 +51,7 @@ def prepare_untrained(untrained: Untrained, config: GraphOptions, progress: Prog
 
     clean = _inference_graph(cleaner, subgraph, draft.inputs)
     froze = [Change("freeze", f"Froze the {config.weights} weights.", tuple(variables))] if variables else []
-    sides = {"input": subgraph.inputs.values(), "output": subgraph.endpoints.outputs.values()}
-    chosen = [f"Chose the {side} {end.label!r}: {end.reason}." for side in sides for end in sides[side] if end.reason]
+    chosen = [f"Chose the input {end.label!r}: {end.reason}." for end in subgraph.inputs.values() if end.reason]
     return Prepared(
         model,
         draft.source,
