@@ -47,8 +47,16 @@ def _gelu_source(node: ir.Node) -> Operand:
     return None
 
 
+def split_hard_swish(graph: ir.Graph) -> None:
+    """Into x * HardSigmoid(x), until the rewrites join it again. ONNX Runtime's optimiser would, and drop its name."""
+    for node in graph:
+        if node.op_type == "HardSwish":
+            gate = insert(node, "gate", "HardSigmoid", node.inputs, alpha=1 / 6, beta=0.5)
+            become(node, "Mul", [*node.inputs, gate])
+
+
 def _hard_swish_source(node: ir.Node) -> Operand:
-    """`x`, if the node is x * HardSigmoid(x), which is what ONNX Runtime's optimiser makes of a HardSwish."""
+    """`x`, if the node is x * HardSigmoid(x)."""
     for source, other in (node.inputs, node.inputs[::-1]):
         gate = producer(other, "HardSigmoid")
         if gate and gate.inputs[0] is source and is_near(_slope(gate), 1 / 6) and _shift(gate) == 0.5:

@@ -8,6 +8,7 @@ import onnx_ir as ir
 from onnx_ir.passes.common import RemoveUnusedNodesPass, ShapeInferencePass
 
 from export_sdk.lowering.fusions.prelu import fuse_prelu
+from export_sdk.quantize.fused import split_hard_swish
 from export_sdk.quantize.optimizer import link_through_layouts, optimize
 from export_sdk.quantize.rewrites import hoist_activations, replace_fake_quantization, rewrite_nodes
 
@@ -19,6 +20,7 @@ def normalize(lowered: ir.Model) -> ir.Model:
     """A new model, with the links of the lowered one."""
     model = lowered.clone()
     replace_fake_quantization(model.graph)
+    split_hard_swish(model.graph)
     _prune(model)
     model = optimize(model)
     _infer_types(model)
