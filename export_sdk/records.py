@@ -237,3 +237,27 @@ class Check:
     status: Status
     reason: str = ""
     samples: Count = 0
+
+
+@dataclass(frozen=True)
+class MemoryTraffic:
+    """The bytes that one run moves between the NPU and DDR, by the count of Qualcomm's compiler.
+
+    The totals include the activations that are spilled for lack of room, and filled in again.
+    """
+
+    read_bytes: Count
+    write_bytes: Count
+    spill_bytes: Count
+    fill_bytes: Count
+
+
+@dataclass(frozen=True)
+class Cost:
+    """The work of one run. `ops` are those of the DLC; they and the traffic are known once the graph is compiled."""
+
+    macs: Count
+    weight_bytes: Count
+    ops: Count | None = None
+    ops_by_type: Mapping[str, Count] = field(default_factory=dict)
+    memory_traffic: MemoryTraffic | None = None

@@ -90,6 +90,8 @@ def _meaning(manifest: Manifest) -> Iterator[str]:
         yield safe(f"Images for {name}: {wording.settings_text(settings)}")
     if manifest.quantization:
         yield safe(f"Quantised: {wording.quantization_text(manifest.quantization)}")
+    if manifest.cost:
+        yield f"Cost: {wording.cost_text(manifest.cost)}"
     yield from map(safe, dict.fromkeys([*manifest.notes, *manifest.samples.notes]))
 
 

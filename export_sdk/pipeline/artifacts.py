@@ -6,7 +6,7 @@ from pathlib import Path
 from export_sdk.feeds.samples import Samples
 from export_sdk.qualcomm.native.precompiled import Precompiled
 from export_sdk.quantize.record import QuantizationRecord
-from export_sdk.records import Change, Finding, Hop
+from export_sdk.records import Change, Cost, Finding, Hop
 
 
 @dataclass
@@ -21,6 +21,7 @@ class Artifacts:
     quantization: QuantizationRecord | None = None
     calibration: Samples | None = None
     precompiled: Precompiled | None = None
+    cost: Cost | None = None
 
     @classmethod
     def skipping(cls, reason: str) -> "Artifacts":

@@ -10,6 +10,7 @@ from pathlib import Path
 import onnx_ir as ir
 
 from export_sdk.bundle import layout
+from export_sdk.lowering.fusions.order import fused_layers
 from export_sdk.lowering.lower import NodesRefused, write_onnx
 from export_sdk.parity.examiner import Examiner
 from export_sdk.parity.rounding import rounded_activations, rounding_hop
@@ -43,10 +44,14 @@ class _Candidate:
 class FloatBuild:
     """The steps from a clean graph to a judged DLC. One that raises a BlockedError leaves the earlier results."""
 
-    def __init__(self, examiner: Examiner, target: Target, workspace: Path, progress: Progress) -> None:
+    def __init__(
+        self, examiner: Examiner, target: Target, workspace: Path, progress: Progress, fusing: bool = True
+    ) -> None:
         self.made = Artifacts()
         self.compiler = Compiler(target, workspace)
         self.guarded: tuple[str, ...] = ()
+        self.fused: dict[str, str] = {}
+        self._fusing = fusing
         self._examiner, self._model = examiner, examiner.model
         self._target, self._workspace, self._progress = target, workspace, progress
 
@@ -160,11 +165,12 @@ class FloatBuild:
 
     def _candidate(self, guarded: Sequence[str]) -> _Candidate:
         path = fresh_path(self._workspace, layout.FLOAT_ONNX)
-        return _Candidate(path, write_onnx(self._model, path, guarded), tuple(guarded))
+        return _Candidate(path, write_onnx(self._model, path, guarded, self._fusing), tuple(guarded))
 
     def _adopt(self, candidate: _Candidate) -> None:
         self.made.files = {layout.FLOAT_ONNX: candidate.path}
         self.lowered, self.guarded = candidate.lowered, candidate.guarded
+        self.fused = fused_layers(candidate.lowered)
 
     def _emulator(self, graph: Path, deadline: float | None = None) -> HexagonRunner:
         seconds = self._target.emulator_timeout if deadline is None else deadline - time.monotonic()

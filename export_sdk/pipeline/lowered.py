@@ -2,16 +2,20 @@
 
 import json
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 
 from export_sdk.bundle import layout
 from export_sdk.errors import BlockedError
 from export_sdk.graph.inference import InferenceGraph
+from export_sdk.lowering.fusions.order import fusion_changes
 from export_sdk.lowering.lower import NodesRefused
 from export_sdk.options.config import AccuracyOptions
 from export_sdk.parity.examiner import Examiner
 from export_sdk.parity.verdict import target_mark
 from export_sdk.pipeline.artifacts import Artifacts
+from export_sdk.pipeline.attempts import Attempt, leanest
+from export_sdk.pipeline.cost import measure_cost, spill_findings
 from export_sdk.pipeline.float_build import EMULATOR, FloatBuild
 from export_sdk.qualcomm import guards, validator
 from export_sdk.qualcomm.native.dlc import qairt_version
@@ -35,18 +39,10 @@ def build_target(
 
     Without a verified DLC, the hops that did not run are skipped; under --dlc that is a BlockedError.
     """
-    build = FloatBuild(examiner, target, workspace, progress)
-    made, model, obstacle = build.made, examiner.model, target.obstacle
-    try:
-        build.lower()
-        if not target.quantised and not obstacle:
-            build.judge_in_fp16(target_mark(options, quantised=False))
-        elif not target.left_out:
-            build.judge_onnx()
-        if target.quantised:
-            _quantise(build, examiner, target, options, workspace, progress)
-    except BlockedError as error:
-        stopped = _stopped_by(error, made, model, target)
+    attempt = leanest(partial(_attempt, examiner, target, options, workspace, progress), progress)
+    build, made, model, obstacle = attempt.build, attempt.build.made, examiner.model, target.obstacle
+    if attempt.error:
+        stopped = _stopped_by(attempt.error, made, model, target)
         obstacle = target.left_out or stopped
     # A failed hop outranks a missing DLC: its bundle is the evidence.
     if all(hop.status != "failed" for hop in made.hops.values()):
@@ -56,16 +52,36 @@ def build_target(
         # The graphs were only the way to the overrides.
         made.files = {name: path for name, path in made.files.items() if name == layout.OVERRIDES}
     if layout.FLOAT_ONNX in made.files:
-        made.changes += guards.guard_changes(model, build.guarded)
+        made.changes += [*guards.guard_changes(model, build.guarded), *fusion_changes(build.fused)]
     if layout.DLC in made.files:
         graph = made.files[layout.QUANTISED_ONNX if target.quantised else layout.FLOAT_ONNX]
         made.precompiled = build.compiler.precompiled(graph)
         made.versions["qairt"] = qairt_version()
         made.findings += [*validator.constant_output_findings(model), *_older_release(target)]
+    if layout.FLOAT_ONNX in made.files:
+        made.cost = measure_cost(build.lowered, made.files.get(layout.QUANTISED_ONNX), made.precompiled)
+        made.findings += spill_findings(made.cost, target, options.precision)
     blocked = {name for finding in known if finding.severity == "blocker" for name in finding.nodes}
     made.findings = [finding for finding in made.findings if not finding.nodes or set(finding.nodes) - blocked]
     made.hops = Artifacts.skipping(obstacle.cause if obstacle else "").hops | made.hops
     return made
+
+
+def _attempt(
+    examiner: Examiner, target: Target, options: AccuracyOptions, workspace: Path, progress: Progress, fusing: bool
+) -> Attempt:
+    build = FloatBuild(examiner, target, workspace, progress, fusing)
+    try:
+        build.lower()
+        if not target.quantised and not target.obstacle:
+            build.judge_in_fp16(target_mark(options, quantised=False))
+        elif not target.left_out:
+            build.judge_onnx()
+        if target.quantised:
+            _quantise(build, examiner, target, options, workspace, progress)
+    except BlockedError as error:
+        return Attempt(build, error)
+    return Attempt(build, None)
 
 
 def _quantise(

@@ -92,6 +92,7 @@ def write_bundle(
         slices=clean.slices,
         tasks=frozen.examiner.tasks,
         deploy=shipped,
+        cost=made.cost,
     )
     verdict = deployable(manifest)
     manifest = replace(manifest, deployable=verdict.status == "passed", undeployable_reason=verdict.reason)

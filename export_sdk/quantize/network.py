@@ -7,10 +7,11 @@ from dataclasses import dataclass, field
 import numpy as np
 import onnx_ir as ir
 
+from export_sdk.lowering.cost import MULTIPLYING, count_macs
 from export_sdk.lowering.links import WEIGHTS, WeightSource
 from export_sdk.lowering.onnx_graph import attribute, is_float, name_of, names, number_of, operand, shape_of
 from export_sdk.quantize.encodings import LEVELS, Encoding, Level, Plan, Range, Recipe
-from export_sdk.quantize.optimizer import MULTIPLYING, REARRANGING
+from export_sdk.quantize.optimizer import REARRANGING
 from export_sdk.quantize.rewrites import TRAINED
 
 # Their output has the grid of their first input. Those that interpolate round to it again.
@@ -185,7 +186,7 @@ class Network:
             layer.source = self.values[layer.kernel].meta.get(WEIGHTS)
         elif node.op_type != "Clip":
             layer.operands = constants
-        layer.macs = _count_macs(node)
+        layer.macs = count_macs(node)
         layer.bounds = _FIXED_RANGES.get(node.op_type) or clip_bounds(node) or _UNBOUNDED
         if len(layer.outputs) == 1 and node.op_type not in {*_FIXED_RANGES, *_SHARING, "Cast"}:
             self._fuse_activations(layer)
@@ -212,13 +213,3 @@ class Network:
                 return
             layer.fused.append(activation)
             layer.outputs, layer.bounds = [activated], merged
-
-
-def _count_macs(node: ir.Node) -> int:
-    if node.op_type not in MULTIPLYING:
-        return 0
-    shapes = map(shape_of, (*node.inputs[:2], node.outputs[0]))
-    first, second, result = ((0,) if shape is None else shape for shape in shapes)
-    if node.op_type in ("Gemm", "MatMul"):
-        return math.prod(result) * first[0 if attribute(node, "transA") else -1]
-    return math.prod(result if node.op_type == "Conv" else first) * math.prod(second[1:])

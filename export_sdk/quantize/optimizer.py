@@ -9,12 +9,12 @@ from dataclasses import replace
 import onnx_ir as ir
 from onnx_ir.passes.common import RemoveUnusedOpsetsPass
 
+from export_sdk.lowering.cost import MULTIPLYING
 from export_sdk.lowering.links import TENSOR, WEIGHTS, source_node
 from export_sdk.lowering.onnx_graph import add_constant, name_of, number_of, operand, to_bytes
 from export_sdk.runners.onnx import cpu_session
 from export_sdk.system.scratch import scratch_folder
 
-MULTIPLYING = ("Conv", "ConvTranspose", "Gemm", "MatMul")
 REARRANGING = ("Transpose", "Reshape", "Flatten", "Squeeze", "Unsqueeze", "DepthToSpace", "SpaceToDepth", "Identity")
 # In integers a pool's own padding is not zeros, so a Pad must stay.
 _NEVER = ("Pad_Fusion",)

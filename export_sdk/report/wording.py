@@ -1,14 +1,14 @@
 """The sentences that the terminal's summary, the report and the JUnit file share."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from export_sdk.bundle.deployable import deployable
 from export_sdk.bundle.manifest import Manifest
 from export_sdk.parity.shares import interval_text, share_text
 from export_sdk.quantize.record import QuantizationRecord
-from export_sdk.records import Check, Hop, OutputParity, Shape
+from export_sdk.records import Check, Cost, Hop, OutputParity, Shape
 
 RANDOM_ONLY = "Only random data was tried. Give --samples to prove the model on real inputs."
 _HEADLINES = {"passed": "PASSED", "failed": "FAILED", "skipped": "NOT DEPLOYABLE"}
@@ -99,3 +99,24 @@ def quantization_text(record: QuantizationRecord) -> str:
     samples = record["samples"]
     calibrated = counted(len(samples["calibration"]), "random sample" if samples["source"] == "random" else "sample")
     return f"{shares} of the multiply-accumulates; calibrated on {calibrated}, judged on {len(samples['judged'])}"
+
+
+def bytes_text(count: int) -> str:
+    return f"{_in_thousands(count, ('', 'k', 'M', 'G'))}B"
+
+
+def _in_thousands(count: int, units: Sequence[str]) -> str:
+    """Three digits and their unit."""
+    rounded = float(f"{count:.3g}")
+    power = min((len(f"{rounded:.0f}") - 1) // 3, len(units) - 1)
+    return f"{rounded / 1000**power:g} {units[power]}"
+
+
+def cost_text(cost: Cost) -> str:
+    macs = _in_thousands(cost.macs, ("", "thousand", "million", "billion")).rstrip()
+    parts = [f"{macs} multiply-accumulates", f"{bytes_text(cost.weight_bytes)} of weights"]
+    if cost.ops is not None:
+        parts.append(f"{counted(cost.ops, 'op')} in the DLC")
+    if traffic := cost.memory_traffic:
+        parts.append(f"{bytes_text(traffic.read_bytes + traffic.write_bytes)} of memory traffic a run")
+    return ", ".join(parts)

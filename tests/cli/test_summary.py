@@ -1,7 +1,7 @@
 from pathlib import Path
 
 from export_sdk.cli.summary import failure_line, summary
-from export_sdk.records import Check, Decision, Finding
+from export_sdk.records import Check, Cost, Decision, Finding, MemoryTraffic
 from export_sdk.training.choices import GIVEN
 from tests.bundle.made_up import HOSTILE, failed_manifest, manifest
 
@@ -49,3 +49,14 @@ def test_many_findings_stay_short_with_blockers_first():
     text = summary(Path("out"), manifest(findings=findings))
     assert "blocker: fft: No FFT." in text and "93 more findings" in text and len(text.splitlines()) < 30
     assert text.endswith("1 blocker for SM8650.")
+
+
+def test_the_cost_is_one_line_of_what_is_known():
+    compiled = Cost(13_314_048, 999_600, 54, {"Conv2d": 54}, MemoryTraffic(903_168, 16_384, 0, 0))
+    wanted = (
+        "Cost: 13.3 million multiply-accumulates, 1 MB of weights, 54 ops in the DLC, 920 kB of memory traffic a run"
+    )
+    assert wanted in summary(Path("out"), manifest(cost=compiled)).splitlines()
+    lines = summary(Path("out"), manifest(cost=Cost(0, 12))).splitlines()
+    assert "Cost: 0 multiply-accumulates, 12 B of weights" in lines
+    assert "Cost" not in summary(Path("out"), manifest())

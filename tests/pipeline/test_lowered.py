@@ -1,11 +1,7 @@
 """build_target and the validator, on the real emulator."""
 
-import json
-import shutil
 import signal
-import subprocess
 from dataclasses import replace
-from pathlib import Path
 
 import pytest
 import tensorflow as tf
@@ -18,6 +14,7 @@ from export_sdk.pipeline import float_build
 from export_sdk.qualcomm import guards, target
 from export_sdk.qualcomm.native.client import Worker
 from export_sdk.qualcomm.validator import all_refusals
+from tests.pipeline.dlc_reader import read_dlc
 from tests.qualcomm.tiny import tiny, weights
 from tests.runners.emulator import needs_emulator, workers
 
@@ -78,14 +75,8 @@ def test_an_older_release_gets_a_warning_that_names_the_writer(built):
 
 
 @needs_emulator
-@pytest.mark.skipif(not shutil.which("node"), reason="Netron's reader needs Node.js")
 def test_netron_finds_the_expected_ops_in_the_dlc(built, tmp_path):
-    netron = pytest.importorskip("netron")
-    for module in Path(netron.__file__).parent.glob("*.js"):
-        shutil.copy(module, tmp_path)
-    (tmp_path / "package.json").write_text('{"type": "module"}', "utf-8")
-    command = ["node", Path(__file__).with_name("read_dlc.mjs"), tmp_path, built[0] / "model.dlc"]
-    graph = json.loads(subprocess.run(command, capture_output=True, check=True).stdout)
+    graph = read_dlc(built[0] / "model.dlc", tmp_path)
     layers = [op for op in graph["ops"] if op != "Reshape"]
     assert layers == ["Conv2d", "Neuron"] * 3 + ["Pool", "FullyConnected", "Softmax"]
     assert (graph["read"][0], graph["made"][-1]) == ("x0:0", "y0:0")

@@ -12,7 +12,7 @@ import pytest
 from PIL import Image
 
 from export_sdk.bundle.samples import read_samples
-from export_sdk.records import LayerParity, OutputParity
+from export_sdk.records import Cost, LayerParity, MemoryTraffic, OutputParity
 from export_sdk.report.html import write_report
 from export_sdk.report.plots import layer_plot, value_plot
 from export_sdk.report.thumbnails import as_pixels
@@ -44,6 +44,13 @@ def test_every_part_is_shown_and_nothing_is_fetched(tmp_path):
     assert "only block_300/conv meets the loss" in page and "--output block_300/conv" in page
     assert all(address.startswith("data:") for address in re.findall(r'(?:src|href)="([^"]*)', page))
     assert "url(" not in page and str(tmp_path) not in page
+
+
+def test_the_cost_is_shown_with_its_ops_as_text(tmp_path):
+    page = report(tmp_path, manifest(cost=Cost(2500, 10**9, 3, {HOSTILE: 3}, MemoryTraffic(9000, 8000, 7000, 6000))))
+    for words in ("2.5 thousand multiply-accumulates, 1 GB of weights, 3 ops", "reads 9 kB", "7 kB are spilled"):
+        assert words in page
+    assert "&lt;script&gt;" in page and "<script" not in page
 
 
 def test_a_passed_quantisation_plots_its_simulated_error(tmp_path):

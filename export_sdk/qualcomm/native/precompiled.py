@@ -1,22 +1,26 @@
 """Compiles a graph for a chip, and runs the compiled files as a device would: from disk, in another process."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from export_sdk.bundle import layout
+from export_sdk.qualcomm.native import compiler_notes
 from export_sdk.qualcomm.native.hexagon import start_worker
-from export_sdk.records import Arrays
+from export_sdk.records import Arrays, MemoryTraffic
 from export_sdk.runners.base import Runner
 from export_sdk.runners.worker_errors import WorkerRefusal
+from export_sdk.system.scratch import scratch_folder
 
 
 @dataclass(frozen=True)
 class Precompiled:
-    """An ONNX file whose EPContext nodes stand for the context binaries beside it."""
+    """An ONNX file whose EPContext nodes stand for the context binaries beside it, and what compiling it showed."""
 
     model: Path
     binaries: tuple[Path, ...]
+    ops: Mapping[str, int] = field(default_factory=dict)
+    traffic: MemoryTraffic | None = None
 
     @property
     def files(self) -> dict[str, Path]:
@@ -55,13 +59,21 @@ class CompilingRunner(PrecompiledRunner):
         return super().run(feed, fetch)
 
     def _compile(self) -> Precompiled:
-        with self._compiler as compiler:
-            compiler.ask("compile", path=str(self._graph), soc_model=self._soc_model, model=str(self._model))
+        graph, model = str(self._graph), str(self._model)
+        with scratch_folder(self._model.parent) as notes:
+            failed = True
+            try:
+                with self._compiler as compiler:
+                    compiler.ask("compile", path=graph, soc_model=self._soc_model, model=model, notes=notes.name)
+                failed = False
+            finally:
+                compiler_notes.log_complaints(notes, failed)
+            ops, traffic = compiler_notes.read_ops(notes), compiler_notes.read_traffic(notes)
         self._loader.take_over(compiler)
         binaries = tuple(sorted(self._model.parent.glob("*.bin")))
         if not binaries or not self._model.is_file():
             raise WorkerRefusal("Qualcomm's compiler did not write a context binary.", "Its words are in the log.")
-        return Precompiled(self._model, binaries)
+        return Precompiled(self._model, binaries, ops, traffic)
 
     def close(self) -> None:
         self._compiler.close()

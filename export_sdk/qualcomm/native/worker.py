@@ -16,11 +16,14 @@ import numpy as np
 
 from export_sdk.errors import InputError, one_line
 from export_sdk.graph.ir import with_port
+from export_sdk.qualcomm.native import compiler_notes
 from export_sdk.qualcomm.native.protocol import receive, send
 from export_sdk.records import Arrays
 from export_sdk.runners.onnx import OnnxRunError, OnnxRunner, import_onnxruntime, loadable
 
 Answer = tuple[dict[str, Any], Arrays]
+# Only at this level does the compiler tell its memory traffic.
+_VERBOSE = 0
 
 
 def _die_with_parent(lifeline: int) -> None:
@@ -72,12 +75,18 @@ def _emulate(feed: Arrays, path: str, soc_model: int, fetch: list[str]) -> Answe
     return {}, _emulator(path, soc_model).run(feed, fetch)
 
 
-def _compile(_: Arrays, path: str, soc_model: int, model: str) -> Answer:
-    """Writes the precompiled `model`, and its context binaries beside it."""
+def _compile(_: Arrays, path: str, soc_model: int, model: str, notes: str) -> Answer:
+    """Writes the precompiled `model` and its context binaries, and into the folder `notes` beside them ops and a log.
+
+    It must be the worker's only job: the plugin takes the level of its log when it is loaded.
+    """
     graph, target = loadable(Path(path)), Path(model)
     config = {"ep.context_enable": "1", "ep.context_embed_mode": "0", "ep.context_file_path": f"./{target.name}"}
     with contextlib.chdir(target.parent):
-        _session(graph, soc_model, config)
+        with Path(notes, compiler_notes.LOG).open("wb") as log:
+            os.dup2(log.fileno(), sys.stderr.fileno())
+        import_onnxruntime().set_default_logger_severity(_VERBOSE)
+        _session(graph, soc_model, config, dump_json_qnn_graph="1", json_qnn_graph_dir=f"./{notes}")
     return {}, {}
 
 
