@@ -40,6 +40,17 @@ class DeviceTensor:
 
 
 @dataclass(frozen=True)
+class Folded:
+    """The preprocessing that the graph does to an input's uint8 pixels, and the `dtype` that the source takes."""
+
+    dtype: str
+    color: str
+    scale: float
+    mean: tuple[float, ...]
+    std: tuple[float, ...]
+
+
+@dataclass(frozen=True)
 class Endpoint:
     """An input or output: `name` is its node in model.pb, `source` its name in the source model."""
 
@@ -48,6 +59,7 @@ class Endpoint:
     shape: Shape
     dtype: str
     device: DeviceTensor | None = field(default=None, compare=False)
+    folded: Folded | None = field(default=None, compare=False)
 
 
 @dataclass(frozen=True)

@@ -86,8 +86,9 @@ def _past_cut(model: Model, config: ExportConfig, target: Target, cut: Cut | Non
     if not cut.has_sizes:
         fix = "Put them in place of the capitals."
         return [cut.finding(False), unchecked("The graph lacks sizes at the cut.", fix)]
-    # The user's samples are those of the old inputs.
+    # The user's samples, names and preprocessing are those of the old inputs.
     kept = replace(config, inputs=cut.inputs, outputs=cut.outputs, samples=None, labels=None)
+    kept = replace(kept, rename=(), fold_preprocessing=False)
     try:
         findings = _exportable(untrain(find_subgraph(model, kept), kept.batch_norm), kept, target, progress).findings
     except InputError as error:
@@ -96,11 +97,12 @@ def _past_cut(model: Model, config: ExportConfig, target: Target, cut: Cut | Non
 
 
 def _exportable(untrained: Untrained, config: ExportConfig, target: Target, progress: Progress) -> _Examined:
+    from export_sdk.pipeline.interface import with_interface
     from export_sdk.pipeline.prepare import prepare_untrained
     from export_sdk.pipeline.stages import samples_for
     from export_sdk.qualcomm.validator import all_refusals
 
-    prepared = prepare_untrained(untrained, config, progress)
+    prepared = with_interface(prepare_untrained(untrained, config, progress), config)
     clean = prepared.clean
     findings, samples = list(prepared.findings), None
     if all(is_numeric(endpoint.dtype) for endpoint in clean.inputs):

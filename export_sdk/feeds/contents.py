@@ -64,6 +64,8 @@ def find_contents(graph: Graph, inputs: Sequence[Endpoint], types: Mapping[str, 
         return [replace(content, index=column.index)] if content else []
 
     def contents_of(endpoint: Endpoint) -> list[Content]:
+        if endpoint.folded:
+            return [Content("pixels", 0, 255, True, "its preprocessing is in the graph")]
         entire = content_of(endpoint, Column(endpoint.name, (), "int" in endpoint.dtype))
         parts = [part for column in columns_of(graph, readers, endpoint) for part in content_of(endpoint, column)]
         # Each column of ids has a table of its own, while the channels of a picture belong together.

@@ -2,7 +2,8 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Literal
 
 import numpy as np
 
@@ -55,6 +56,14 @@ def normalised(pixels: np.ndarray, config: SampleOptions, endpoint: Endpoint, ch
     with np.errstate(all="ignore"):
         values = (pixels.astype(np.float64) * config.scale - mean) / std
     return values if np.dtype(endpoint.dtype).kind in "fc" else np.rint(values)
+
+
+def left_for_the_app(config: SampleOptions, endpoint: Endpoint) -> SampleOptions:
+    """The options without those that the graph applies to this input. Grey pixels stay the app's to make."""
+    if endpoint.folded is None:
+        return config
+    color: Literal["gray", "rgb"] = "gray" if endpoint.folded.color == "gray" else "rgb"
+    return replace(config, color=color, scale=1.0, mean=(0.0,), std=(1.0,))
 
 
 def color_for(frame: Frame, config: SampleOptions) -> str:

@@ -93,5 +93,8 @@ def to_dtype(values: np.ndarray, endpoint: Endpoint, origin: str) -> np.ndarray:
     kept = np.isfinite(cast) if dtype.kind in "fc" else cast == values
     if not kept.all():
         cause = f"The sample {origin!r} holds {values[~kept].flat[0].item()!r}, which {where} cannot take."
+        if endpoint.folded:
+            fix = "With --fold-preprocessing, samples are pixels before --scale, --mean and --std: give images, or"
+            raise InputError(cause, f"{fix} whole numbers from 0 to 255.")
         raise InputError(cause, "Check the file's type, and for images --scale, --mean and --std.")
     return cast

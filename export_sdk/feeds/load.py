@@ -12,7 +12,7 @@ from export_sdk.feeds.contents import Contents
 from export_sdk.feeds.fitting import Item, input_shape, to_dtype
 from export_sdk.feeds.labels import read_labels
 from export_sdk.feeds.random import random_samples
-from export_sdk.feeds.reader import Reader
+from export_sdk.feeds.reader import Reader, image_contract
 from export_sdk.feeds.samples import Samples
 from export_sdk.options.config import AccuracyOptions, SampleOptions
 from export_sdk.records import Arrays, Endpoint
@@ -66,7 +66,8 @@ def load_samples(
 @_reading()
 def preprocessing(config: AccuracyOptions, inputs: Sequence[Endpoint]) -> dict[str, dict[str, Any]]:
     """For each input that gets pixels, what an app must do to its own to feed the model alike."""
-    contracts: dict[str, dict[str, Any]] = {}
+    # Whatever the samples are, the app makes the pixels of a folded input from pictures.
+    contracts = {endpoint.name: image_contract(config, endpoint) for endpoint in inputs if endpoint.folded}
     for path, calibrating in ((config.calibration, True), (config.samples, False)):
         if path is not None:
             contracts |= Reader(config, inputs, path, calibrating).contracts

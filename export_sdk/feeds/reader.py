@@ -1,6 +1,6 @@
 """Turns what --samples or --calibration points at into a column of unread items for each input."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
@@ -9,7 +9,7 @@ from export_sdk.bundle import layout
 from export_sdk.errors import InputError, listed
 from export_sdk.feeds import images
 from export_sdk.feeds.arrays import array_at, array_items, choose_arrays
-from export_sdk.feeds.contract import color_for, frame_of, from_picture, normalised
+from export_sdk.feeds.contract import color_for, frame_of, from_picture, left_for_the_app, normalised
 from export_sdk.feeds.fitting import Item, check_count, input_shape
 from export_sdk.feeds.folders import ARRAY_SUFFIXES, RAW_SUFFIXES, sample_files, share_out
 from export_sdk.feeds.lists import Files, listed_files
@@ -86,7 +86,9 @@ class Reader:
         items, frame = array_items(array, endpoint, name), frame_of(endpoint.shape)
         if array.dtype != "uint8" or "float" not in endpoint.dtype or not (frame or len(self._inputs) == 1):
             return items
-        self.contracts.setdefault(endpoint.name, {"color": "as stored", "resize": "none", **self._normalisation()})
+        self.contracts.setdefault(
+            endpoint.name, {"color": "as stored", "resize": "none", **_normalisation(self._config)}
+        )
         axis = -3 if frame and frame.layout == "NCHW" else -1
 
         def scaled(item: Item) -> Item:
@@ -95,18 +97,12 @@ class Reader:
         return list(map(scaled, items))
 
     def _image_item(self, path: Path, name: str, endpoint: Endpoint) -> Item:
-        shape, frame, config = input_shape(endpoint), frame_of(endpoint.shape), self._config
+        shape, frame, config = input_shape(endpoint), frame_of(endpoint.shape), left_for_the_app(self._config, endpoint)
         if frame is None:
             cause = f"{name!r} is an image, but the input {endpoint.name!r} of shape {list(shape)} takes none."
             fix = "Images need [N, height, width, 1, 3 or 4]. Give this input .npy, .npz or .raw data."
             raise InputError(cause, fix)
-        self.contracts[endpoint.name] = {
-            "color": color_for(frame, config),
-            "resize": config.resize,
-            **self._normalisation(),
-            **asdict(frame),
-            "interpolation": "bilinear",
-        }
+        self.contracts[endpoint.name] = image_contract(config, endpoint)
         is_row = frame.layout.startswith("N") and shape[0] > 1
         part = shape[1:] if is_row else shape
         alpha = frame.channels == 4
@@ -114,18 +110,43 @@ class Reader:
             name, lambda: from_picture(images.decode(path, alpha), frame, config, endpoint).reshape(part), is_row
         )
 
-    def _normalisation(self) -> dict[str, Any]:
-        return {"scale": self._config.scale, "mean": list(self._config.mean), "std": list(self._config.std)}
-
     def _check_options(self, path: Path) -> None:
         config = self._config
         colors = {contract["color"] for contract in self.contracts.values()}
         if config.color in ("rgb", "bgr") and colors == {"gray"}:
             cause = f"--color {config.color} needs three channels, but {listed(list(self.contracts))} takes one."
             raise InputError(cause, "Leave --color out, or give gray.")
+        if folded := [endpoint for endpoint in self._inputs if endpoint.folded]:
+            self.notes += [note for endpoint in folded for note in self._folded_notes(endpoint, path)]
+            return
         if not self.contracts and (config.scale != 1 or any(config.mean) or set(config.std) != {1}):
             self.notes.append(
                 f"--scale, --mean and --std apply to images and uint8 arrays: {path.name!r} is taken as it is."
             )
         if colors <= {"as stored"} and (config.color == "bgr" or config.resize != "stretch"):
             self.notes.append(f"--color and --resize apply to image files: {path.name!r} keeps its channels and size.")
+
+    def _folded_notes(self, endpoint: Endpoint, path: Path) -> Iterator[str]:
+        folded, name = endpoint.folded, endpoint.name
+        assert folded is not None
+        if name not in self.contracts:
+            order = " in RGB order, which the graph turns to BGR" if folded.color == "bgr" else ""
+            yield f"{path.name!r} is taken as pixels for {name!r}{order}."
+        given = {key: getattr(self._config, key) for key in ("color", "scale", "mean", "std")}
+        other = [
+            key for key, value in given.items() if value not in (getattr(SampleOptions, key), getattr(folded, key))
+        ]
+        if other:
+            yield f"The graph has the preprocessing of {name!r}, so --{', --'.join(other)} has no effect on it."
+
+
+def image_contract(config: SampleOptions, endpoint: Endpoint) -> dict[str, Any]:
+    """What an app must do to a picture for this input."""
+    frame, config = frame_of(endpoint.shape), left_for_the_app(config, endpoint)
+    assert frame is not None
+    steps = {"color": color_for(frame, config), "resize": config.resize, **_normalisation(config)}
+    return steps | asdict(frame) | {"interpolation": "bilinear"}
+
+
+def _normalisation(config: SampleOptions) -> dict[str, Any]:
+    return {"scale": config.scale, "mean": list(config.mean), "std": list(config.std)}

@@ -69,6 +69,7 @@ class Form:
         name, port = parse_tensor(text, option)
         wanted = tensor_name(name, port or 0)
         sources = {without_port_zero(end.source): end.name for end in (*self.inputs, *self.outputs)}
+        sources |= {end.name: end.name for end in (*self.inputs, *self.outputs)}
         tensor = sources.get(wanted) or self.renames.get(wanted, wanted)
         if tensor in self.graph and (self.tensors is None or tensor in self.tensors):
             return tensor

@@ -1,16 +1,19 @@
 """Opens two models at the same endpoints, and tells which of their inputs and outputs belong together."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 from export_sdk.errors import InputError, listed
+from export_sdk.feeds.pixels import unfolded
+from export_sdk.feeds.samples import Samples
 from export_sdk.graph.discovery.endpoints import find_outputs
 from export_sdk.graph.ir import without_port_zero
 from export_sdk.inspection.forms import Form, bundle_form, bundle_part, source_form
 from export_sdk.options.config import ExportConfig, Unset
 from export_sdk.options.specs import parse_const, parse_tensor
 from export_sdk.records import Endpoint
+from export_sdk.runners.converting import PixelRunner
 from export_sdk.sources.load import load_model
 from export_sdk.sources.locate import locate
 from export_sdk.sources.model import Model
@@ -51,7 +54,7 @@ def open_both(sides: Sequence[Side], soc: str | None) -> list[Form]:
     for index, model in models.items():
         if index not in forms:
             forms[index] = _following(model, sides[index].config, leader)
-    return [forms[index] for index in range(len(sides))]
+    return [taking_pixels(forms[0], forms[1]), taking_pixels(forms[1], forms[0])]
 
 
 def _with_outputs(form: Form, outputs: Sequence[str]) -> Form:
@@ -75,7 +78,9 @@ def _load(side: Side, leader: Form | None) -> Model:
     if kind != "checkpoint":
         config = replace(config, graph=None, builder=None)
     if config.builder and leader and not config.inputs:
-        config = replace(config, inputs=tuple(f"{_spec(end.source, end)}:{end.dtype}" for end in leader.inputs))
+        config = replace(
+            config, inputs=tuple(f"{_spec(end.source, end)}:{unfolded(end).dtype}" for end in leader.inputs)
+        )
     return load_model(config, side.live)
 
 
@@ -134,6 +139,34 @@ def paired(first: Sequence[Endpoint], second: Sequence[Endpoint]) -> dict[str, s
             if len(alike[0]) == len(alike[1]) == 1:
                 pairs[end.name] = alike[1][0]
     return pairs
+
+
+def taking_pixels(form: Form, other: Form) -> Form:
+    """The form with the preprocessing before it that the other has in its graph, so that both take the same samples."""
+    pairs, theirs = paired(form.inputs, other.inputs), {end.name: end for end in other.inputs}
+    lacking = {
+        end.name: replace(end, dtype="uint8", folded=folded)
+        for end in form.inputs
+        if end.name in pairs and (folded := theirs[pairs[end.name]].folded) and folded.dtype == end.dtype
+    }
+    if not lacking:
+        return form
+    inputs = tuple(lacking.get(end.name, end) for end in form.inputs)
+    note = f"One model takes pixels for {listed(list(lacking))}; the other gets them through the same preprocessing."
+    return replace(
+        form,
+        inputs=inputs,
+        open=lambda: PixelRunner(form.open(), list(lacking.values())),
+        samples=lambda config: _samples_of(other, config, pairs),
+        notes=(*form.notes, note),
+    )
+
+
+def _samples_of(form: Form, config: ExportConfig, pairs: Mapping[str, str]) -> Samples:
+    """The form's samples under the names that lead to its own."""
+    samples = form.samples(config)
+    names = {theirs: ours for ours, theirs in pairs.items()}
+    return replace(samples, load=lambda index: {names[name]: value for name, value in samples[index].items()})
 
 
 def paired_inputs(first: Form, second: Form) -> dict[str, str]:

@@ -7,7 +7,7 @@ from typing import Any
 
 from export_sdk.options.config import SourceOptions, Unset
 
-_REPEATED = {"inputs": "--input", "outputs": "--output", "consts": "--const"}
+_REPEATED = {"inputs": "--input", "outputs": "--output", "consts": "--const", "rename": "--rename"}
 
 
 def export_command(config: SourceOptions) -> str:

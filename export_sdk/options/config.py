@@ -10,6 +10,7 @@ from export_sdk.options import values
 Precision = Literal["float", "w8a8", "w8a16", "auto"]
 Converter = Literal["snpe", "qairt", "qnn"]
 Runtime = Literal["cpu", "gpu", "htp"]
+Io = Literal["float", "native"]
 PATHS = ("model", "graph", "samples", "labels", "calibration", "out_dir", "junit")
 
 
@@ -98,3 +99,6 @@ class ExportConfig(AccuracyOptions, TargetOptions, SampleOptions, GraphOptions):
 
     out_dir: values.File = Path("export_out")
     junit: values.File | None = None
+    io: values.Choice[Io] = "float"
+    fold_preprocessing: values.Switch = False
+    rename: values.Renames = ()

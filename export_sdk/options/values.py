@@ -124,6 +124,7 @@ _Words = TypeVar("_Words")
 _CHANNELS = "one number, or one for each channel, such as 123.7,116.3,103.5"
 _INPUTS = "a name with an optional shape, such as input0:1,6,6,3, or a list of them"
 _CONSTS = "NAME=VALUE, a list of them, or a table of names and values"
+_RENAMES = "OLD=NEW, a list of them, or a table of old and new names"
 
 # These take bounds: `Annotated[int, integer(ge=1)]`.
 integer = partial(_Form, "a whole number", lambda value: int(_word(value).removesuffix(".0")))
@@ -140,4 +141,5 @@ Factors = Annotated[tuple[Factor, ...], _Form(f"{_CHANNELS}, other than 0", _num
 Range = Annotated[tuple[Number, Number], _Form("two numbers, the lower first, such as -1,1", _range, str)]
 Inputs = Annotated[tuple[Text, ...], _Form(_INPUTS, partial(_specs, sign=":"), str | dict)]
 Outputs = Annotated[tuple[Text, ...], _Form("a name or a list of names", _specs, str)]
+Renames = Annotated[tuple[Text, ...], _Form(_RENAMES, partial(_specs, sign="="), str | dict)]
 Consts = Annotated[tuple[Text, ...], _Form(_CONSTS, partial(_specs, sign="="), str | dict)]

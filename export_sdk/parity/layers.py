@@ -57,7 +57,11 @@ def explain(
         layers = list(filter(set(target.tensors).__contains__, layers))
     names: dict[str, str] = {}
     if reference.graph is not target.graph:
-        ends = {new: old for old, new in renames.items() if new in (*feed, *outputs) and new not in reference.graph}
+        # A renamed endpoint may have taken the name of another tensor of the reference.
+        strangers = [
+            name for name in (*feed, *outputs) if name not in reference.graph or renames.get(name, name) != name
+        ]
+        ends = {new: old for old, new in renames.items() if new in strangers}
         names = counterparts(layers, reference.graph, [ends.get(name, name) for name in feed], renames)
         layers, names = list(names), names | ends
     probe = Probe(reference.runner, target.runner, feed, names, worst.name, worst.slice, time.monotonic() + seconds)

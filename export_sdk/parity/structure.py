@@ -126,7 +126,9 @@ class Structure:
 
     def _is_weighted(self, node: Node) -> bool:
         """Whether it looks the input up in a table, as an embedding does."""
-        return any(self._graph[name].op.startswith("Gather") for name in self._graph.upstream([node.name]))
+        before = map(self._graph.__getitem__, self._graph.upstream([node.name]))
+        # Fixed positions only put the input in another order, as from RGB to BGR.
+        return any(one.op.startswith("Gather") and self._graph.value(one.inputs[1]) is None for one in before)
 
     def _is_activated(self, term: str, node: Node, output: str) -> bool:
         """Only the last sum may be followed by an activation; an earlier one with it is a layer among others."""

@@ -1,12 +1,13 @@
 """What a stage hands back."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from export_sdk.feeds.samples import Samples
 from export_sdk.qualcomm.native.precompiled import Precompiled
 from export_sdk.quantize.record import QuantizationRecord
-from export_sdk.records import Change, Cost, Finding, Hop
+from export_sdk.records import Change, Cost, DeviceTensor, Finding, Hop
 
 
 @dataclass
@@ -22,6 +23,7 @@ class Artifacts:
     calibration: Samples | None = None
     precompiled: Precompiled | None = None
     cost: Cost | None = None
+    integer_edges: Mapping[str, DeviceTensor] = field(default_factory=dict)
 
     @classmethod
     def skipping(cls, reason: str) -> "Artifacts":

@@ -1,26 +1,60 @@
 """Opens a graph for the `hexagon` hop in the form that ships, and keeps the files of each graph that was compiled."""
 
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from export_sdk.bundle import layout
+from export_sdk.graph.ir import with_port
 from export_sdk.qualcomm.native.precompiled import CompilingRunner, Precompiled
 from export_sdk.qualcomm.target import Target
+from export_sdk.records import DeviceTensor, Endpoint
 from export_sdk.runners.base import Runner
+from export_sdk.runners.converting import NativeRunner
 from export_sdk.system.scratch import fresh_path
 
 
-class Compiler:
-    """The compiler for one target. Each graph gets a folder of its own in the workspace."""
+@dataclass(frozen=True)
+class ShippedGraph:
+    """What the DLC and the precompiled model are made from, and its edges that became `integers`, by tensor."""
 
-    def __init__(self, target: Target, workspace: Path) -> None:
-        self._target, self._workspace = target, workspace
+    path: Path
+    integers: Mapping[str, DeviceTensor] = field(default_factory=dict)
+
+
+def on_device(endpoints: Sequence[Endpoint], integers: Mapping[str, DeviceTensor]) -> tuple[Endpoint, ...]:
+    def device(endpoint: Endpoint) -> DeviceTensor:
+        name = with_port(endpoint.name)
+        return integers.get(name) or DeviceTensor(name, endpoint.dtype)
+
+    return tuple(replace(endpoint, device=device(endpoint)) for endpoint in endpoints)
+
+
+class Compiler:
+    """The compiler for one model and target. Each graph gets a folder of its own in the workspace."""
+
+    def __init__(self, target: Target, workspace: Path, endpoints: Sequence[Endpoint] = ()) -> None:
+        self._target, self._workspace, self._endpoints = target, workspace, endpoints
         self._runners: dict[Path, CompilingRunner] = {}
+        self._native: dict[Path, ShippedGraph] = {}
+
+    def shipped(self, graph: Path) -> ShippedGraph:
+        if self._target.io != "native":
+            return ShippedGraph(graph)
+        if graph not in self._native:
+            from export_sdk.quantize.native import write_native
+
+            path = fresh_path(self._workspace, graph.name)
+            self._native[graph] = ShippedGraph(path, write_native(graph, path))
+        return self._native[graph]
 
     def runner(self, graph: Path) -> Runner:
+        """It takes and gives real values, whatever the compiled files do."""
+        shipped = self.shipped(graph)
         model = fresh_path(self._workspace, Path(layout.DEPLOYED_MODEL).name)
         soc_model, timeout = self._target.chip.soc_model, self._target.emulator_timeout
-        self._runners[graph] = CompilingRunner(graph, model, soc_model, timeout)
-        return self._runners[graph]
+        self._runners[graph] = CompilingRunner(shipped.path, model, soc_model, timeout)
+        return NativeRunner(self._runners[graph], on_device(self._endpoints, shipped.integers))
 
     def precompiled(self, graph: Path) -> Precompiled | None:
         """The files that the last runner of this graph ran. None if it did not get so far."""

@@ -48,7 +48,7 @@ class FloatBuild:
         self, examiner: Examiner, target: Target, workspace: Path, progress: Progress, fusing: bool = True
     ) -> None:
         self.made = Artifacts()
-        self.compiler = Compiler(target, workspace)
+        self.compiler = Compiler(target, workspace, (*examiner.model.inputs, *examiner.model.outputs))
         self.guarded: tuple[str, ...] = ()
         self.fused: dict[str, str] = {}
         self._fusing = fusing
@@ -94,7 +94,7 @@ class FloatBuild:
     def write_dlc(self, graph: Path) -> None:
         path = fresh_path(self._workspace, layout.DLC)
         with start_worker(self._target.emulator_timeout) as worker:
-            write_dlc(worker, graph, path, self._target.chip.soc_model)
+            write_dlc(worker, self.compiler.shipped(graph).path, path, self._target.chip.soc_model)
         self.made.files[layout.DLC] = path
 
     def judge_in_fp16(self, mark: Mark) -> None:

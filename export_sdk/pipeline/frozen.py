@@ -59,7 +59,7 @@ def write_frozen(prepared: Prepared, samples: Samples, folder: Path, mark: Mark,
     protos.write(model.graph, folder / layout.FROZEN)
     started = time.perf_counter()
     with TensorFlowRunner(protos.read(folder / layout.FROZEN)) as frozen:
-        tasks = find_tasks(model, samples, expected, frozen.run, prepared.model.graph)
+        tasks = find_tasks(model, samples, expected, frozen.run, prepared.whole)
         examiner = Examiner(model, samples, expected, tasks, mark)
         examiner = replace(examiner, source_noise=cache(partial(source_noise, prepared.source, examiner)))
         hop = examiner.float_hop("frozen", frozen)

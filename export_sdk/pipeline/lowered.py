@@ -6,7 +6,7 @@ from functools import partial
 from pathlib import Path
 
 from export_sdk.bundle import layout
-from export_sdk.errors import BlockedError
+from export_sdk.errors import BlockedError, listed
 from export_sdk.graph.inference import InferenceGraph
 from export_sdk.lowering.fusions.order import fusion_changes
 from export_sdk.lowering.lower import NodesRefused
@@ -15,6 +15,7 @@ from export_sdk.parity.examiner import Examiner
 from export_sdk.parity.verdict import target_mark
 from export_sdk.pipeline.artifacts import Artifacts
 from export_sdk.pipeline.attempts import Attempt, leanest
+from export_sdk.pipeline.compiler import on_device
 from export_sdk.pipeline.cost import measure_cost, spill_findings
 from export_sdk.pipeline.float_build import EMULATOR, FloatBuild
 from export_sdk.qualcomm import guards, validator
@@ -56,6 +57,8 @@ def build_target(
     if layout.DLC in made.files:
         graph = made.files[layout.QUANTISED_ONNX if target.quantised else layout.FLOAT_ONNX]
         made.precompiled = build.compiler.precompiled(graph)
+        made.integer_edges = build.compiler.shipped(graph).integers
+        made.findings += _float_edges(model, made, target)
         made.versions["qairt"] = qairt_version()
         made.findings += [*validator.constant_output_findings(model), *_older_release(target)]
     if layout.FLOAT_ONNX in made.files:
@@ -124,6 +127,17 @@ def _stopped_by(error: BlockedError, made: Artifacts, model: InferenceGraph, tar
     if isinstance(error, validator.Refused):
         made.findings += error.findings
     return error
+
+
+def _float_edges(model: InferenceGraph, made: Artifacts, target: Target) -> list[Finding]:
+    ends = on_device((*model.inputs, *model.outputs), made.integer_edges)
+    left = [end.name for end in ends if end.device and end.device.dtype.startswith("float")]
+    if target.io != "native" or not left:
+        return []
+    message = f"In spite of --io native, the device has floats for {listed(left)}: no layer in integers lies there."
+    fix = "Go by each endpoint's `device` in the manifest."
+    fix += " --precision w8a16 leaves no layer in fp16." if target.precision == "auto" else ""
+    return [Finding("warning", left[0], message, fix)]
 
 
 def _older_release(target: Target) -> list[Finding]:

@@ -9,6 +9,7 @@ from typing import Any
 
 from export_sdk.options.config import ExportConfig
 from export_sdk.options.files import make_config
+from export_sdk.options.renames import parse_renames
 from export_sdk.options.specs import parse_const, parse_input, parse_tensor
 from export_sdk.sources import reference
 from export_sdk.system import chatter
@@ -29,6 +30,7 @@ def settled(
     ):
         for text in texts:
             parse(text)
+    parse_renames(settings.rename)
     return settings if live is None else replace(settings, model=None), live
 
 

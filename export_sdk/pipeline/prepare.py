@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from export_sdk.errors import InputError, listed
 from export_sdk.graph.inference import InferenceGraph
+from export_sdk.graph.ir import Graph
 from export_sdk.graph.passes.attributes import too_new
 from export_sdk.graph.passes.order import Cleaner
 from export_sdk.graph.shapes.slices import output_slices
@@ -25,7 +26,10 @@ _OLDEST_PRODUCER_WITH_SCALAR_PLACEHOLDERS = 22
 
 @dataclass(frozen=True)
 class Prepared:
-    """A clean graph and its reference. `pins` go by label; `variables` gives each frozen one's checkpoint key."""
+    """A clean graph and its reference. `pins` go by label; `variables` gives each frozen one's checkpoint key.
+
+    `whole` is the model's graph before the cut, in which the endpoints' nodes are named as in `clean`.
+    """
 
     model: Model
     source: SourceGraph
@@ -36,6 +40,7 @@ class Prepared:
     findings: tuple[Finding, ...]
     notes: tuple[str, ...]
     decisions: tuple[Decision, ...]
+    whole: Graph | None = None
 
 
 def prepare_model(model: Model, config: GraphOptions, progress: Progress = silent) -> Prepared:
@@ -62,6 +67,7 @@ def prepare_untrained(untrained: Untrained, config: GraphOptions, progress: Prog
         (*untrained.findings, *untrained.statistics.findings, *draft.weights.findings, *too_new(clean.graph)),
         (*model.notes, *chosen),
         decisions,
+        model.graph,
     )
 
 

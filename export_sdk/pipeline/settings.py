@@ -24,5 +24,19 @@ def settle_export(config: ExportConfig) -> tuple[ExportConfig, Target]:
             )
         # Ranges fitted to real data say nothing about random data, so a part of the real data is judged.
         config = replace(config, samples=config.calibration, calibration=None)
+    _check_native(config, target)
     target.refuse_if_required(target.obstacle)
     return config, target
+
+
+def _check_native(config: ExportConfig, target: Target) -> None:
+    if config.io != "native":
+        return
+    if target.left_out:
+        cause = f"--io native applies to the DLC and deploy/, and there will be neither. {target.left_out.cause}"
+        raise InputError(cause, "Give --io float.")
+    if not target.quantised:
+        samples = "" if config.samples else " with --samples"
+        pixels = "" if config.fold_preprocessing else " For uint8 pixels, --fold-preprocessing works in float too."
+        cause = "--io native needs a quantised model: a float one has no integers to take and give."
+        raise InputError(cause, f"Give --precision auto, w8a8 or w8a16{samples}, or else --io float.{pixels}")

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from export_sdk.bundle import layout
 from export_sdk.bundle.manifest import Manifest
+from export_sdk.errors import InputError
 from export_sdk.feeds.samples import Samples
 from export_sdk.graph.inference import InferenceGraph
 from export_sdk.graph.ir import Graph
@@ -17,13 +18,16 @@ from export_sdk.qualcomm.native.hexagon import unavailable_reason
 from export_sdk.qualcomm.native.precompiled import PrecompiledRunner
 from export_sdk.records import Hop
 from export_sdk.runners.base import Runner
+from export_sdk.runners.converting import NativeRunner
 from export_sdk.runners.worker_errors import WorkerError, WorkerTimeout
 
 _HOP = "hexagon"
 
 
 def shipped_runner(bundle: Path, manifest: Manifest, timeout: float) -> Runner:
-    return PrecompiledRunner(bundle / layout.DEPLOYED_MODEL, find_chip(manifest.config.soc).soc_model, timeout)
+    """It takes and gives real values, converted by the numbers in the manifest."""
+    runner = PrecompiledRunner(bundle / layout.DEPLOYED_MODEL, find_chip(manifest.config.soc).soc_model, timeout)
+    return NativeRunner(runner, (*manifest.inputs, *manifest.outputs))
 
 
 def shipped_hop(bundle: Path, manifest: Manifest, samples: Samples, expected: Samples) -> Hop:
@@ -40,6 +44,6 @@ def shipped_hop(bundle: Path, manifest: Manifest, samples: Samples, expected: Sa
             hop = examiner.hop(_HOP, runner, target_mark(config, quantised=is_quantised(config.precision)))
     except WorkerTimeout as error:
         return skipped(_HOP, error.cause)
-    except WorkerError as error:
+    except (WorkerError, InputError) as error:
         return Hop(_HOP, "failed", f"{layout.DEPLOYED_MODEL} does not run. {error.cause}")
     return replace(hop, seconds=time.perf_counter() - started)

@@ -20,12 +20,14 @@ from export_sdk.options.config import ExportConfig, SampleOptions
 from export_sdk.parity.proofs import weak_outputs
 from export_sdk.parity.verdict import float_mark
 from export_sdk.pipeline.artifacts import Artifacts
+from export_sdk.pipeline.compiler import on_device
 from export_sdk.pipeline.frozen import write_frozen
+from export_sdk.pipeline.interface import with_interface
 from export_sdk.pipeline.prepare import Prepared, prepare_model
 from export_sdk.pipeline.source_faults import with_source_fault
 from export_sdk.qualcomm.findings.collect import target_findings
 from export_sdk.qualcomm.target import Target
-from export_sdk.records import DeviceTensor, Endpoint, Finding, Progress, gravest_first
+from export_sdk.records import Finding, Progress, gravest_first
 from export_sdk.report.html import write_report
 from export_sdk.sources import reference
 from export_sdk.sources.model import Model
@@ -42,7 +44,7 @@ _UNTRIED = (
 def write_bundle(
     model: Model, config: ExportConfig, target: Target, folder: Path, recorded_hash: str | None, progress: Progress
 ) -> Manifest:
-    prepared = prepare_model(model, config, progress)
+    prepared = with_interface(prepare_model(model, config, progress), config)
     frozen = write_frozen(prepared, samples_for(prepared, config), folder, float_mark(config), progress)
     frozen, source_faults = with_source_fault(frozen, config)
     clean, samples, expected = frozen.examiner.model, frozen.examiner.samples, frozen.examiner.expected
@@ -71,8 +73,8 @@ def write_bundle(
     findings += [*prepared.findings, *made.findings, *weak_outputs(expected), *_changed(source, recorded_hash)]
     manifest = Manifest(
         status="passed" if passed else "failed",
-        inputs=tuple(map(_on_device, clean.inputs)),
-        outputs=tuple(map(_on_device, clean.outputs)),
+        inputs=on_device(clean.inputs, made.integer_edges),
+        outputs=on_device(clean.outputs, made.integer_edges),
         source=source,
         notes=(*prepared.notes, *([_UNTRIED] if shipped else [])),
         pins={label: value.tolist() for label, value in prepared.pins.items()},
@@ -106,16 +108,14 @@ def _move_in(made: Artifacts, folder: Path, passed: bool) -> list[str]:
     return [path.rename(folder / names.get(name, name)).name for name, path in made.files.items()]
 
 
-def _on_device(endpoint: Endpoint) -> Endpoint:
-    return replace(endpoint, device=DeviceTensor(with_port(endpoint.name), endpoint.dtype))
-
-
 def samples_for(prepared: Prepared, config: SampleOptions) -> Samples:
     inputs = prepared.clean.inputs
     samples = load_samples(config, inputs, contents=find_contents(prepared.clean.graph, inputs, prepared.clean.types))
-    own = {reference.INPUT: reference.reference_sample()}
-    fits = {endpoint.name: endpoint.shape for endpoint in inputs} == {name: value.shape for name, value in own.items()}
+    value = reference.reference_sample()
+    taken = [(endpoint.source, endpoint.shape, endpoint.dtype) for endpoint in inputs]
+    fits = taken == [(with_port(reference.INPUT), value.shape, str(value.dtype))]
     if config.samples is None and fits and reference.is_reference(prepared.model):
+        own = {inputs[0].name: value}
         origins = ("the reference sample", *samples.origins[1:])
         return replace(samples, load=lambda index: samples[index] if index else own, origins=origins, random=False)
     return samples

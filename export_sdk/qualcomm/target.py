@@ -4,7 +4,7 @@ from dataclasses import dataclass, fields
 from functools import cached_property
 
 from export_sdk.errors import BlockedError, InputError
-from export_sdk.options.config import ExportConfig, Precision, TargetOptions, is_quantised
+from export_sdk.options.config import ExportConfig, Io, Precision, TargetOptions, is_quantised
 from export_sdk.qualcomm import releases
 from export_sdk.qualcomm.chips import Chip, find_chip
 from export_sdk.qualcomm.native.hexagon import unavailable_reason
@@ -20,6 +20,7 @@ class Target(TargetOptions):
     chip: Chip
     release: releases.Release
     precision: Precision
+    io: Io = "float"
 
     @property
     def quantised(self) -> bool:
@@ -91,7 +92,8 @@ def resolve_target(config: ExportConfig) -> Target:
         cause = f"The quantiser of release {config.sdk} has no documented flag for 16-bit activations."
         raise InputError(cause, "Use --precision w8a8, or a 2.x --sdk.")
     typed = {field.name: getattr(config, field.name) for field in fields(TargetOptions)}
-    return Target(**typed, chip=chip, release=release, precision=config.precision or _default_precision(config, chip))
+    precision = config.precision or _default_precision(config, chip)
+    return Target(**typed, chip=chip, release=release, precision=precision, io=config.io)
 
 
 def _default_precision(config: ExportConfig, chip: Chip) -> Precision:

@@ -2,6 +2,7 @@
 
 import math
 from collections import defaultdict
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -12,6 +13,7 @@ from export_sdk.lowering.links import WEIGHTS, WeightSource
 from export_sdk.lowering.onnx_graph import attribute, is_float, name_of, names, number_of, operand, shape_of
 from export_sdk.quantize.encodings import LEVELS, Encoding, Level, Plan, Range, Recipe
 from export_sdk.quantize.optimizer import REARRANGING
+from export_sdk.quantize.pixels import PixelInput, range_after
 from export_sdk.quantize.rewrites import TRAINED
 
 # Their output has the grid of their first input. Those that interpolate round to it again.
@@ -83,11 +85,11 @@ class Network:
     """A normalised model and its layers. Tensors go by name, as in a session, and `values` has each one's value.
 
     `owner` leads from each tensor that is quantised to the layer output whose grid it has. `trained` has the grids
-    that FakeQuant gave activations.
+    that FakeQuant gave activations. `bounded` has the ranges that follow from those of the `pixels` inputs.
     """
 
-    def __init__(self, model: ir.Model) -> None:
-        self.model = model
+    def __init__(self, model: ir.Model, pixels: Mapping[str, PixelInput] | None = None) -> None:
+        self.model, self.pixels = model, pixels or {}
         graph = model.graph
         self.values = ir.convenience.create_value_mapping(graph)
         self.constants = {name: tensor.numpy() for name, tensor in graph.initializers.tensor_items()}
@@ -112,9 +114,16 @@ class Network:
                 self._add(self._layer(node))
                 fused.update(self.layers[-1].fused)
         self._share_trained_grids()
+        self.bounded = self._pixel_ranges()
+        computed = [name for name in self.bounded if name not in self.pixels]
+        self.wide = {layer.name for name in computed for layer in (self.producer[name], *self.readers[name])}
+
+    def least(self, layer: Layer, level: Level) -> Level:
+        """This level, unless the layer is among the `wide` ones, in which 8 bits would round the pixels."""
+        return "w8a16" if level == "w8a8" and layer.name in self.wide else level
 
     def uniform(self, level: Level) -> dict[str, Level]:
-        return dict.fromkeys((layer.name for layer in self.layers), level)
+        return {layer.name: self.least(layer, level) for layer in self.layers}
 
     def results(self, layer: Layer) -> list[str]:
         """The layer's tensors that leave it, after the nodes that move them."""
@@ -130,9 +139,10 @@ class Network:
         return bool(layer.kernel) and layer.op != "ConvTranspose" and layer.kernel not in self.trained_kernels
 
     def level(self, layer: Layer, plan: Plan) -> Level:
-        """A graph input is at least as exact as its most exact reader."""
+        """A graph input is at least as exact as its most exact reader. Pixels are integers for any reader."""
         readers = self.readers[layer.name] if layer.node is None else []
-        return max((plan[other.name] for other in (layer, *readers)), key=LEVELS.index)
+        level = max((plan[other.name] for other in (layer, *readers)), key=LEVELS.index)
+        return "w8a16" if level == "fp16" and layer.name in self.pixels else level
 
     def coarsest(self, tensor: str, plan: Plan) -> Level:
         """The lowest level at which a layer's output is written or read."""
@@ -144,6 +154,8 @@ class Network:
         """The grid of a layer's output at an integer level."""
         bits = 8 if level == "w8a8" else 16
         layer = self.producer[tensor]
+        if tensor in self.bounded:
+            return Encoding.covering(*self.bounded[tensor], bits)
         if trained := self.trained.get(tensor):
             return trained if bits == 8 else Encoding.covering(*trained.range, bits)
         if bits == 16 and layer.op in ("Sigmoid", "Tanh"):
@@ -161,11 +173,21 @@ class Network:
         for name in layer.outputs:
             self.owner[name], self.producer[name] = name, layer
 
+    def _pixel_ranges(self) -> dict[str, Range]:
+        """Calibration need not have seen black and white."""
+        ranges = {name: pixels.grid.range for name, pixels in self.pixels.items()}
+        for layer in self.layers:
+            owner = self.owner.get(name_of(layer.node.inputs[0])) if layer.node and layer.node.inputs else None
+            ends = range_after(layer.node, ranges[owner]) if layer.node and owner in ranges else None
+            if ends and layer.outputs[0] not in self.trained:
+                ranges[layer.outputs[0]] = (max(ends[0], layer.bounds[0]), min(ends[1], layer.bounds[1]))
+        return ranges
+
     def _share_trained_grids(self) -> None:
         """A tensor that only a FakeQuant reads, such as an input, takes its grid, so that it is rounded once."""
         for name, layer in self.producer.items():
             readers = self.readers[name]
-            if len(readers) == 1 and readers[0].op == "Clip" and layer.bounds == _UNBOUNDED:
+            if len(readers) == 1 and readers[0].op == "Clip" and layer.bounds == _UNBOUNDED and name not in self.pixels:
                 trained = self.trained.get(readers[0].outputs[0])
                 if trained and not set(self.results(layer)) & set(self.outputs):
                     self.trained.setdefault(name, trained)

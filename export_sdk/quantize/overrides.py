@@ -16,7 +16,8 @@ _FP16 = {"bitwidth": 16, "dtype": "float"}
 
 
 def build_overrides(network: Network, recipe: Recipe, plan: Plan, graph: Graph) -> dict[str, Any]:
-    activations, parameters = {}, {}
+    absorbed = (item for pixels in network.pixels.values() for item in pixels.absorbed.items())
+    activations, parameters = {with_port(name): _entries(grid) for name, grid in absorbed}, {}
     for tensor, layer in network.producer.items():
         name, level = network.values[tensor].meta.get(TENSOR), network.level(layer, plan)
         if name and with_port(name) not in activations:

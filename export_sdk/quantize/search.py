@@ -51,7 +51,10 @@ class Search:
     faults: list[tuple[Layer, Level]] = field(default_factory=list)
 
     def __post_init__(self) -> None:
-        self._allowed = {layer.name: list(self.levels) for layer in self.network.layers}
+        self._allowed = {
+            layer.name: list(dict.fromkeys(self.network.least(layer, level) for level in self.levels))
+            for layer in self.network.layers
+        }
         self._costs = raising_costs(self.network)
         self._simulated: dict[tuple[Level, ...], Score] = {}
 

@@ -49,6 +49,7 @@ class Simulation:
     def run(self, settings: Arrays, feed: Arrays, fetch: Sequence[str]) -> Arrays:
         outputs = [f"{name}#rounded" if name in self._rounded else name for name in fetch]
         inputs = {with_port(name): value for name, value in feed.items()}
+        inputs |= {name: pixels.real(inputs[name]) for name, pixels in self.network.pixels.items()}
         values = self._session.run(outputs, settings | inputs) if fetch else []
         return dict(zip(fetch, values, strict=True))
 

@@ -25,6 +25,7 @@ from export_sdk.quantize.fitting import Methods
 from export_sdk.quantize.network import Network
 from export_sdk.quantize.normalize import normalize
 from export_sdk.quantize.overrides import build_overrides
+from export_sdk.quantize.pixels import absorb_preprocessing
 from export_sdk.quantize.record import QuantizationRecord
 from export_sdk.quantize.scoring import Budget
 from export_sdk.quantize.simulation import Simulation
@@ -67,7 +68,7 @@ def quantize(
     started = time.monotonic()
     model, samples = examiner.model, examiner.samples
     split = split_samples(samples, model.inputs, config, find_contents(model.graph, model.inputs, model.types))
-    network = _load_network(lowered)
+    network = _load_network(lowered, [with_port(endpoint.name) for endpoint in model.inputs if endpoint.folded])
     lost_grids = pin_trained_kernels(network, model.graph)
     tuner = Tuner(
         Simulation(network),
@@ -127,8 +128,10 @@ def _budget(examiner: Examiner, config: AccuracyOptions) -> Budget:
     return Budget(target_mark(config, quantised=True), slices, tasks)
 
 
-def _load_network(lowered: ir.Model) -> Network:
-    network = Network(normalize(lowered))
+def _load_network(lowered: ir.Model, pixel_inputs: Sequence[str]) -> Network:
+    lowered = lowered.clone()
+    pixels = absorb_preprocessing(lowered.graph, pixel_inputs)
+    network = Network(normalize(lowered), pixels)
     others = {str(value.dtype) for value in network.constants.values() if value.dtype.kind == "f"} - {"float32"}
     if others or not network.layers:
         cause = f"computes in {', '.join(sorted(others))}" if others else "has no float32 tensor"

@@ -11,6 +11,7 @@ from onnx_ir.passes.common import RemoveUnusedNodesPass
 from export_sdk.lowering.onnx_graph import constant_for, insert, name_of, names, to_bytes
 from export_sdk.quantize.encodings import Encoding, Level, Plan, Recipe
 from export_sdk.quantize.network import Network
+from export_sdk.quantize.pixels import take_pixels
 from export_sdk.runners.onnx import import_onnxruntime, read_onnx
 
 import_onnxruntime()
@@ -76,6 +77,11 @@ def write_quantized(network: Network, recipe: Recipe, plan: Plan, path: Path) ->
         quantizer.quantize_activation_tensor(name)
     quantizer.quantize_model()
     quantizer.model.save_model_to_file(str(path))
+    if network.pixels:
+        written = ir.from_proto(read_onnx(path))
+        take_pixels(written.graph, network.pixels)
+        RemoveUnusedNodesPass()(written)
+        path.write_bytes(to_bytes(written))
 
 
 def write_probe(network: Network, quantized: Path, path: Path) -> dict[str, str]:

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from export_sdk.feeds.pixels import preprocessed
 from export_sdk.graph import ops
 from export_sdk.graph.inference import BakedBatch
 from export_sdk.graph.ir import Graph, placeholder, type_attr
@@ -66,7 +67,7 @@ class SourceRunner(Runner):
 
     def run_beside(self, feed: Arrays, fetch: Sequence[str], variant: int) -> Arrays:
         """Run with the rest of a baked batch filled from this variant of `other_sample`."""
-        batch = self._source.batch
+        batch, feed = self._source.batch, preprocessed(feed, self._source.pixel_inputs)
         if batch is None:
             return self._runner.run({**self._switches, **feed}, fetch)
         parts = []

@@ -12,7 +12,7 @@ from export_sdk.graph.ir import Graph, placeholder
 from export_sdk.graph.safety import hazards
 from export_sdk.graph.shapes.declared import declared_shape
 from export_sdk.graph.tensors import is_numeric
-from export_sdk.records import Arrays
+from export_sdk.records import Arrays, Endpoint
 from export_sdk.sources.model import Binding, Weights
 from export_sdk.training.subgraph import Subgraph, checked
 from export_sdk.training.untrain import Untrained
@@ -25,6 +25,7 @@ class SourceGraph:
 
     `fed` gives the switches' values, also of those that are variables. `shares_statistics` says that samples
     influence each other on purpose (`--batch-norm batch`), and `rows_mix` that the first axis is no batch.
+    The `pixel_inputs` are fed as in model.pb too, and the runner does their preprocessing.
     """
 
     graph: Graph
@@ -34,6 +35,7 @@ class SourceGraph:
     batch: BakedBatch | None = None
     shares_statistics: bool = False
     rows_mix: bool = False
+    pixel_inputs: tuple[Endpoint, ...] = ()
 
 
 def fed_values(subgraph: Subgraph) -> Arrays:

@@ -1,0 +1,102 @@
+"""Keeps the pixels of a folded input exact in integers.
+
+The quantiser sees such an input as floats on a grid whose integers are the pixels. A scale, and a mean that is a whole
+pixel, become that grid's step and zero, and cost nothing. Any other mean or std has no 8-bit grid: that arithmetic
+and the layers that read it get 16 bits, over the range of all pixels.
+"""
+
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
+
+import numpy as np
+import onnx_ir as ir
+
+from export_sdk.lowering.links import TENSOR
+from export_sdk.lowering.onnx_graph import array_of, constant_for, insert, name_of, number_of, shape_of
+from export_sdk.quantize.encodings import Encoding, Range
+from export_sdk.quantize.native import encoding_of
+
+_WHITE = 255
+_WHOLE_WITHIN = 1e-4
+_ARITHMETIC = {"Add": np.add, "Sub": np.subtract, "Mul": np.multiply, "Div": np.divide}
+
+
+@dataclass(frozen=True)
+class PixelInput:
+    """The `grid` from the pixels to what the input stands for, and that of each model.pb tensor that it took in."""
+
+    grid: Encoding
+    absorbed: Mapping[str, Encoding]
+
+    def real(self, pixels: np.ndarray) -> np.ndarray:
+        return (pixels.astype(np.float32) - np.float32(self.grid.zero)) * self.grid.step
+
+
+def absorb_preprocessing(graph: ir.Graph, inputs: Collection[str]) -> dict[str, PixelInput]:
+    """Makes these uint8 inputs floats, in place of the casts and the arithmetic that their grids can do."""
+    return {name_of(value): _absorb(graph, value) for value in graph.inputs if value.name in inputs}
+
+
+def _absorb(graph: ir.Graph, value: ir.Value) -> PixelInput:
+    grid, absorbed = Encoding(np.array(1, np.float32)), {}
+    while len(value.uses()) == 1 and (after := _grid_after(node := value.consumers()[0], value, grid)):
+        grid, result = after, node.outputs[0]
+        value.type = result.type
+        if TENSOR in result.meta:
+            absorbed[result.meta[TENSOR]] = grid
+        result.replace_all_uses_with(value)
+        graph.remove(node, safe=True)
+    value.meta.pop(TENSOR, None)
+    return PixelInput(grid, absorbed)
+
+
+def _grid_after(node: ir.Node, value: ir.Value, grid: Encoding) -> Encoding | None:
+    """The grid on which the same pixels give the node's result, if there is one."""
+    if node.inputs[0] is not value or node.outputs[0].is_graph_output():
+        return None
+    if node.op_type == "Cast":
+        # The lowering takes uint8 to a float by way of int32.
+        return None if value.dtype == ir.DataType.FLOAT else grid
+    number = number_of(node.inputs[1]) if node.op_type in _ARITHMETIC else None
+    if number is None or shape_of(node.outputs[0]) != shape_of(value):
+        return None
+    if node.op_type in ("Mul", "Div"):
+        return (
+            Encoding(np.array(_ARITHMETIC[node.op_type](grid.step, number), np.float32), grid.zero)
+            if number > 0
+            else None
+        )
+    zero = grid.zero - _ARITHMETIC[node.op_type](0, number) / float(grid.step)
+    is_whole = abs(zero - np.rint(zero)) < _WHOLE_WITHIN and 0 <= np.rint(zero) <= _WHITE
+    return Encoding(grid.step, round(zero)) if is_whole else None
+
+
+def range_after(node: ir.Node, before: Range) -> Range | None:
+    """The range of arithmetic with a constant, given that of the node's first input. Padding may add zeros to that."""
+    if node.op_type not in _ARITHMETIC or (constant := array_of(node.inputs[1])) is None:
+        return None
+    with np.errstate(all="ignore"):
+        ends = _ARITHMETIC[node.op_type].outer([*before, 0], constant)
+    return (float(ends.min()), float(ends.max())) if np.isfinite(ends).all() else None
+
+
+def take_pixels(graph: ir.Graph, inputs: Mapping[str, PixelInput]) -> None:
+    """Gives a written graph its uint8 inputs back."""
+    for value in graph.inputs:
+        if value.name in inputs:
+            _take_pixels(graph, value, inputs[name_of(value)].grid)
+
+
+def _take_pixels(graph: ir.Graph, value: ir.Value, grid: Encoding) -> None:
+    name, readers = name_of(value), value.consumers()
+    encodings = [encoding_of(reader, "QuantizeLinear", name) for reader in readers]
+    value.type = ir.TensorType(ir.DataType.UINT8)
+    if all(encoding and encoding.dtype == "uint8" for encoding in encodings):
+        for reader in readers:
+            reader.outputs[0].replace_all_uses_with(value)
+        graph.remove(readers, safe=True)
+        return
+    # 16 bits hold every pixel exactly.
+    for reader in readers:
+        operands = [value, constant_for(reader, "step", grid.step), constant_for(reader, "zero", np.uint8(grid.zero))]
+        reader.replace_input_with(0, insert(reader, "pixels", "DequantizeLinear", operands))
