@@ -81,10 +81,10 @@ def moved_bias(graph):
     ],
 )
 def test_a_fault_smaller_than_one_step_still_fails(tmp_path, monkeypatch, damage):
-    def write_damaged(model, path, guarded):
+    def write_damaged(model, *rest):
         graph = model.graph.copy()
         graph.put(damage(graph))
-        return write_onnx(type(model)(**vars(model) | {"graph": graph}), path, guarded)
+        return write_onnx(type(model)(**vars(model) | {"graph": graph}), *rest)
 
     monkeypatch.setattr(float_build, "write_onnx", write_damaged)
     hop = onnx_hop(tmp_path, network(6, 32))
@@ -93,10 +93,10 @@ def test_a_fault_smaller_than_one_step_still_fails(tmp_path, monkeypatch, damage
 
 
 def test_a_fault_after_the_last_fake_quant_fails(tmp_path, monkeypatch):
-    def write_damaged(model, path, guarded):
+    def write_damaged(model, *rest):
         graph = model.graph.copy()
         graph.put(graph["gain"].but(value=np.array(2.002, np.float32)))
-        return write_onnx(type(model)(**vars(model) | {"graph": graph}), path, guarded)
+        return write_onnx(type(model)(**vars(model) | {"graph": graph}), *rest)
 
     monkeypatch.setattr(float_build, "write_onnx", write_damaged)
     hop = onnx_hop(tmp_path, lambda x: network(6, 32)(x) * tf.constant(2.0, name="gain"))
