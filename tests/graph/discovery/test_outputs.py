@@ -123,6 +123,11 @@ def test_an_inference_graph_ends_where_nothing_reads_it():
     assert find_outputs(indexed(built.as_graph_def())).chosen == ["anomaly", "masked"]
 
 
+def test_a_named_copy_has_the_reason_of_its_value():
+    discovery, _, _ = discovered(lambda: OPEN["trained teacher"](NAMINGS["named"]))
+    assert discovery.readings[0] == {"output": "a network that the loss trains ends there"}
+
+
 def test_a_name_alone_moves_nothing():
     def build():
         hidden = tf.identity(net(fed("x", 4), "first"), "output")

@@ -43,9 +43,10 @@ def settle(traits: Traits, head: Head) -> None:
     copies: dict[str, list[str]] = {}
     for tensor in head.outputs:
         copies.setdefault(traits.graph.origin(tensor, ops.COPIES), []).append(tensor)
-    kept = [tensor for names in copies.values() for tensor in _best_names(traits, names)]
+    # The first reason that was found for a value is the strongest.
+    kept = {tensor: head.outputs[names[0]] for names in copies.values() for tensor in _best_names(traits, names)}
     head.near = {one: why for one, why in head.near.items() if traits.graph.origin(one, ops.COPIES) not in copies}
-    head.outputs = {tensor: head.outputs[tensor] for tensor in sorted(kept, key=partial(_rank, traits))}
+    head.outputs = {tensor: kept[tensor] for tensor in sorted(kept, key=partial(_rank, traits))}
 
 
 def _rank(traits: Traits, tensor: str) -> tuple[int, bool]:

@@ -101,7 +101,7 @@ def network_end(traits: Traits, layer: str, known: Collection[str]) -> Head:
     head = Head(layer)
     for start in starts:
         boundary = find_boundary(traits, replace(meeting, prediction=start))
-        head.add(boundary.likely, "a network ends there")
+        head.add(boundary.likely, "a network that the loss trains ends there")
         head.pass_over(boundary.unlikely, "it lies between the last layer and the loss")
     return head
 
