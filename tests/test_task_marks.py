@@ -116,7 +116,9 @@ def test_a_devices_results_are_judged_by_the_stored_task(tmp_path):
     assert export_sdk.verify(result.bundle, results=results).status == "passed"
     for index, sample in enumerate(sorted((result.bundle / "samples").glob("*.raw"))):
         shutil.copy(sample, results / f"Result_{index}" / "y_0.raw")
-    (hop,) = export_sdk.verify(result.bundle, results=results).parity
+    verdict = export_sdk.verify(result.bundle, results=results)
+    (hop,) = verdict.parity
+    assert "--min-sqnr" in hop.reason and any("export again" in note for note in verdict.notes)
     assert (hop.status, hop.outputs[0].sqnr_db > 30, "adds to its input" in hop.reason) == ("failed", True, True)
 
 

@@ -78,7 +78,7 @@ class Tallies:
     def _add(self, sample: int, name: str, part: Slice | None, reference: np.ndarray, actual: np.ndarray) -> None:
         errors, tally = self._tallies[name, part]
         is_worst = None
-        if tally:
+        if tally and reference.size:
             tally.add(sample, reference, actual)
             is_worst = None if errors.worst.kind in ("linear", "residual") else tally.worst_sample == sample
         elif name in self._matched:

@@ -22,6 +22,9 @@ _TIMES_NOISE = 4
 # Past this error, a wrong model could hide in the noise.
 MOST_EXPLAINED = 1e-2
 _DEFAULT_ACCURACY_DROP = 1.0
+# A wider miss is a fault, for which a lower mark is no advice.
+_NARROW_MISS_DB = 6.0
+OTHER_MARK = "if your task can bear that, set the mark with"
 _NOT_EXERCISED = "the source gives the same output for all {} samples, so a wrong model could pass too: {}"
 
 
@@ -191,7 +194,7 @@ class _Verdict:
     def conclusion(self) -> tuple[Status, str]:
         reasons = self._reasons if self.outputs else ["there are no samples to judge", *self._reasons]
         if options := " and ".join(dict.fromkeys(self._options)):
-            reasons = [*reasons, f"if your task can bear that, set the mark with {options}"]
+            reasons = [*reasons, f"{OTHER_MARK} {options}"]
         return ("failed" if reasons else "passed"), "; ".join(reasons)
 
     def judge_accuracy(self, accuracy: Accuracy | None) -> None:
@@ -241,7 +244,9 @@ class _Verdict:
         if outcome is None or outcome.keeps_sqnr:
             min_db = self._mark.min_sqnr_db or 0
             needs = f"SQNR at least {min_db:g} dB"
-            criteria.insert(0, Criterion(sqnr_of(figures) - min_db, needs, _plain_figures(figures), option=""))
+            slack = sqnr_of(figures) - min_db
+            option = "--min-sqnr" if slack > -_NARROW_MISS_DB else ""
+            criteria.insert(0, Criterion(slack, needs, _plain_figures(figures), option))
         missed = [criterion for criterion in criteria if criterion.slack_db < 0]
         missed = [criterion for criterion in missed if not criterion.is_guard] or missed
         self._needs += [criterion.needs for criterion in criteria if not criterion.is_guard or criterion in missed]

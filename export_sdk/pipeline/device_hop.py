@@ -17,7 +17,7 @@ from export_sdk.parity.diagnosis import Diagnosis
 from export_sdk.parity.examiner import Examiner
 from export_sdk.parity.layers import Runnable, explain
 from export_sdk.parity.matching import activations
-from export_sdk.parity.verdict import target_mark, worst_output
+from export_sdk.parity.verdict import OTHER_MARK, target_mark, worst_output
 from export_sdk.records import Check, Hop, Progress
 from export_sdk.runners.base import Runner
 from export_sdk.runners.device import DeviceResults, DumpRunner
@@ -85,6 +85,8 @@ class DeviceHop:
             return replace(hop, status="failed", reason="; ".join([*faults[:_SHOWN_FAULTS], *more]))
         if hop.status != "failed" or not hop.outputs:
             return hop
+        if OTHER_MARK in hop.reason:
+            self.notes.append("The marks are the bundle's own: to set another, export again with that flag.")
         progress("Looking for the cause")
         try:
             hop = self._explained(hop)

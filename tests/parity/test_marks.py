@@ -44,6 +44,12 @@ def test_a_common_offset_cannot_hide_the_error_of_scores(kind):
     assert judged(scores, wrong, task, target_mark(ExportConfig(min_sqnr=20), quantised=True)).status == "passed"
 
 
+def test_a_lower_mark_is_offered_for_a_narrow_miss_only():
+    values = normal(4, 1, 10)
+    reasons = [judged(values, values * factor, mark=FP16_MARK).reason for factor in (1.04, 1.5)]
+    assert ["--min-sqnr" in reason for reason in reasons] == [True, False]
+
+
 def test_only_known_scores_may_lose_their_offset():
     scores = normal(8, 1, 10) - 40
     assert judged(scores, scores + 40, SCORES).status == "passed"
@@ -71,6 +77,12 @@ def test_probabilities_in_8_bits_pass_and_scaled_ones_do_not(classes, spread):
     assert judged(probabilities, np.round(probabilities * 256) / 256, PROBABILITIES).status == "passed"
     flat = softmax(normal(40, 1, 3) / 2)
     assert "2 times the source's" in judged(flat, 2 * flat, PROBABILITIES).reason
+
+
+def test_a_sample_without_rows_has_no_say():
+    scores = [np.zeros((0, 10)), normal(3, 10)]
+    assert judged(scores, scores, SCORES).outputs[0].agreement.total == 3
+    assert judged(scores, [scores[0], -scores[1]], SCORES).status == "failed"
 
 
 def test_a_large_error_does_not_make_its_own_near_ties():
