@@ -78,6 +78,15 @@ class Deployment:
 
 
 @dataclass(frozen=True)
+class StatePair:
+    """An output that is the next call's input. `initial` is the .npy file in the bundle that the first call takes."""
+
+    input: str
+    output: str
+    initial: str
+
+
+@dataclass(frozen=True)
 class Finding:
     """Something that would stop the model on its target, or that its owner should know."""
 
@@ -225,8 +234,25 @@ class Accuracy:
 
 
 @dataclass(frozen=True)
+class DeviceRun:
+    """Where the programs in deploy/ made their results, and the latency of so many `runs`.
+
+    `chip` is the board's own name for it. `own_inputs` says that the user named the inputs.
+    """
+
+    emulator: bool
+    chip: str = ""
+    other_chip: bool = False
+    own_inputs: bool = False
+    runtime: Mapping[str, str] = field(default_factory=dict)
+    runs: Count = 0
+    median_ms: float | None = None
+    p95_ms: float | None = None
+
+
+@dataclass(frozen=True)
 class Hop:
-    """The verdict on one form of the model, against the source."""
+    """The verdict on one form of the model, against the source. Only the hop `device` may have a `run`."""
 
     name: str
     status: Status
@@ -239,6 +265,7 @@ class Hop:
     accuracy: Accuracy | None = None
     first_divergence: str | None = None
     layers: tuple[LayerParity, ...] = ()
+    run: DeviceRun | None = None
 
 
 @dataclass(frozen=True)

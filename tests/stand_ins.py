@@ -78,6 +78,7 @@ WIDTHS = {
     "--use_per_channel_quantization": SWITCH,
 }
 RUN = {"--input_list": {"type": input_list, "required": True}, "--output_dir": NEEDED, "--debug": SWITCH}
+RUN |= {"--profiling_level": {"choices": ["basic", "detailed"]}}
 
 
 def documented_flags(tool, release):

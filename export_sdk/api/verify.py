@@ -20,7 +20,8 @@ from export_sdk.graph.ir import Graph
 from export_sdk.options.values import given_path, optional_path
 from export_sdk.parity.tasks import tasks_fit
 from export_sdk.parity.verdict import float_mark, judge, ran_without_fault, skipped, with_recorded_noise
-from export_sdk.pipeline.device_hop import DeviceHop, model_file_check, safe_runner
+from export_sdk.pipeline.device_hop import DeviceHop, safe_runner
+from export_sdk.pipeline.device_model import model_file_check
 from export_sdk.pipeline.shipped import shipped_hop
 from export_sdk.records import Check, Endpoint, Hop, Progress, Slice, silent
 from export_sdk.report import wording
@@ -143,7 +144,7 @@ def _verified(bundle: Path, results: Path | None, progress: Progress) -> VerifyR
     hop = device.judge(progress)
     if is_inside(results, bundle / layout.EXPECTED):
         device.notes.append("These are the bundle's own expected outputs, so they say nothing of a device.")
-    checks.append(model_file_check(bundle, manifest, results))
+    checks.append(model_file_check(bundle, manifest, device.records))
     report = _write_report(bundle, manifest, results, hop, checks, device.notes)
     result = _result(bundle, manifest, checks, hop)
     return replace(result, cause=device.cause, notes=tuple(device.notes), report=report)

@@ -19,6 +19,11 @@ DLCS = (DLC, FAILED_DLC)
 
 DEPLOY = "deploy"
 DEPLOYED_MODEL = f"{DEPLOY}/model.onnx"
+APP_SCRIPT = f"{DEPLOY}/run.py"
+APP_HEADER = f"{DEPLOY}/model_io.h"
+APP_MAIN = f"{DEPLOY}/main.cpp"
+APP_README = f"{DEPLOY}/README.md"
+APP_STATE = DEPLOY + "/state_{index}.raw"
 
 SAMPLES = "samples"
 INPUT_LIST = "input_list.txt"
@@ -28,9 +33,10 @@ CALIBRATION_LIST = "calibration_list.txt"
 
 CONVERT_SCRIPT = "convert.sh"
 DEVICE_SCRIPT = "run_on_device.sh"
-# What the scripts and `verify --results` add later: a folder in the bundle, and two files among a device's results.
+# What the scripts and `verify --results` add later: a folder in the bundle, and the files among a device's results.
 VENDOR = "vendor"
 DEVICE_HASH = "model.sha256"
+DEVICE_RUN = "run.json"
 DEVICE_REPORT = "device_report.html"
 
 

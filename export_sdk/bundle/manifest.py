@@ -17,7 +17,20 @@ from export_sdk.errors import InputError, InternalError, one_line
 from export_sdk.options.config import PATHS, ExportConfig
 from export_sdk.options.files import builder_file
 from export_sdk.quantize.record import QuantizationRecord
-from export_sdk.records import Change, Check, Cost, Count, Decision, Deployment, Endpoint, Finding, Hop, Slice, Task
+from export_sdk.records import (
+    Change,
+    Check,
+    Cost,
+    Count,
+    Decision,
+    Deployment,
+    Endpoint,
+    Finding,
+    Hop,
+    Slice,
+    StatePair,
+    Task,
+)
 from export_sdk.system.hashing import sha256
 from export_sdk.system.jsonable import adapter, to_json
 
@@ -100,6 +113,7 @@ class Manifest:
     tasks: Mapping[str, Task] = field(default_factory=dict)
     deploy: Deployment | None = None
     cost: Cost | None = None
+    state: tuple[StatePair, ...] = ()
 
     @property
     def rescaled(self) -> set[str]:

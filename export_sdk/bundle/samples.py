@@ -48,11 +48,15 @@ class _TensorFiles:
             taken.add(stem.lower())
             self._stems[endpoint.name] = stem
 
+    @property
+    def stems(self) -> dict[str, str]:
+        return dict(self._stems)
+
     def _name(self, index: int, endpoint: Endpoint, suffix: str) -> str:
         return self._pattern.format(index=index, stem=self._stems[endpoint.name]) + suffix
 
     def _read_name(self, index: int, endpoint: Endpoint) -> str:
-        return self._name(index, endpoint, ".raw" if _raw_is_exact(endpoint) else ".npy")
+        return self._name(index, endpoint, _exact_suffix(endpoint))
 
     def write(self, index: int, arrays: Arrays) -> None:
         for endpoint in self._endpoints:
@@ -98,6 +102,21 @@ def _input_files(folder: Path, inputs: Sequence[Endpoint], name: str = layout.SA
 
 def _output_files(folder: Path, outputs: Sequence[Endpoint]) -> _TensorFiles:
     return _TensorFiles(folder, layout.EXPECTED + "/Result_{index}/{stem}", outputs, with_port)
+
+
+def input_file_names(inputs: Sequence[Endpoint]) -> dict[str, str]:
+    """How the name of each input's exact file ends, after the sample's number."""
+    stems = _input_files(Path(), inputs).stems
+    return {endpoint.name: stems[endpoint.name] + _exact_suffix(endpoint) for endpoint in inputs}
+
+
+def output_stems(outputs: Sequence[Endpoint]) -> dict[str, str]:
+    """The name of each output's file in a Result_N folder, without .raw."""
+    return _output_files(Path(), outputs).stems
+
+
+def _exact_suffix(endpoint: Endpoint) -> str:
+    return ".raw" if _raw_is_exact(endpoint) else ".npy"
 
 
 def _raw_is_exact(endpoint: Endpoint) -> bool:

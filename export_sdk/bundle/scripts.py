@@ -1,13 +1,11 @@
 """convert.sh and run_on_device.sh. Whatever comes from the model or the user enters them quoted."""
 
-import json
 import shlex
 from collections.abc import Collection, Sequence
 from pathlib import Path
 
-import jinja2
-
 from export_sdk.bundle import layout
+from export_sdk.bundle.templating import render
 from export_sdk.qualcomm.commands import output_heading, vendor_chain
 from export_sdk.qualcomm.target import Target
 from export_sdk.records import Endpoint
@@ -29,29 +27,15 @@ def write_scripts(
     """Write both scripts for a bundle of these files, and return the vendor's commands by name."""
     calibration = layout.CALIBRATION_LIST if layout.CALIBRATION_LIST in files else layout.INPUT_LIST
     chain = vendor_chain(target, inputs, outputs, calibration, layout.OVERRIDES if layout.OVERRIDES in files else None)
-    templates = jinja2.Environment(
-        loader=jinja2.PackageLoader("export_sdk.bundle", "templates"),
-        undefined=jinja2.StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-        keep_trailing_newline=True,
-        # The shell has its own use for "{#".
-        comment_start_string="{##",
-    )
-    templates.filters.update(quote=shlex.quote, command=_command, json=json.dumps)
     facts = {
         "passed": passed,
         "chain": chain,
         "release": "{}.{}".format(*target.release),
         "target": target,
-        "layout": layout,
+        "precompiled": layout.DEPLOYED_MODEL in files,
         "our_dlc": next((name for name in layout.DLCS if name in files), None),
         "heading": output_heading(target, outputs),
     }
     for name in (layout.CONVERT_SCRIPT, layout.DEVICE_SCRIPT):
-        script = folder / name
-        script.write_text(templates.get_template(name + ".j2").render(facts), encoding="utf-8", newline="\n")
-        # Executable for whoever may read it, so the user's umask holds.
-        mode = script.stat().st_mode
-        script.chmod(mode | (mode & 0o444) >> 2)
+        render(folder / name, facts, {"command": _command})
     return {step.name: list(step.argv) for step in chain.steps}

@@ -5,6 +5,7 @@ import click
 import export_sdk
 from export_sdk.cli import options, output
 from export_sdk.cli.summary import failure_line, verdict_lines
+from export_sdk.report import wording
 
 
 @click.command("verify")
@@ -20,6 +21,7 @@ def command(bundle: str, results: str | None, junit: str | None, as_json: bool) 
     """
     result = export_sdk.verify(bundle, results=results, junit=junit, progress=output.progress)
     lines = [f"{output.safe(result.bundle)}: {result.status}", verdict_lines(result.parity, result.checks)]
+    lines += [output.safe(wording.run_text(hop.run)) for hop in result.parity if hop.run]
     lines += [f"Note: {output.safe(note)}" for note in result.notes]
     lines += [f"Report: {output.safe(result.report)}"] if result.report else []
     lines.append(output.safe(result.verdict))

@@ -1,12 +1,12 @@
 """The `device` hop: judges a run's results against a bundle, and on a failure looks for the cause."""
 
-import re
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
 from export_sdk.bundle import layout
-from export_sdk.bundle.files import is_inside
 from export_sdk.bundle.manifest import Manifest
+from export_sdk.bundle.samples import output_stems
 from export_sdk.errors import InputError, one_line
 from export_sdk.feeds.samples import Samples
 from export_sdk.graph.inference import InferenceGraph
@@ -18,11 +18,10 @@ from export_sdk.parity.examiner import Examiner
 from export_sdk.parity.layers import Runnable, explain
 from export_sdk.parity.matching import activations
 from export_sdk.parity.verdict import OTHER_MARK, target_mark, worst_output
-from export_sdk.records import Check, Hop, Progress
+from export_sdk.records import DeviceRun, Hop, Progress
 from export_sdk.runners.base import Runner
 from export_sdk.runners.device import DeviceResults, DumpRunner
-from export_sdk.system.hashing import sha256
-from export_sdk.system.text import read_text
+from export_sdk.runners.device_record import DamagedRecordError, read_run
 
 _SHOWN_FAULTS = 3
 
@@ -35,45 +34,37 @@ def safe_runner(graph: Graph) -> Runner:
     return TensorFlowRunner(graph)
 
 
-def model_file_check(bundle: Path, manifest: Manifest, results: Path) -> Check:
-    """Whether the file that ran, by the hash that run_on_device.sh left, is the one in this bundle now."""
-    name, record = "device_model", results / layout.DEVICE_HASH
-    if not record.is_file():
-        return Check(name, "skipped", "the results have no model.sha256, so it is not known which file ran")
-    try:
-        match = re.fullmatch(r"([0-9a-fA-F]{64})(?:\s+\*?(.*))?", read_text(record).strip())
-    except (InputError, OSError):
-        match = None
-    if match is None:
-        return Check(name, "failed", "model.sha256 beside the results holds no SHA-256")
-    digest, ran = match[1].lower(), match[2] or layout.DLC
-    if ours := next((dlc for dlc in layout.DLCS if manifest.files.get(dlc) == digest), None):
-        return Check(name, "passed", f"the device ran this bundle's {ours}")
-    made = bundle / ran
-    is_vendors = (
-        bool(re.fullmatch(layout.VENDOR + r"/[\w./-]{1,200}", ran)) and is_inside(made, bundle) and made.is_file()
-    )
-    if is_vendors and sha256(made) == digest:
-        return Check(name, "passed", f"the device ran this bundle's {ran}")
-    if is_vendors or ran in layout.DLCS:
-        return Check(name, "failed", f"the device ran another {ran} than this bundle's: run it again")
-    return Check(name, "skipped", f"the device ran {ran!r}, which is not in this bundle (SHA-256 {digest})")
-
-
 class DeviceHop:
-    """One run's results beside their bundle. `notes` and `cause` are known after `judge`."""
+    """One run's results beside their bundle. `notes` and `cause` are known after `judge`.
+
+    `records` is the folder in which the run left its hashes and timings.
+    """
 
     def __init__(self, manifest: Manifest, graph: Graph, samples: Samples, expected: Samples, folder: Path) -> None:
         self._manifest, self._graph, self._samples, self._expected = manifest, graph, samples, expected
         names = [output.name for output in manifest.outputs if output.name in graph]
         batch = next((endpoint.shape[0] for endpoint in manifest.inputs if endpoint.shape), None) or 1
-        self._results = DeviceResults(folder, len(samples), batch, {name: graph.origin(name) for name in names})
+        aliases = {name: graph.origin(name) for name in names}
+        self._results = DeviceResults(folder, len(samples), batch, aliases, output_stems(manifest.outputs))
+        beside = self._results.folder
+        has_records = any((beside / name).exists() for name in (layout.DEVICE_HASH, layout.DEVICE_RUN))
+        self.records = beside if has_records else folder
+        self._run: DeviceRun | None = None
+        # The check `device_model` fails for a damaged record.
+        with suppress(DamagedRecordError):
+            self._run = read_run(self.records)
         self._actual = replace(expected, load=lambda index: self._results.outputs(index, expected[index]))
         self._mark = target_mark(manifest.config, quantised=is_quantised(manifest.config.precision))
         self.notes: list[str] = []
         self.cause: str | None = None
 
     def judge(self, progress: Progress) -> Hop:
+        hop = replace(self._judged(progress), run=self._run)
+        if self._run and self._run.own_inputs and hop.status == "failed":
+            self.notes.append("run.py was given inputs of your own. Run it with none, for the bundle's samples.")
+        return hop
+
+    def _judged(self, progress: Progress) -> Hop:
         model = InferenceGraph(
             self._graph, self._manifest.inputs, self._manifest.outputs, {}, {}, self._manifest.slices
         )
@@ -113,7 +104,8 @@ class DeviceHop:
             self.cause = diagnosis.from_model(self._samples, lambda feed: runner.run(feed, outputs), preprocessing)
             if not has_layers:
                 if not self.cause:
-                    self.notes.append("None of the usual causes fits. Run with --debug to find the first bad layer.")
+                    how = "Run the DLC with a vendor's tool and --debug" if self._run else "Run with --debug"
+                    self.notes.append(f"None of the usual causes fits. {how} to find the first bad layer.")
                 return hop
             feed = self._samples[worst.worst_sample]
             dumps = DumpRunner(self._results, worst.worst_sample, self._actual[worst.worst_sample], runner)

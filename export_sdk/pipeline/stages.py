@@ -7,6 +7,7 @@ from importlib import metadata
 from pathlib import Path
 
 from export_sdk.bundle import deploy, layout
+from export_sdk.bundle.app import write_app
 from export_sdk.bundle.deployable import deployable
 from export_sdk.bundle.info import write_info
 from export_sdk.bundle.manifest import Manifest, SampleRecord, SourceRecord, write_manifest
@@ -66,6 +67,7 @@ def write_bundle(
         files, versions = _move_in(made, folder, passed), {**_versions(), **made.versions}
         precompiled = made.precompiled if passed else None
         shipped = deploy.move_in(precompiled, folder, target.chip, versions) if precompiled else None
+    files += [shipped.model] if shipped else []
     if made.calibration is not None:
         files.append(write_calibration(folder, clean.inputs, made.calibration))
     write_info(folder, clean.inputs, clean.outputs)
@@ -98,6 +100,8 @@ def write_bundle(
     )
     verdict = deployable(manifest)
     manifest = replace(manifest, deployable=verdict.status == "passed", undeployable_reason=verdict.reason)
+    if shipped:
+        write_app(folder, manifest, shipped)
     write_report(folder, manifest, folder / layout.REPORT)
     return write_manifest(folder, manifest)
 

@@ -8,7 +8,7 @@ from export_sdk.bundle.deployable import deployable
 from export_sdk.bundle.manifest import Manifest
 from export_sdk.parity.shares import interval_text, share_text
 from export_sdk.quantize.record import QuantizationRecord
-from export_sdk.records import Check, Cost, Hop, OutputParity, Shape
+from export_sdk.records import Check, Cost, DeviceRun, Hop, OutputParity, Shape
 
 RANDOM_ONLY = "Only random data was tried. Give --samples to prove the model on real inputs."
 _HEADLINES = {"passed": "PASSED", "failed": "FAILED", "skipped": "NOT DEPLOYABLE"}
@@ -75,11 +75,26 @@ def verdict(manifest: Manifest) -> str:
     parts = [
         f"{', '.join(names)} {outcome}"
         for outcome in ("failed", "passed", "skipped")
-        if (names := [one.name for one in verdicts if one.status == outcome])
+        if (names := [_verdict_name(one) for one in verdicts if one.status == outcome])
     ]
     if blockers := sum(finding.severity == "blocker" for finding in manifest.findings):
         parts.append(f"{counted(blockers, 'blocker')} for {manifest.config.soc}")
     return f"{headline(manifest)}: {reason}{'; '.join(parts) or 'no hop ran'}."
+
+
+def _verdict_name(one: Hop | Check) -> str:
+    return f"{one.name} (emulated)" if isinstance(one, Hop) and one.run and one.run.emulator else one.name
+
+
+def run_text(run: DeviceRun) -> str:
+    """Where the results were made, and how fast."""
+    place = "the emulator, not on a device" if run.emulator else f"the NPU of {run.chip or 'an unnamed chip'}"
+    text = f"Ran on {place}" + (f", with {settings_text(run.runtime)}." if run.runtime else ".")
+    if run.median_ms is None or run.p95_ms is None:
+        return text
+    figures = f"median {run.median_ms:.3f} ms, 95th percentile {run.p95_ms:.3f} ms"
+    caveat = " (meaningless on the emulator)" if run.emulator else ""
+    return f"{text} Latency over {counted(run.runs, 'run')}: {figures}{caveat}."
 
 
 def value_text(value: Any) -> str:

@@ -22,7 +22,7 @@ class NativeRunner(Runner):
 
     def run(self, feed: Arrays, fetch: Sequence[str]) -> Arrays:
         devices = self._devices
-        integers = {name: _quantised(values, devices[name]) for name, values in feed.items() if name in devices}
+        integers = {name: quantised(values, devices[name]) for name, values in feed.items() if name in devices}
         results = self._runner.run(feed | integers, fetch)
         return results | {name: _real(values, devices[name]) for name, values in results.items() if name in devices}
 
@@ -50,7 +50,7 @@ def _encoding(device: DeviceTensor) -> tuple[np.float32, np.float32]:
     return np.float32(device.scale), np.float32(device.zero_point)
 
 
-def _quantised(values: np.ndarray, device: DeviceTensor) -> np.ndarray:
+def quantised(values: np.ndarray, device: DeviceTensor) -> np.ndarray:
     """As ONNX's QuantizeLinear: halves go to the even integer, and what is out of range to its end."""
     scale, zero_point = _encoding(device)
     limits = np.iinfo(device.dtype)

@@ -1,4 +1,4 @@
-"""Reads what snpe-net-run or qnn-net-run left: a folder Result_N for each sample, with a .raw file for each tensor."""
+"""Reads what a run on a device left: a folder Result_N for each sample, with a .raw file for each tensor."""
 
 import os
 import re
@@ -14,6 +14,8 @@ from export_sdk.feeds.raw import RAW, is_integer_bits, size_hint
 from export_sdk.graph.ir import with_port
 from export_sdk.records import Arrays
 from export_sdk.runners.base import Runner
+
+_NATIVE = "_native"
 
 
 def _result_folders(folder: Path) -> dict[int, Path]:
@@ -53,16 +55,19 @@ def _raw_files(folder: Path) -> dict[str, Path]:
 def _spellings(tensor: str) -> tuple[str, ...]:
     """As SNPE writes it; SNPE on Windows; QNN, which also puts _ before a digit; and without the port."""
     name = with_port(tensor)
-    return name, name.replace(":", "_"), plain(name), "_" + plain(name), plain(name) + "_native", tensor, plain(tensor)
+    return name, name.replace(":", "_"), plain(name), "_" + plain(name), plain(name) + _NATIVE, tensor, plain(tensor)
 
 
 class DeviceResults:
     """The files of one run. Whatever keeps a tensor from being read goes to `faults`, and the tensor is left out.
 
     `aliases` leads from an output to the tensor that it copies, whose name it gets where a converter drops the copy.
+    `stems` are the bundle's own names for the outputs' files. `folder` is the one that holds the Result_N folders.
     """
 
-    def __init__(self, folder: Path, count: int, batch: int, aliases: Mapping[str, str]) -> None:
+    def __init__(
+        self, folder: Path, count: int, batch: int, aliases: Mapping[str, str], stems: Mapping[str, str] | None = None
+    ) -> None:
         if not folder.is_dir():
             cause = f"--results {str(folder)!r} {'is not a folder' if folder.exists() else 'does not exist'}."
             raise InputError(cause, "Name the folder that holds Result_0, Result_1 and so on.")
@@ -70,7 +75,8 @@ class DeviceResults:
             self._folders = _find_run(folder)
         except OSError as error:
             raise InputError(f"Cannot read {error.filename!r}: {error.strerror}.", "Check its permissions.") from error
-        self._aliases = aliases
+        self.folder = next((path.absolute().parent for path in self._folders.values()), folder)
+        self._aliases, self._stems = aliases, stems or {}
         self.faults: dict[str, None] = {}
         self.notes: dict[str, None] = {}
         # snpe-net-run writes each row of a batch as a result of its own.
@@ -111,6 +117,13 @@ class DeviceResults:
                     claimed[name] = files.pop(spelling)
         return claimed
 
+    def _claim_ours(self, files: dict[str, Path], names: Sequence[str]) -> dict[str, Path]:
+        """All the files or none: a name that the bundle gave one output may be a vendor's spelling of another."""
+        stems = {name: self._stems[name] for name in names if name in self._stems}
+        keys = {name: stem if stem in files else stem + _NATIVE for name, stem in stems.items()}
+        is_whole = len(keys) == len(names) and all(key in files for key in keys.values())
+        return {name: files.pop(key) for name, key in keys.items()} if is_whole else {}
+
     def _inner_row(self, folder: Path, like: Arrays) -> Arrays:
         claimed = self._claim(_raw_files(folder), list(like))
         found = {name: _read(path, like[name]) for name, path in claimed.items()}
@@ -118,7 +131,7 @@ class DeviceResults:
 
     def _output_row(self, folder: Path, like: Arrays) -> Arrays:
         files = _raw_files(folder)
-        claimed = self._claim(files, list(like))
+        claimed = self._claim_ours(files, list(like)) or self._claim(files, list(like))
         renamed = {self._aliases[name]: name for name in like if name not in claimed and name in self._aliases}
         claimed |= {renamed[alias]: path for alias, path in self._claim(files, list(renamed)).items()}
         unnamed = [name for name in like if name not in claimed]
@@ -151,7 +164,8 @@ def _read(path: Path, like: np.ndarray) -> np.ndarray | None:
                 values = np.fromfile(path, dtype).reshape(like.shape)
             except OSError as error:
                 raise InputError(f"Cannot read {str(path)!r}: {error.strerror}.", "Check its permissions.") from error
-            native = dtype == RAW and like.dtype in (np.int32, np.uint32) and is_integer_bits(values)
+            could_be_native = dtype == RAW and like.dtype in (np.int32, np.uint32)
+            native = could_be_native and (path.stem.endswith(_NATIVE) or is_integer_bits(values))
             return values.view(like.dtype) if native else values
     return None
 

@@ -51,6 +51,14 @@ def test_there_and_back(tmp_path, host, options, command, file):
     assert sorted(bundle.rglob("*")) == before and not list((tmp_path / "scratch").iterdir())
 
 
+@pytest.mark.parametrize("tool", ["snpe", "qnn"])
+def test_the_vendors_tools_are_asked_for_a_profile(tmp_path, host, tool):
+    bundle, _ = scripted(tmp_path)
+    assert host.run(bundle / "run_on_device.sh", "--tool", tool).returncode == 0 and "profil" not in net_run(host)
+    assert host.run(bundle / "run_on_device.sh", "--tool", tool, "--profile", "detailed").returncode == 0
+    assert net_run(host).endswith("--profiling_level detailed")
+
+
 def test_only_the_libraries_of_the_tool_and_the_chip_are_pushed(tmp_path, host):
     bundle, _ = scripted(tmp_path, soc="SM8550")
     host.run(bundle / "run_on_device.sh")
@@ -118,6 +126,8 @@ def test_earlier_results_go_only_when_new_ones_have_come(tmp_path, host):
         (["--model", "nothing.dlc"], "not a file"),
         (["--runtime", "npu"], "cpu, gpu or htp"),
         (["--tool", "tflite"], "snpe or qnn"),
+        (["--tool", "ort", *SSH], "has no deploy/"),
+        (["--profile", "all"], "basic or detailed"),
         (["--fast"], "unknown option"),
     ],
 )
