@@ -11,11 +11,14 @@ from export_sdk.feeds.load import preprocessing
 from export_sdk.options.config import AccuracyOptions, SampleOptions
 from export_sdk.records import Arrays, Endpoint, Folded
 
+# In float16 the graph and the reference would round the pixels differently.
+_EXACT_ENOUGH = ("float32", "float64")
+
 
 def image_inputs(config: AccuracyOptions, inputs: Sequence[Endpoint]) -> list[Endpoint]:
     """Those to which the samples give pixels, or else the only one that is shaped like a picture."""
     frames = {end.name: frame for end in inputs if (frame := frame_of(end.shape))}
-    floats = [end for end in inputs if end.name in frames and end.dtype.startswith("float")]
+    floats = [end for end in inputs if end.name in frames and end.dtype in _EXACT_ENOUGH]
     # Without an axis of channels it may as well be a sequence or a row of features.
     pictures = [end for end in floats if "C" in frames[end.name].layout]
     if len(floats) == len(pictures) == 1:
@@ -31,9 +34,7 @@ def image_inputs(config: AccuracyOptions, inputs: Sequence[Endpoint]) -> list[En
         fix = "Give --samples with image files or uint8 arrays for each image input, and floats for any other."
         raise InputError(f"--fold-preprocessing cannot tell {doubt}.", fix)
     taken = "; ".join(f"{end.name!r} {list(end.shape)} {end.dtype}" for end in inputs) or "no input"
-    cause = (
-        f"--fold-preprocessing needs an image input of floats, such as [1, height, width, 3]. The model takes {taken}."
-    )
+    cause = f"--fold-preprocessing needs a float32 image input, such as [1, height, width, 3]. The model takes {taken}."
     raise InputError(cause, "Leave --fold-preprocessing out.")
 
 

@@ -1,12 +1,13 @@
 """Keeps the pixels of a folded input exact in integers.
 
 The quantiser sees such an input as floats on a grid whose integers are the pixels. A scale, and a mean that is a whole
-pixel, become that grid's step and zero, and cost nothing. Any other mean or std has no 8-bit grid: that arithmetic
+pixel, become that grid's step and zero, and stay in 8 bits. Any other mean or std has no 8-bit grid: that arithmetic
 and the layers that read it get 16 bits, over the range of all pixels.
 """
 
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import onnx_ir as ir
@@ -88,15 +89,37 @@ def take_pixels(graph: ir.Graph, inputs: Mapping[str, PixelInput]) -> None:
 
 
 def _take_pixels(graph: ir.Graph, value: ir.Value, grid: Encoding) -> None:
+    """The input's own encoding is always that of pixels, which is what the vendor's tools read in a DLC.
+
+    The same integers then get the grid's zero and step from a Sub and a Mul, neither of which has to round.
+    """
     name, readers = name_of(value), value.consumers()
-    encodings = [encoding_of(reader, "QuantizeLinear", name) for reader in readers]
+    first = next(node for node in graph if node in readers)
     value.type = ir.TensorType(ir.DataType.UINT8)
-    if all(encoding and encoding.dtype == "uint8" for encoding in encodings):
-        for reader in readers:
-            reader.outputs[0].replace_all_uses_with(value)
-        graph.remove(readers, safe=True)
-        return
-    # 16 bits hold every pixel exactly.
+
+    def convert(op: str, role: str, source: ir.Value, step: Any, zero: int = 0) -> ir.Value:
+        role = f"pixels/{role}/{op}"
+        numbers = (
+            constant_for(first, f"{role}/step", np.float32(step)),
+            constant_for(first, f"{role}/zero", np.uint8(zero)),
+        )
+        return insert(first, role, op, [source, *numbers])
+
+    def apply(op: str, source: ir.Value, operand: tuple[int, Any], zero: int) -> ir.Value:
+        integer, step = operand
+        constant = convert(
+            "DequantizeLinear", f"{op}/by", constant_for(first, f"pixels/{op}/by", np.uint8(integer)), step
+        )
+        result = insert(first, f"pixels/{op}", op, [convert("DequantizeLinear", op, source, 1, zero), constant])
+        return convert("QuantizeLinear", op, result, step, grid.zero)
+
+    integers = apply("Sub", value, (grid.zero, 1), 0) if grid.zero else value
+    if grid.step != 1:
+        integers = apply("Mul", integers, (1, grid.step), grid.zero)
     for reader in readers:
-        operands = [value, constant_for(reader, "step", grid.step), constant_for(reader, "zero", np.uint8(grid.zero))]
-        reader.replace_input_with(0, insert(reader, "pixels", "DequantizeLinear", operands))
+        encoding = encoding_of(reader, "QuantizeLinear", name)
+        if encoding and encoding.dtype == "uint8":
+            reader.outputs[0].replace_all_uses_with(integers)
+        else:
+            # 16 bits hold every pixel exactly.
+            reader.replace_input_with(0, convert("DequantizeLinear", name_of(reader), integers, grid.step, grid.zero))

@@ -10,6 +10,7 @@ from PIL import Image
 import export_sdk
 from export_sdk.errors import InputError
 from export_sdk.graph import preprocessing, protos
+from export_sdk.qualcomm.native.precompiled import PrecompiledRunner
 from export_sdk.runners.onnx import cpu_session, read_onnx
 from tests.building import const, ops_of
 from tests.pipeline.cameras import IMAGENET, convolved, hops, network, pictures, saved, sqnr_db, stored
@@ -17,6 +18,7 @@ from tests.runners.emulator import needs_emulator
 from tests.shared import SHARED, model_path, needs_shared
 
 CAFFE = {"color": "bgr", "mean": "103.939,116.779,123.68"}
+NATIVE_8 = {"precision": "w8a8", "io": "native", "random_calibration": True}
 BGR = {**IMAGENET, "color": "bgr"}
 
 
@@ -106,8 +108,9 @@ def test_arrays_and_raw_bytes_are_pixels(tmp_path):
 @pytest.mark.parametrize(
     ("inputs", "options", "words"),
     [
-        ({"x": [1, 5]}, {}, "needs an image input"),
+        ({"x": [1, 5]}, {}, "needs a float32 image input"),
         ({"x": ([1, 8, 8, 3], "uint8")}, {}, "uint8"),
+        ({"x": ([1, 8, 8, 3], "float16")}, {}, "needs a float32 image input"),
         ({"x": [1, 49, 10]}, {}, "whether 'x' is an image"),
         ({"a": [1, 8, 8, 3], "b": [1, 8, 8, 3]}, {}, "which of 'a', 'b'"),
         ({"x": [1, 8, 8, 3]}, {"mean": "1,2"}, "--mean has 2 values"),
@@ -186,6 +189,27 @@ def test_quantised_pixels_lose_nothing(tmp_path, photos, options, precision, fir
         (tmp_path / name).write_bytes(graph.SerializeToString())
         read.append(cpu_session(str(tmp_path / name), optimize=False).run([tensor], {"x:0": levels})[0])
     assert np.abs(read[1] - read[0]).max() < np.ptp(read[0]) / 255 / 50
+
+
+@needs_emulator
+@pytest.mark.parametrize("options", [{"scale": "1/255"}, {"mean": 103, "std": 58.395}])
+def test_on_the_emulator_every_level_of_a_pixel_survives(tmp_path, options):
+    """The input is encoded as the plain pixel, since the vendor's tools go by that when they read the samples."""
+    model = saved(tmp_path, lambda x: {"y": tf.reshape(x, [1, -1])}, x=[1, 16, 16, 3])
+    result = export_sdk.export(**model, **options, fold_preprocessing=True, **NATIVE_8)
+    levels = (np.arange(768) % 256).astype(np.uint8)
+    with PrecompiledRunner(result.bundle / "deploy/model.onnx", result.manifest.deploy.soc_model, 60) as runner:
+        np.testing.assert_array_equal(runner.run({"x": levels.reshape(1, 16, 16, 3)}, ["y"])["y"][0], levels)
+    graph = read_onnx(result.bundle / "model.quant.onnx").graph
+    constants = {tensor.name: onnx.numpy_helper.to_array(tensor) for tensor in graph.initializer}
+    assert [[constants[name] for name in node.input[1:]] for node in graph.node if "x:0" in node.input] == [[1, 0]]
+    assert result.deployable
+
+
+@pytest.mark.parametrize("options", [{"mean": 127.5, "std": 127.5}, {"scale": "1/127.5", "mean": 1}])
+def test_pixels_on_the_ties_of_a_fake_quant_pass(tmp_path, options):
+    model = saved(tmp_path, lambda x: network(tf.fake_quant_with_min_max_args(x, -1, 1)))
+    assert export_sdk.export(**model, **options, fold_preprocessing=True, dlc=False).passed
 
 
 @needs_emulator
