@@ -24,8 +24,8 @@ _MAX_COMPARED = 8
 
 
 def settle_flags(search: Search, nodes: Sequence[Node], pins: Arrays) -> list[Setting]:
-    """`pins` has the user's constants, and a value for each rate."""
-    return _Settler(search, nodes, pins).run() if nodes else []
+    """Those of the `nodes` that are not among the `pins`, which has the user's constants and a value for each rate."""
+    return _Settler(search, nodes, pins).run() if any(node.name not in pins for node in nodes) else []
 
 
 class _Settler:
@@ -37,6 +37,10 @@ class _Settler:
 
     def run(self) -> list[Setting]:
         values = {name: self._distinct_values(node) for name, node in self._nodes.items()}
+        given = {name: values.pop(name) for name in list(values) if name in self._pins}
+        # The block that a user turns off may hold the evidence on another flag, which must not become a new question.
+        options_given = [name for name, found in given.items() if self._is_no_switch(self._nodes[name], found)]
+        set_aside = {name: self._pins.pop(name) for name in options_given}
         flags = [self._flag(self._nodes[name], found) for name, found in values.items() if len(found) == 2]
         alone = {flag.node: self._contrast(flag) for flag in flags}
         rest = [flag for flag in flags if not self._rule(flag, rules.certain_ruling(flag, alone[flag.node]))]
@@ -52,12 +56,16 @@ class _Settler:
             if not self._rule(flag, ruling or self._beside_defaults(flag, rest)):
                 options.append(flag)
 
+        self._pins |= set_aside
         # A flag may matter only under some value of another, so those with a value of their own go first.
         for flag in sorted(options, key=lambda flag: (flag.named_test is None, flag.default is None)):
             self._settle_option(flag, rules.training_side(alone[flag.node]))
         for name in (name for name, found in values.items() if len(found) > 2):
             self._settle_mode(self._nodes[name], values[name])
         return self._settings
+
+    def _is_no_switch(self, node: Node, values: Sequence[np.ndarray]) -> bool:
+        return len(values) == 2 and not any(_claimed_signs(self._contrast(self._flag(node, values))))
 
     def _hint(self, node: Node) -> NameHint:
         spoken = self._search.spoken.get(node.name)

@@ -32,7 +32,7 @@ def find_settings(search: Search, given: Arrays) -> list[Setting]:
     flags += [node for node in graph if node.name not in taken and _is_named_flag(search, node)]
 
     settings = [*_as_given(search, "switch", flags, given), *_as_given(search, "noise", rates, given)]
-    rates, flags = ([node for node in nodes if node.name not in given] for nodes in (rates, flags))
+    rates = [node for node in rates if node.name not in given]
     probed = given | probes(graph, rates)
     flag_settings = settle_flags(search, _without_idle_constants(search, flags, probed), probed)
     return [*settings, *flag_settings, *settle_rates(search, rates, given, pins_of(flag_settings))]

@@ -199,6 +199,15 @@ def test_a_mean_over_the_batch_is_no_sign_of_training_by_itself(tmp_path):
     assert [answer.options["consts"] for answer in question.answers] == [("s:0=true",), ("s:0=false",)]
 
 
+def test_an_answer_does_not_take_away_the_evidence_on_another_flag(tmp_path):
+    def middle(x):
+        training = flag("t", True)
+        x = either(flag(), x, lambda y: dense(either(training, y, drop)))
+        return either(training, x, tf.tanh, clip)
+
+    assert_asks(saved(tmp_path, with_layer(middle)), lambda x: clip(dense(x)), clip)
+
+
 def test_each_pin_has_its_evidence(tmp_path):
     path = saved(tmp_path, optional_norm)
     training, option = choices_of(path)
