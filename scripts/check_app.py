@@ -27,6 +27,7 @@ from export_sdk.report import wording
 
 ROOT = Path(__file__).resolve().parent.parent
 IMAGENET = {"scale": 1 / 255, "mean": (0.485, 0.456, 0.406), "std": (0.229, 0.224, 0.225)}
+CAMERA = "tinymaix-vww-h5"
 SLOW = "ffn-3d-ckpt"
 # It is made to fail the hexagon hop, and a failed bundle has no deploy/.
 FAILS = "trap-fp16-overflow"
@@ -66,6 +67,9 @@ def public_cases(models: Path, work: Path) -> Iterator[Case]:
         flags = model.get("args", [])
         options |= {flag.removeprefix("--"): value for flag, value in zip(flags[::2], flags[1::2], strict=True)}
         yield model["name"], options
+        if model["name"] == CAMERA:
+            pixels = {"samples": models.parent / "data" / "photos", "scale": 1 / 255, "fold_preprocessing": True}
+            yield f"{CAMERA}-uint8", options | pixels | {"precision": "w8a8", "io": "native"}
 
 
 def check(options: dict[str, Any], python: Path, folder: Path) -> tuple[bool, str]:

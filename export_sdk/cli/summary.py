@@ -131,4 +131,7 @@ def _advice(bundle: Path, manifest: Manifest) -> Iterator[str]:
         if layout.DLC in manifest.files:
             script, purpose = layout.DEVICE_SCRIPT, "with a device attached"
         yield f"Next, {purpose}: {safe(shlex.join(['sh', str(bundle / script)]))}"
+        if manifest.deploy:
+            on_board = shlex.join(["python", str(bundle / layout.APP_SCRIPT)])
+            yield f"Or with no SDK, on a Linux board or here on the emulator: {safe(on_board)}"
         yield f"To judge what comes back from a device: {command_line('verify', bundle, '--results', 'device_results')}"

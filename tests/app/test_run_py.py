@@ -1,6 +1,7 @@
 import shutil
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import onnx
@@ -8,7 +9,19 @@ import pytest
 
 from export_sdk import verify
 from export_sdk.bundle.manifest import read_manifest
-from tests.app.apps import NATIVE, as_board, copied, image_bundle, pair_bundle, raw_files, rewrite, run_py, stateful
+from export_sdk.cli.summary import summary
+from tests.app.apps import (
+    INITIAL,
+    NATIVE,
+    as_board,
+    copied,
+    image_bundle,
+    pair_bundle,
+    raw_files,
+    rewrite,
+    run_py,
+    stateful,
+)
 from tests.runners.emulator import needs_emulator
 from tests.shared import ROOT
 
@@ -48,6 +61,19 @@ def test_a_copy_of_deploy_takes_images_and_arrays(tmp_path, sample_results):
         done = run_py(deploy, tmp_path, *files, absent=absent)
         assert done.returncode == 0 and raw_files(tmp_path / "device_results") == sample_results, done.stderr
     assert np.load(tmp_path / "device_results/Result_3/head_y_0.npy").shape == (1, 8, 6, 4)
+
+
+def test_it_runs_in_a_folder_whose_name_is_not_utf8(tmp_path):
+    bundle = shutil.copytree(pair_bundle(), tmp_path / "caf\udce9")
+    assert run_py(bundle / "deploy", bundle).returncode == 0
+    assert device_hop(bundle, bundle / "device_results").status == "passed"
+
+
+def test_an_app_imports_the_model(tmp_path):
+    deploy = shutil.copytree(stateful(tmp_path) / "deploy", tmp_path / "app")
+    code = "import numpy, run; print(*run.Model()({'x': numpy.zeros((1, 4))})['a_b'].flat)"
+    printed = subprocess.check_output([sys.executable, "-c", code], cwd=deploy, text=True)
+    assert list(map(float, printed.splitlines()[-1].split())) == pytest.approx(-INITIAL[0], 0.01)
 
 
 def test_several_inputs_go_by_name(tmp_path):
@@ -115,7 +141,14 @@ def test_the_cpu_runs_only_the_ops_that_the_export_left_to_it(tmp_path):
     done = run_py(bundle / "deploy", tmp_path)
     assert done.returncode == 2 and "fallback to CPU" in done.stderr
     rewrite(bundle)
-    assert "'host_ops': 1" in (bundle / "deploy/run.py").read_text().replace('"', "'")
+    done = run_py(bundle / "deploy", tmp_path)
+    assert done.returncode == 0, done.stderr
+    assert device_hop(bundle, tmp_path / "device_results").status == "passed"
+    assert "did not load" in run_py(bundle / "deploy", tmp_path, setup="app.qnn.get_qnn_htp_path = lambda: 'x'").stderr
+
+
+def test_the_summary_leads_to_it():
+    assert "emulator: python out/deploy/run.py\n" in summary(Path("out"), read_manifest(pair_bundle()))
 
 
 @pytest.mark.parametrize(("chip", "status"), [("SM8650", 0), ("QCS8650", 0), ("Snapdragon", 0), ("SM8550", 2)])
