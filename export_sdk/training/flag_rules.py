@@ -153,7 +153,6 @@ def _by_default(
         return ask(f"which shows signs of training, but {other_text} changes more than those")
     if own.test_trait:
         return keep(f"it {own.test_trait}")
-    only_adds_a_step = not flag.values[default].any() and not own.works and not other.finishes
-    if not flag.is_fixed and not only_adds_a_step and np.isin(flag.values[default], (0, 1)).all():
+    if not flag.is_fixed and np.isin(flag.values[default], (0, 1)).all():
         return ask("and does not show whether that is for training or for inference")
     return keep("nothing ties it to training")

@@ -164,7 +164,9 @@ def save(recipe, prefix):
         flag = tf.placeholder(tf.bool, []) if default is None else tf.placeholder_with_default(default, [])
         output, read = network(x, recipe, recipe["batch"], tf.logical_not(flag) if recipe["inverted"] else flag)
         tf.train.MomentumOptimizer(0.1, 0.9).minimize(loss(read, labels, recipe["before_loss"]))
-        return tf.train.Saver().save(finish(), str(prefix)), x.name, output.name
+        # A block that was off in training had no gradient, so its momentum is still 0.
+        idle = tf.global_variables("optional/Momentum") if recipe["option"] == "block that is off" else ()
+        return tf.train.Saver().save(finish(untouched=idle), str(prefix)), x.name, output.name
 
 
 def meant(recipe, sample):
