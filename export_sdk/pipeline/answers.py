@@ -92,9 +92,9 @@ def _with_all_inputs(subgraph: Subgraph, config: GraphOptions) -> GraphOptions:
 
 def _spec(names: Names, end: SourceTensor) -> str:
     """Without sizes where the graph has them, so that the batch axis is still decided by evidence."""
-    shape = input_shape(end, names.shape(end.tensor))
+    shape = names.shape(end.tensor)
     # A port alone could be read as a size.
-    needs_sizes = shape is None or None in shape or split_port(end.label)[1] > 0
+    needs_sizes = shape is None or None in shape[1:] or split_port(end.label)[1] > 0
     return spec_to_paste(end.label, shape) if needs_sizes else end.label
 
 

@@ -23,7 +23,10 @@ class InputShapes:
         self._declared = {name: subgraph.names.shape(end.tensor) for name, end in self._inputs.items()}
         shapes = {name: input_shape(end, self._declared[name]) for name, end in self._inputs.items()}
         if unknown := [self._inputs[name].label for name, shape in shapes.items() if shape is None or None in shape]:
-            specs = [spec_to_paste(self._inputs[name].label, shape) for name, shape in shapes.items()]
+            specs = [
+                spec_to_paste(end.label, shapes[name] if end.dims else self._declared[name])
+                for name, end in self._inputs.items()
+            ]
             command = command_to_paste(options, specs, [end.label for end in subgraph.endpoints.outputs.values()])
             cause = f"The graph does not give every size of the input {listed(unknown)}."
             raise InputError(cause, f"Put the sizes in place of the capitals: {command}")
@@ -79,11 +82,11 @@ class InputShapes:
 
     def make_static(self, frozen: Graph) -> tuple[Cleaner, BakedBatch | None]:
         """A first axis that was only guessed to be a batch, and cannot become 1, gets its size back in `wanted`."""
-        if guessed := [name for name in self._resized() if self._inputs[name].dims is None]:
+        if guessed := [name for name in self._resized() if not self._is_given(name)]:
             with suppress(ShapeError):
                 if not self._strays():
                     return self._fix_batch(frozen)
-            self.wanted |= {name: self._declared[name] or () for name in guessed}
+            self.wanted |= {name: (self._declared_batch(name), *self.wanted[name][1:]) for name in guessed}
         return self._fix_batch(frozen)
 
     def _fix_batch(self, frozen: Graph) -> tuple[Cleaner, BakedBatch | None]:

@@ -145,6 +145,10 @@ def _by_default(
         return ask(f"which leaves the weights {listed(other.weights, 2)} unused")
     if own.weights:
         return keep(f"{other_text} would leave the weights {listed(own.weights, 2)} unused")
+    if idle := [name for name in other.weights if name in untrained]:
+        return keep(f"{other_text} would use the weights {listed(idle, 2)}, which never had a gradient")
+    if other.weights and flag.is_stored:
+        return keep("training ran with it")
     if suspect == 1 - default:
         return keep(f"only {other_text} shows signs of training")
     if flag.hint.is_option:

@@ -133,7 +133,10 @@ def spec_to_paste(label: str, shape: Shape | None) -> str:
         return f"{label}:DIMS"
     words = ("BATCH", "HEIGHT", "WIDTH", "CHANNELS") if len(shape) == 4 else ("SIZE",) * len(shape)
     sizes = [str(size or word) for size, word in zip(shape, words, strict=True)]
-    if len(shape) > 1 or shape in ((None,), (0,)):
+    # In [steps, None, features] the batch is the open axis, so the export is left to decide on the first.
+    if len(shape) == 3 and (shape[0] or 1) > 1 and None in shape:
+        sizes[0] = "?"
+    elif len(shape) > 1 or shape in ((None,), (0,)):
         sizes[0] = "1"
     return f"{label}:{','.join(sizes)}" if sizes else label
 

@@ -1,7 +1,7 @@
 import pytest
 import tensorflow.compat.v1 as tf
 
-from export_sdk import export
+from export_sdk import InputError, export
 from tests.asking import asked, commands_in, decision, options_of, prepared_by
 from tests.building import (
     assert_close,
@@ -89,6 +89,15 @@ def test_a_baked_batch_stays_where_its_results_come_in_turns(tmp_path, rows, exp
 
     result = prepared(checkpoint(tmp_path, build, (rows, 4)), outputs="y")
     assert_close(exported_result(result, STEPS[:exported]), inference_result(build, STEPS[:exported]))
+
+
+@pytest.mark.parametrize(("axis", "shape"), [(0, (5, 2, 4)), (1, (1, 2, 4))], ids=["time first", "batch first"])
+def test_the_command_for_an_open_second_axis_leaves_the_first_to_the_runs(tmp_path, axis, shape):
+    path = checkpoint(tmp_path, lambda x: tf.cumsum(x * weight("w", 4), axis), (5, None, 4))
+    with pytest.raises(InputError, match="every size") as raised:
+        prepared(path, outputs="y")
+    command = raised.value.fix.partition(": ")[2].replace("SIZE", "2")
+    assert prepared_by(command).clean.inputs[0].shape == shape
 
 
 def test_runs_that_show_nothing_change_no_axis(tmp_path):

@@ -14,7 +14,6 @@ _Pairs = dict[str, tuple[Arm, Arm]]
 _GAIN_TOLERANCE = 1e-3
 _NO_GRADIENT = ("Sign", "Round", "Rint", "Floor", "Ceil", "ArgMax", "ArgMin", "NonMaxSuppression")
 _THRESHOLDS = ("Greater", "GreaterEqual", "Less", "LessEqual")
-_FINISHING = ("Softmax", "Sigmoid", "ClipByValue", "Minimum", "TopKV2")
 
 
 @dataclass(frozen=True)
@@ -23,8 +22,7 @@ class Side:
 
     `signs` are random ops, batch statistics and updates. `proof` names a place where this value only adds training
     to what the other computes, and `samples` says that it brings randomness which no export can take out. `weights`
-    are stored tensors, of which `trained` are trainable. `test_trait` is work that training has no use for. It `works`
-    if it has any op of its own, and `finishes` if one of them is usual in a model's last step.
+    are stored tensors, of which `trained` are trainable. `test_trait` is work that training has no use for.
     """
 
     signs: frozenset[str]
@@ -33,8 +31,6 @@ class Side:
     weights: tuple[str, ...]
     trained: tuple[str, ...]
     test_trait: str | None
-    works: bool
-    finishes: bool
     loses_outputs: bool
 
 
@@ -112,8 +108,6 @@ def _side(
         weights=tuple(node.name for node in weights),
         trained=tuple(trained),
         test_trait=_stops_gradients(trial, new) or (None if weights else _averages(trial, other, own)),
-        works=any(node.op not in ops.READS and trial.operands(node) for node in own),
-        finishes=any(node.op in _FINISHING for node in new),
         loses_outputs=bool(trial.resolved.dead_outputs),
     )
 
