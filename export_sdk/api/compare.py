@@ -132,6 +132,9 @@ def _with_layers(
     first, second = forms
     renames = {new: old for old, new in first.renames.items()} if not second.exported_with else {}
     renames |= {old: new for old, new in second.renames.items() if old in first.graph} | dict(ends)
+    for name in set(ends.values()) - renames.keys():
+        # A renamed endpoint of B holds other values than a tensor of A that has its name.
+        renames[name] = second.graph.free_name(name)
     tensors = None if second.tensors is None else set(second.tensors)
     if first.tensors is not None:
         offered = {renames.get(name, name) for name in first.tensors}

@@ -10,11 +10,13 @@ from dataclasses import replace
 
 import numpy as np
 
+from export_sdk.graph import ops
 from export_sdk.graph.inference import InferenceGraph, TensorType
 from export_sdk.graph.ir import Graph, placeholder, type_attr
 from export_sdk.records import Endpoint, Folded
 
 _BGRA = (2, 1, 0, 3)
+_ROUNDING = ("Floor", "Ceil", "Round", "Rint", "FakeQuant", "Quantize")
 
 
 def with_preprocessing(model: InferenceGraph, endpoint: Endpoint, folded: Folded, channel_axis: int) -> InferenceGraph:
@@ -38,15 +40,21 @@ def with_preprocessing(model: InferenceGraph, endpoint: Endpoint, folded: Folded
     )
 
 
+def _is_rounded(graph: Graph, name: str) -> bool:
+    """Whether the model rounds the input before a layer has mixed its pixels."""
+    nodes = (graph[reader] for reader in graph.downstream([name], ops.LINEAR | ops.SHAPE_READERS))
+    return any(node.op.startswith(_ROUNDING) or "int" in node.attr("DstT", "") for node in nodes)
+
+
 def _add_steps(graph: Graph, endpoint: Endpoint, folded: Folded, channel_axis: int) -> str:
     """Returns the tensor that holds what the input held."""
     name, real, whole = endpoint.name, type_attr(endpoint.dtype), type_attr("int32")
     order = list(_BGRA[: endpoint.shape[channel_axis]]) if folded.color == "bgr" else None
+    factor, divisor = np.divide(folded.scale, folded.std), np.divide(folded.std, folded.scale)
+    # A product with 1/255 is off in its last place, which moves a tie. A quotient is not, but costs the NPU more.
+    scaling = ("RealDiv", divisor) if _is_rounded(graph, name) else ("Mul", factor)
+    steps = (("centred", "Sub", np.divide(folded.mean, folded.scale), 0), ("scaled", *scaling, 1))
     tensor = graph.add(f"{name}/pixels", "Cast", [name], SrcT=type_attr("uint8"), DstT=real)
-    steps = (
-        ("centred", "Sub", np.divide(folded.mean, folded.scale), 0),
-        ("scaled", "Mul", np.divide(folded.scale, folded.std), 1),
-    )
     for role, op, numbers, neutral in steps:
         if (numbers == neutral).all():
             continue

@@ -207,9 +207,28 @@ def test_on_the_emulator_every_level_of_a_pixel_survives(tmp_path, options):
 
 
 @pytest.mark.parametrize("options", [{"mean": 127.5, "std": 127.5}, {"scale": "1/127.5", "mean": 1}])
-def test_pixels_on_the_ties_of_a_fake_quant_pass(tmp_path, options):
-    model = saved(tmp_path, lambda x: network(tf.fake_quant_with_min_max_args(x, -1, 1)))
+@pytest.mark.parametrize(
+    "rounded", [lambda x: tf.fake_quant_with_min_max_args(x, -1, 1), lambda x: tf.round(x * 127.5)]
+)
+def test_pixels_on_the_ties_of_a_rounding_pass(tmp_path, options, rounded):
+    model = saved(tmp_path, lambda x: network(rounded(x)))
     assert export_sdk.export(**model, **options, fold_preprocessing=True, dlc=False).passed
+
+
+@needs_emulator
+def test_calibration_and_labels_take_pixels_too(tmp_path, photos):
+    options = saved(tmp_path, lambda x: {"y": tf.nn.softmax(tf.reduce_mean(network(x)["y"], [1, 2]))})
+    pixels = np.random.default_rng(99).integers(0, 256, (8, 8, 10, 3), np.uint8)
+    np.save(tmp_path / "calibration.npy", pixels)
+    classes = [
+        int(one["y"].argmax()) for one in stored(export_sdk.export(**options, **BGR, samples=photos, dlc=False))[1]
+    ]
+    np.save(tmp_path / "labels.npy", classes)
+    data = {"samples": photos, "calibration": tmp_path / "calibration.npy", "labels": tmp_path / "labels.npy"}
+    result = export_sdk.export(**options, **BGR, **data, precision="w8a8", io="native", fold_preprocessing=True)
+    assert result.deployable and result.manifest.parity[-1].accuracy.after == 100
+    np.testing.assert_array_equal(np.load(result.bundle / "calibration/0000_x.npy"), pixels[:1])
+    assert export_sdk.verify(result.bundle).status == "passed"
 
 
 @needs_emulator

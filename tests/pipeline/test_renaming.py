@@ -11,7 +11,7 @@ from export_sdk.options.command import export_command
 from export_sdk.options.files import make_config
 from export_sdk.runners.onnx import read_onnx
 from export_sdk.runners.tensorflow import TensorFlowRunner
-from tests.building import checkpoint, const, noise, weight
+from tests.building import checkpoint, const, noise, old_dropout, weight
 from tests.pipeline.cameras import saved, stored
 from tests.runners.emulator import needs_emulator
 
@@ -86,7 +86,19 @@ def test_a_name_may_be_that_of_a_variable(tmp_path):
     model = checkpoint(tmp_path / "saved", lambda x: tf.matmul(x, weight("w", 4, 3)), shape=(8, 4))
     result = export_sdk.export(model, outputs="y", rename={"x": "w"}, out_dir=tmp_path / "out", dlc=False)
     again = export_sdk.export(config=result.bundle, out_dir=tmp_path / "again")
+    assert export_sdk.compare(model, result.bundle, layers=True).status == "passed"
     assert result.passed and result.manifest.files["model.pb"] == again.manifest.files["model.pb"]
+
+
+def test_a_name_may_be_that_of_a_switch(tmp_path):
+    def switched(x):
+        return tf.cond(tf.placeholder(tf.bool, (), "is_training"), lambda: old_dropout(x, 0.5), lambda: x) * weight(
+            "w", 4
+        )
+
+    model = checkpoint(tmp_path / "saved", switched)
+    result = export_sdk.export(model, outputs="y", rename="x=is_training", out_dir=tmp_path / "out", dlc=False)
+    assert result.passed and export_sdk.compare(model, result.bundle, layers=True).status == "passed"
 
 
 def test_a_renamed_output_keeps_its_pass_mark(tmp_path):
