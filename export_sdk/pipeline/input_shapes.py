@@ -20,7 +20,7 @@ class InputShapes:
 
     def __init__(self, subgraph: Subgraph, options: GraphOptions) -> None:
         self._inputs, self._outputs = subgraph.inputs, subgraph.outputs
-        self._declared = {name: subgraph.names.shape(end.tensor) for name, end in self._inputs.items()}
+        self._declared = {name: subgraph.declared_shape(end) for name, end in self._inputs.items()}
         shapes = {name: input_shape(end, self._declared[name]) for name, end in self._inputs.items()}
         if unknown := [self._inputs[name].label for name, shape in shapes.items() if shape is None or None in shape]:
             specs = [

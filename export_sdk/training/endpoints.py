@@ -1,12 +1,13 @@
 """Settles a model's inputs, outputs and constants: from what the user gave, the signature, or the structure."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from export_sdk.errors import InputError, listed
 from export_sdk.graph import ops
-from export_sdk.graph.cut import cut, valid_name
+from export_sdk.graph.cut import bypass, cut, valid_name
 from export_sdk.graph.discovery.endpoints import find_inputs, find_outputs
+from export_sdk.graph.discovery.outputs.devices import WholeBatch, find_whole_batch
 from export_sdk.graph.ir import Graph, placeholder, split_port
 from export_sdk.graph.shapes.declared import declared_shape
 from export_sdk.graph.tensors import is_numeric
@@ -15,7 +16,7 @@ from export_sdk.records import Arrays
 from export_sdk.training.choices import Choice
 from export_sdk.training.given import given_const, given_input, given_output
 from export_sdk.training.naming import Names, SourceTensor, dtype_of, port_dtypes
-from export_sdk.training.outputs import given_outputs, own_outputs, untyped
+from export_sdk.training.outputs import given_outputs, one_tower, own_outputs, untyped
 
 _SAVER_WORDS = ("Save", "Restore", "Summary", "ShardedFilename")
 
@@ -33,6 +34,7 @@ class Endpoints:
     outputs: Mapping[str, SourceTensor]
     candidates: Sequence[SourceTensor] = ()
     choices: Sequence[Choice] = ()
+    whole_batch: WholeBatch = field(default_factory=WholeBatch)
 
     @property
     def values(self) -> Arrays:
@@ -44,8 +46,10 @@ class Endpoints:
         for name, end in {**self.inputs, **self.consts}.items():
             if name in self.inputs or whole[end.tensor].op not in ops.VARIABLES:
                 shape = declared_shape(whole, end.tensor) if end.value is None else end.value.shape
-                fed[place(end.tensor)] = placeholder(name, end.dtype, shape)
-        return cut(original or whole, fed, {name: (place(end.tensor), end.dtype) for name, end in self.outputs.items()})
+                fed[place(end.tensor)] = placeholder(name, end.dtype, self.whole_batch.fitted(end.tensor, shape))
+        graph = bypass(original or whole, {place(join): place(part) for join, part in self.whole_batch.joins.items()})
+        graph.rewire({place(shard): place(batch) for shard, batch in self.whole_batch.shards.items()})
+        return cut(graph, fed, {name: (place(end.tensor), end.dtype) for name, end in self.outputs.items()})
 
 
 def choose_endpoints(names: Names, options: GraphOptions) -> Endpoints:
@@ -74,7 +78,7 @@ def choose_endpoints(names: Names, options: GraphOptions) -> Endpoints:
     fed = {end.tensor for end in (*inputs, *consts)}
     if both := [end.label for end in outputs if end.tensor in fed]:
         raise InputError(f"{both[0]!r} is both an input and an output.", "Choose a later tensor as the output.")
-    return replace(_endpoints(names, inputs, consts, outputs), choices=choices)
+    return _on_whole_batch(names, replace(_endpoints(names, inputs, consts, outputs), choices=choices))
 
 
 def likely_endpoints(names: Names, options: GraphOptions) -> Endpoints:
@@ -86,7 +90,16 @@ def likely_endpoints(names: Names, options: GraphOptions) -> Endpoints:
     own = own_outputs(names, inputs)
     inputs += own.seeds
     inputs += _found_inputs(names, inputs, own.outputs)
-    return replace(_endpoints(names, inputs, [], own.outputs), candidates=own.candidates, choices=own.choices)
+    endpoints = replace(_endpoints(names, inputs, [], own.outputs), candidates=own.candidates, choices=own.choices)
+    return _on_whole_batch(names, endpoints)
+
+
+def _on_whole_batch(names: Names, endpoints: Endpoints) -> Endpoints:
+    named = [end.tensor for end in endpoints.inputs.values() if end.is_named]
+    whole_batch = find_whole_batch(names.graph, named, [end.tensor for end in endpoints.outputs.values()])
+    if not whole_batch:
+        return endpoints
+    return replace(endpoints, whole_batch=whole_batch, choices=[*endpoints.choices, one_tower(names, whole_batch)])
 
 
 def _typed(names: Names, ends: Sequence[SourceTensor]) -> list[SourceTensor]:

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from export_sdk.errors import listed
 from export_sdk.graph.discovery.endpoints import find_inputs, find_outputs
+from export_sdk.graph.discovery.outputs.devices import WholeBatch
 from export_sdk.graph.discovery.outputs.readings import Discovery
 from export_sdk.graph.discovery.switches import switch_candidates
 from export_sdk.graph.shapes.declared import declared_dtype, declared_shape
@@ -37,6 +38,13 @@ def untyped(names: Names, tensor: str, key: str | None = None, reason: str = "")
 
 def given_outputs(outputs: Sequence[SourceTensor]) -> Decision:
     return _decision(outputs, GIVEN)
+
+
+def one_tower(names: Names, whole_batch: WholeBatch) -> Decision:
+    batches = ", ".join(map(names.label, dict.fromkeys(whole_batch.shards.values())))
+    shards = tuple(map(names.label, whole_batch.shards))
+    evidence = "equal towers with the same weights each train on a part of that batch"
+    return Decision("outputs", "towers", f"one tower reads all of {batches}", shards, evidence, "--input")
 
 
 def own_outputs(names: Names, inputs: Sequence[SourceTensor]) -> OwnOutputs:

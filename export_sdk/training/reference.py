@@ -71,6 +71,7 @@ def _with_functions(subgraph: Subgraph, fed: Arrays) -> Graph | None:
     ends = replace(subgraph.endpoints, inputs=subgraph.inputs)
     tensors = [end.tensor for group in (ends.inputs, ends.consts, ends.outputs) for end in group.values()]
     tensors += [name for name in fed if name not in ends.consts]
+    tensors += ends.whole_batch.tensors
     ports = {flat: port for port, flat in model.aliases.items() if ":" in port and port in original}
     if not all(ports.get(tensor, tensor) in original for tensor in tensors):
         return None

@@ -15,7 +15,7 @@ from export_sdk.graph.signatures import with_default_attrs
 from export_sdk.graph.soundness import refuse_misfits
 from export_sdk.graph.tensors import is_numeric
 from export_sdk.options.config import GraphOptions
-from export_sdk.records import Arrays, Decision
+from export_sdk.records import Arrays, Decision, Shape
 from export_sdk.sources.model import Model
 from export_sdk.training.choices import Choice
 from export_sdk.training.endpoints import Endpoints, choose_endpoints, likely_endpoints
@@ -70,6 +70,10 @@ class Subgraph:
     def label(self, node: str) -> str:
         """What users call a pinned node."""
         return _label(self.names, self.endpoints, node)
+
+    def declared_shape(self, end: SourceTensor) -> Shape | None:
+        """The shape that this part of the graph was built for."""
+        return self.endpoints.whole_batch.fitted(end.tensor, self.names.shape(end.tensor))
 
     def as_stored(self) -> tuple[Graph, dict[str, SourceTensor]]:
         """The branches that are taken, with their dropout and batch statistics but no updates; and what they read."""

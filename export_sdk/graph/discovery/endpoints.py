@@ -10,9 +10,10 @@ from dataclasses import replace
 
 from export_sdk.graph import ops
 from export_sdk.graph.discovery.flow import LAYERS, Flow, flow_of, is_source
+from export_sdk.graph.discovery.outputs.devices import find_devices
 from export_sdk.graph.discovery.outputs.followers import unread_ends
 from export_sdk.graph.discovery.outputs.heads import sources_of
-from export_sdk.graph.discovery.outputs.meetings import LOSS_OPS, added_inputs, find_meetings
+from export_sdk.graph.discovery.outputs.meetings import LOSS_OPS, added_inputs, fed_targets, find_meetings
 from export_sdk.graph.discovery.outputs.predictions import OF_ERRORS
 from export_sdk.graph.discovery.outputs.readings import Discovery, weigh_training_graph
 from export_sdk.graph.discovery.outputs.traits import Traits
@@ -43,12 +44,23 @@ def find_outputs(graph: Graph, inputs: Collection[str] = (), collected: Collecti
     if traits.flow.trains and (seeds := _random_seeds(traits)):
         drawn = _discover(Traits(flow_of(graph, [*inputs, *seeds]), collected), inputs)
         return replace(drawn, doubt="A trained network reads nothing but random numbers.", seeds=seeds)
-    return _discover(traits, inputs)
+    discovery = _discover(traits, inputs)
+    return _of_one_tower(traits, discovery.ranked, inputs) or discovery
+
+
+def _of_one_tower(traits: Traits, candidates: Collection[str], inputs: Collection[str]) -> Discovery | None:
+    """Where the candidates come from equal towers that each read a shard of the batch."""
+    devices = find_devices(traits, candidates)
+    if not devices:
+        return None
+    unsplit = [tensor for tensor in inputs if any(tensor in devices.traits.flow.of(one) for one in candidates)]
+    discovery = _discover(devices.traits, unsplit)
+    readings = [devices.on_one_tower(outputs) for outputs in discovery.readings]
+    return replace(discovery, readings=readings) if any(map(devices.have_equal_towers, readings)) else None
 
 
 def _discover(traits: Traits, inputs: Collection[str]) -> Discovery:
-    known = added_inputs(traits).union(traits.flow.features)
-    discovery = (weigh_training_graph if traits.flow.trains else _without_gradients)(traits, known, inputs)
+    discovery = _with_and_without_labels(traits, inputs)
     # An export refuses an input that its outputs do not need, so such a reading would lead nowhere.
     fitting = [outputs for outputs in discovery.readings if sources_of(traits, outputs).issuperset(inputs)]
     if len(fitting) in (0, len(discovery.readings)):
@@ -56,6 +68,22 @@ def _discover(traits: Traits, inputs: Collection[str]) -> Discovery:
     if len(fitting) > 1:
         return replace(discovery, readings=fitting)
     return replace(discovery, readings=fitting, doubt="", evidence=["no other choice reads all the given inputs"])
+
+
+def _with_and_without_labels(traits: Traits, inputs: Collection[str]) -> Discovery:
+    """A layer may read a label only to help the training, as the decoder of a capsule network does."""
+    weigh = weigh_training_graph if traits.flow.trains else _without_gradients
+    known = added_inputs(traits).union(traits.flow.features)
+    discovery = weigh(traits, known, inputs)
+    needed = [sources_of(traits, outputs) for outputs in discovery.readings]
+    labels = frozenset.intersection(fed_targets(traits), *needed).difference(inputs)
+    if not needed or not labels:
+        return discovery
+    labelled = Traits(traits.flow.with_labels(labels), traits.collected, traits.as_written)
+    without = weigh(labelled, known - labels, inputs)
+    readings = [outputs for outputs in without.readings if sources_of(traits, outputs).isdisjoint(labels)]
+    doubt = "A layer reads the target of another head, so that may be a label or an input."
+    return discovery.with_doubt(doubt, first=readings)
 
 
 def _without_gradients(traits: Traits, known: frozenset[str], inputs: Collection[str]) -> Discovery:

@@ -1,6 +1,7 @@
 """Which sources of data reach each node of the forward pass, and through how many layers."""
 
 from collections.abc import Collection
+from copy import copy
 from functools import cached_property
 
 from export_sdk.graph import ops
@@ -79,6 +80,12 @@ class Flow:
                 if behind := [found[name] for name in map(node_of, inputs) if name in found]:
                     found[node.name] = max(behind, key=self.trained.__contains__)
         return found
+
+    def with_labels(self, labels: Collection[str]) -> "Flow":
+        """The same flow, in which these sources are no features although layers read them."""
+        flow = copy(self)
+        flow.features = self.features.difference(labels)
+        return flow
 
     def weights(self, layer: str) -> str:
         """The variable or constant that this layer applies."""

@@ -29,7 +29,7 @@ Owner = Literal["loss", "either", "probably model", "model"]
 
 _FORMULA = kinds.AFFINE | kinds.CLIPS | {"Neg", "Pow", "Square", "Sqrt", "Exp", "Abs"}
 _BEFORE_A_FORK = _FORMULA | ops.COPIES | {"Cast", "Relu", "Softplus"}
-_RESAMPLERS = frozenset({"AvgPool", "MaxPool", "Pad", "ResizeBilinear", "ResizeBicubic", "ResizeNearestNeighbor"})
+_RESAMPLERS = kinds.RESIZES | {"AvgPool", "MaxPool", "Pad"}
 _LARGEST_EPSILON = 0.01
 
 
@@ -107,6 +107,11 @@ class _Walk:
         traits = self._traits
         if step.op == "Cast":
             return "model" if step.node.attr("SrcT") in ("float16", "bfloat16") else "loss"
+        # Without it, users would take the largest score for the class.
+        if step.op == "ArgMin":
+            return "either"
+        if kinds.picks_from_resized(traits, step):
+            return "model"
         if step.op in ops.COPIES | kinds.DECISIONS or (self._is_decided and step.op in ("Tile", "Transpose")):
             return "loss"
         if is_of_layer(traits, step):

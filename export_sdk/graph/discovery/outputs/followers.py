@@ -8,18 +8,10 @@ from export_sdk.graph.discovery.outputs import steps as kinds
 from export_sdk.graph.discovery.outputs.heads import Head
 from export_sdk.graph.discovery.outputs.marks import Mark, is_call_port
 from export_sdk.graph.discovery.outputs.meetings import Meeting
-from export_sdk.graph.discovery.outputs.steps import steps_back
 from export_sdk.graph.discovery.outputs.traits import Traits
+from export_sdk.graph.discovery.outputs.views import Views
 from export_sdk.graph.ir import Node, node_of
 
-_FOR_DISPLAY = (
-    kinds.CLIPS
-    | kinds.SELECTIONS
-    | kinds.DECISIONS
-    | ops.RESHAPES
-    | ops.COPIES
-    | {"Cast", "ConcatV2", "Pack", "Pad", "Tile", "Transpose", "Floor", "ResizeBilinear", "ResizeNearestNeighbor"}
-)
 _HOST_WORDS = ("PyFunc", "Lookup", "String", "Encode", "CTC", "Sparse", "Optional")
 _VARYING_SIZE = ("Where", "NonMaxSuppression", "Unique")
 
@@ -47,6 +39,8 @@ class Followers:
         self._before_losses = traits.graph.upstream(losses, controls=False)
         self._on_host = traits.following(self._is_host_work)
         self._varying = traits.following(self._varies_in_size)
+        self._after_pooling = traits.following(lambda node: node.name in traits.pooled and self._is_after_network(node))
+        self._views = Views(traits, self._before_meetings, self._is_plain)
         self.apart: dict[str, str] = {}
 
     def add_to(self, heads: dict[str, Head], critics: Collection[str]) -> None:
@@ -66,7 +60,7 @@ class Followers:
                 else:
                     heads.setdefault(layer, Head(layer)).add([tensor], reason)
             if found and layer in heads:
-                earlier = kinds.after_weights(traits, steps_back(traits, node.name))
+                earlier = kinds.after_weights(traits, kinds.steps_back(traits, node.name))
                 heads[layer].pass_over(filter(self._is_plain, earlier), "it follows the last layer")
 
     def _is_reconstruction(self, meeting: Meeting) -> bool:
@@ -116,9 +110,10 @@ class Followers:
             )
         if any("Summary" in reader.op for reader in readers):
             is_picture = any("Image" in reader.op for reader in readers)
-            return dict.fromkeys(self._shown(node, is_picture), "a summary shows it")
-        if readers and all(reader.name in self._on_host for reader in readers):
-            return dict.fromkeys(self._shown(node, is_picture=True), "only sampling or decoding reads it")
+            return dict.fromkeys(self._views.shown(node, is_picture), "a summary shows it")
+        measured = self._views.measured(node) if self._is_measured(node) else []
+        if not measured and readers and all(reader.name in self._on_host for reader in readers):
+            return dict.fromkeys(self._views.shown(node, is_picture=True), "only sampling or decoding reads it")
         if node.name in (self._before_losses if predicts else self._flow.in_loss):
             return {}
         if self._adds_input(node):
@@ -126,7 +121,7 @@ class Followers:
         is_decision = node.op in kinds.DECISIONS | {"Cast"}
         if traits.mark(node.name) >= (Mark.OUTPUT if is_decision or node.name in self._flow.in_loss else Mark.NAMED):
             return {node.name: "it follows from the prediction, and the author singled it out"}
-        return {}
+        return dict.fromkeys(measured, "a metric or a statistic reads it")
 
     def _unread(self, node: Node, predicts: bool) -> list[str]:
         """In a tower that no loss reads, the scores go with the softmax or the class."""
@@ -134,7 +129,7 @@ class Followers:
         if predicts:
             return [] if self._is_leftover(node) else tensors
         scores = node.name
-        for step in steps_back(self._traits, node.name):
+        for step in kinds.steps_back(self._traits, node.name):
             if step.op not in kinds.DECISIONS | {"Cast", "Identity", "Softmax"}:
                 break
             scores = step.operand
@@ -146,21 +141,12 @@ class Followers:
         is_unnamed_copy = node.op == "Identity" and "/" in node.name and not self._traits.mark(node.name)
         return is_unnamed_copy and (origin.name in self._before_losses or origin.op in ops.EXITS)
 
-    def _shown(self, node: Node, is_picture: bool) -> list[str]:
-        """The tensor before it was scaled, cut and tiled for display."""
-        tensor = node.name
-        steps = steps_back(self._traits, node.name)
-        last_cut = max((at for at, step in enumerate(steps) if step.op in kinds.SELECTIONS), default=0)
-        for at, step in enumerate(steps):
-            is_scale = is_picture and step.op in kinds.AFFINE and not any(map(self._flow.of, step.others))
-            is_prediction = node_of(step.tensor) in self._before_meetings
-            is_for_display = is_scale or step.op in _FOR_DISPLAY or (step.op in kinds.SQUASHES and at < last_cut)
-            if is_prediction or kinds.is_of_layer(self._traits, step) or not is_for_display:
-                break
-            if self._traits.mark(step.tensor) and self._is_plain(step.tensor):
-                break
-            tensor = step.operand
-        return [] if node_of(tensor) in self._before_meetings else [tensor]
+    def _is_measured(self, node: Node) -> bool:
+        """Whether it is the last tensor before a label or a statistic of the batch comes in, outside the loss."""
+        flow, pooled = self._flow, self._traits.pooled
+        if node.name in flow.in_loss or node.name in self._after_pooling or not self._is_plain(node.name):
+            return False
+        return any(one.name in pooled or not flow.of(one.name) <= self._known for one in flow.readers[node.name])
 
     def _adds_input(self, node: Node) -> bool:
         """As `image - noise` does, which may be read by nothing but a regulariser."""

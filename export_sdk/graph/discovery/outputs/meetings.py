@@ -71,6 +71,20 @@ def side_inputs(traits: Traits, known: frozenset[str]) -> dict[str, Meeting]:
     return found
 
 
+def fed_targets(traits: Traits) -> frozenset[str]:
+    """The sources that reach a layer, and are also the target of a prediction that does not depend on them."""
+    flow = traits.flow
+    meetings = list(_all_meetings(traits))
+    errors = (meeting.prediction for meeting in meetings if meeting.is_error and not meeting.is_metric)
+    in_model = traits.graph.upstream(errors, controls=False)
+    found: set[str] = set()
+    for meeting in meetings:
+        is_of_loss = meeting.is_error or (meeting.node.op not in _JOINS and meeting.node.name not in in_model)
+        if is_of_loss and flow.of(meeting.prediction) <= flow.features:
+            found |= frozenset().union(*map(flow.of, meeting.targets)) - flow.of(meeting.prediction)
+    return frozenset(found & flow.features)
+
+
 def _all_meetings(traits: Traits, anywhere: bool = False) -> Iterator[Meeting]:
     graph, flow = traits.graph, traits.flow
     sums = (node.name for node in traits.forward if node.op in ("Mean", "Sum", "L2Loss"))

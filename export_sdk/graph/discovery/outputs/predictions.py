@@ -3,18 +3,21 @@
 from collections import defaultdict
 from collections.abc import Collection, Sequence
 from dataclasses import replace
+from functools import partial
 from itertools import takewhile
 
 from export_sdk.graph import ops
+from export_sdk.graph.discovery.gradients import is_gradient
 from export_sdk.graph.discovery.outputs.boundary import find_boundary
 from export_sdk.graph.discovery.outputs.heads import Head
 from export_sdk.graph.discovery.outputs.meetings import LOSS_OPS, Meeting, is_measured
-from export_sdk.graph.discovery.outputs.steps import AFFINE, SELECTIONS, SQUASHES, is_of_layer, steps_back
+from export_sdk.graph.discovery.outputs.steps import AFFINE, SELECTIONS, SQUASHES, Step, changes_units, steps_back
 from export_sdk.graph.discovery.outputs.traits import REDUCTIONS, Traits
 from export_sdk.graph.ir import Node, node_of, reachable
 
 _PRODUCTS = frozenset({"MatMul", "BatchMatMul", "BatchMatMulV2", "BatchMatMulV3", "Einsum"})
 OF_ERRORS = frozenset({"Square", "Abs", "SquaredDifference", "Log", "LogSoftmax", "Neg", "Softplus"})
+_BEFORE_FIXED_LAYERS = "the trained layers end there, and fixed ones may be the loss's"
 
 
 def predicting_heads(traits: Traits, meetings: Sequence[Meeting]) -> dict[str, Head]:
@@ -37,7 +40,7 @@ def predicting_heads(traits: Traits, meetings: Sequence[Meeting]) -> dict[str, H
         head.add(boundary.likely, reason)
         head.pass_over(boundary.unlikely, "it lies between the last layer and the loss")
     for head in heads.values():
-        head.add(_before_fixed_layers(traits, head), "the trained layers end there, and fixed ones may be the loss's")
+        head.add(_before_fixed_layers(traits, head), _BEFORE_FIXED_LAYERS)
     for layer, embeddings in _embeddings_with_margin(traits, meetings).items():
         heads.get(layer, Head(layer)).add(embeddings, "it is the embedding that a loss with a margin trains")
     return heads
@@ -57,9 +60,12 @@ def _before_fixed_layers(traits: Traits, head: Head) -> list[str]:
     if not fixed:
         return []
     operand = flow.activations(traits.graph[min(fixed, key=traits.position.__getitem__)])[0]
-    steps = steps_back(traits, operand)
-    prepared = takewhile(lambda step: step.op in AFFINE | ops.RESHAPES and not is_of_layer(traits, step), steps)
+    prepared = takewhile(partial(_prepares_for_judge, traits), steps_back(traits, operand))
     return [operand, *(step.operand for step in prepared)][-1:]
+
+
+def _prepares_for_judge(traits: Traits, step: Step) -> bool:
+    return step.op in ops.RESHAPES or changes_units(traits, step)
 
 
 def _taken_apart(traits: Traits, meetings: Sequence[Meeting]) -> set[str]:
@@ -89,21 +95,37 @@ def network_end(traits: Traits, layer: str, known: Collection[str]) -> Head:
         return heads <= {layer} and flow.sources[node.name].issubset(known) and not compares_samples(traits, node)
 
     region = reachable([layer], lambda name: (node.name for node in flow.readers[name] if continues(node)))
-    exits = [
-        node
-        for name in region
-        for node in flow.readers[name]
-        if node.name in flow.sources and node.name in flow.in_loss and node.name not in region
-    ]
+    readers = (node for name in region for node in flow.readers[name] if node.name not in region)
+    exits = [node for node in readers if _computes_loss(traits, node)]
     origin = traits.common_origin(one for node in exits for one in flow.activations(node) if node_of(one) in region)
-    starts = _possible_ends(traits, origin[0] if origin else layer, all(node.name in traits.pooled for node in exits))
+    last = origin[0] if origin else _end_of_chain(traits, layer)
+    starts = _possible_ends(traits, last, all(node.name in traits.pooled for node in exits))
     meeting = Meeting(traits.graph[layer], layer, (), frozenset(), "logits", is_error=False, is_metric=False)
     head = Head(layer)
     for start in starts:
         boundary = find_boundary(traits, replace(meeting, prediction=start))
         head.add(boundary.likely, "a network that the loss trains ends there")
         head.pass_over(boundary.unlikely, "it lies between the last layer and the loss")
+    head.add(_before_fixed_layers(traits, head), _BEFORE_FIXED_LAYERS)
     return head
+
+
+def _computes_loss(traits: Traits, node: Node) -> bool:
+    """The loss of a differential equation goes on after a gradient, outside the forward pass."""
+    flow = traits.flow
+    follows_gradient = node.name in flow.excluded and not is_gradient(node)
+    return node.name in flow.in_loss and (node.name in flow.sources or follows_gradient)
+
+
+def _end_of_chain(traits: Traits, layer: str) -> str:
+    """Where the loss reads no value of a layer, but only a derivative: the last tensor before its readers part."""
+    flow, last = traits.flow, layer
+    while True:
+        readers = {node.name for node in flow.readers[last] if node.name in flow.sources} - traits.pooled
+        following = readers.pop() if len(readers) == 1 else last
+        if traits.position[following] <= traits.position[last] or flow.of(following) != flow.of(layer):
+            return last
+        last = following
 
 
 def _possible_ends(traits: Traits, last: str, is_pooled: bool) -> list[str]:

@@ -4,6 +4,7 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from export_sdk.graph import ops
+from export_sdk.graph.discovery.outputs.actors import actors, before_critic
 from export_sdk.graph.discovery.outputs.followers import Followers
 from export_sdk.graph.discovery.outputs.heads import Head, outputs_of, settle, sources_of
 from export_sdk.graph.discovery.outputs.meetings import LOSS_OPS, Meeting, find_meetings, side_inputs
@@ -91,7 +92,7 @@ def _readers(traits: Traits, source: str) -> list[Node]:
 
 def _weigh(traits: Traits, known: frozenset[str], inputs: Collection[str]) -> Discovery:
     meetings = find_meetings(traits, known)
-    generators = generated(traits)
+    generators = actors(traits) | generated(traits)
     heads = predicting_heads(traits, meetings) or dict(generators)
     unsupervised = [head for layer, head in generators.items() if layer not in heads]
     critics = _critics(traits, heads)
@@ -101,7 +102,7 @@ def _weigh(traits: Traits, known: frozenset[str], inputs: Collection[str]) -> Di
     for head in (*heads.values(), *generators.values()):
         settle(traits, head)
     fitting = [head for head in heads.values() if not inputs or not traits.flow.of(head.layer).isdisjoint(inputs)]
-    towers = choose_towers(traits, [head for head in fitting if head.outputs])
+    towers = choose_towers(traits, [head for head in fitting if head.outputs and traits.flow.of(head.layer) <= known])
     if not towers.kept:
         return Discovery()
     passed_over = {tensor: reason for head in towers.kept for tensor, reason in head.near.items()} | towers.dropped
@@ -112,7 +113,7 @@ def _weigh(traits: Traits, known: frozenset[str], inputs: Collection[str]) -> Di
         readings = [head.outputs for head in towers.kept]
         return replace(discovery, readings=readings, doubt="No label shows what the graph predicts.")
     doubt = "A network hands its result to a critic, and meets no label itself."
-    discovery = discovery.with_doubt(doubt, first=[head.outputs for head in unsupervised])
+    discovery = discovery.with_doubt(doubt, first=[one for head in unsupervised for one in before_critic(traits, head)])
     embeddings = list(filter(None, (embedding_behind(traits, head, known) for head in towers.kept)))
     for head in embeddings:
         settle(traits, head)

@@ -16,6 +16,7 @@ SQUASHES = frozenset({"Softmax", "Sigmoid"})
 LOGS = frozenset({"Log", "Log1p", "LogSoftmax"})
 CLIPS = frozenset({"Maximum", "Minimum", "ClipByValue"})
 SELECTIONS = frozenset({"StridedSlice", "Slice", "Split", "SplitV", "Unpack", "Gather", "GatherV2", "GatherNd"})
+RESIZES = frozenset({"ResizeBilinear", "ResizeBicubic", "ResizeNearestNeighbor"})
 COMPARISONS = frozenset({"Equal", "NotEqual", "InTopK", "InTopKV2"})
 DECISIONS = COMPARISONS | frozenset(
     {"ArgMax", "ArgMin", "TopKV2", "Round", "Sign", "Greater", "GreaterEqual", "Less", "LessEqual", "LogicalNot"}
@@ -100,6 +101,20 @@ def is_of_layer(traits: Traits, step: Step) -> bool:
     follows_layer = node_of(step.operand) in traits.flow.layers and step.op in ops.ADDS
     has_weights = any(node_of(other) in traits.flow.stored and not is_scalar(traits, other) for other in step.others)
     return follows_layer or has_weights
+
+
+def changes_units(traits: Traits, step: Step) -> bool:
+    """Whether this is a fixed scale or offset. A sum or a product with data is the model's own work."""
+    reads_data = bool(step.inner) or any(map(traits.flow.of, step.others))
+    return step.op in AFFINE and not reads_data and not is_of_layer(traits, step)
+
+
+def picks_from_resized(traits: Traits, step: Step) -> bool:
+    """Whether this gives a segmenter's map of classes, which no resize of a smaller map would equal."""
+    if step.op != "ArgMax":
+        return False
+    earlier = (one.op for one in steps_back(traits, step.operand) if one.op not in ops.COPIES | SQUASHES)
+    return next(earlier, None) in RESIZES
 
 
 def after_weights(traits: Traits, steps: Sequence[Step]) -> list[str]:

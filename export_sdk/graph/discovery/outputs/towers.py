@@ -3,12 +3,12 @@
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import partial
 
 from export_sdk.graph import ops
 from export_sdk.graph.discovery.outputs.heads import Head, outputs_of, sources_of
+from export_sdk.graph.discovery.outputs.shards import find_shards
 from export_sdk.graph.discovery.outputs.traits import Traits
-from export_sdk.graph.ir import Node, node_of
+from export_sdk.graph.ir import node_of
 
 
 @dataclass(frozen=True)
@@ -24,7 +24,8 @@ def choose_towers(traits: Traits, heads: Sequence[Head]) -> Towers:
     twins = defaultdict(list)
     for head in heads:
         twins[traits.weights([head.layer]), traits.flow.depth[head.layer]].append(head)
-    for_training = traits.noisy | traits.following(partial(_splits_batch, traits))
+    splits = set(map(node_of, find_shards(traits))) - set(map(node_of, traits.flow.given))
+    for_training = traits.noisy | traits.following(lambda node: node.name in splits)
     noisy = {head.layer for head in heads if for_training.issuperset(map(node_of, head.outputs))}
     against: dict[str, str] = {}
     evidence = ""
@@ -50,12 +51,6 @@ def choose_towers(traits: Traits, heads: Sequence[Head]) -> Towers:
     return Towers(kept, dropped, evidence)
 
 
-def _splits_batch(traits: Traits, node: Node) -> bool:
-    """As a graph does that trains on several devices."""
-    axis = traits.graph.value(node.inputs[0]) if node.op == "Split" and node.inputs else None
-    return axis is not None and not axis.any() and not traits.flow.layers_before(node.name)
-
-
 def _without_noisy_end(traits: Traits, head: Head) -> Head:
     """Towers may part after the last layer."""
     clean = {tensor: reason for tensor, reason in head.outputs.items() if node_of(tensor) not in traits.noisy}
@@ -74,10 +69,11 @@ def _spare_copies(traits: Traits, equals: Sequence[Sequence[Head]]) -> list[Head
     flow, spare = traits.flow, []
     taken: set[frozenset[str]] = set()
 
-    def merit(head: Head) -> tuple[bool, bool, int, bool]:
+    def merit(head: Head) -> tuple[bool, bool, int, bool, int]:
         is_fed = all(traits.graph[source].op in ops.PLACEHOLDERS for source in flow.of(head.layer))
         mark = max(map(traits.mark, head.outputs))
-        return flow.of(head.layer) in taken, is_fed, mark, head.layer not in flow.in_loss or not head.meets_target
+        is_for_testing = head.layer not in flow.in_loss or not head.meets_target
+        return flow.of(head.layer) in taken, is_fed, mark, is_for_testing, len(head.outputs)
 
     for towers in equals:
         best = max(towers, key=merit)

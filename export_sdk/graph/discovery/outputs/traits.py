@@ -7,7 +7,7 @@ from functools import cached_property
 from export_sdk.graph import ops
 from export_sdk.graph.discovery.flow import Flow, data_inputs
 from export_sdk.graph.discovery.outputs.marks import Mark, mark_of
-from export_sdk.graph.ir import Node, node_of, split_port
+from export_sdk.graph.ir import Graph, Node, node_of, split_port
 from export_sdk.graph.loops import find_nesting
 from export_sdk.graph.shapes.sketch import sketch_shapes
 from export_sdk.records import Shape
@@ -18,15 +18,19 @@ _LARGEST_COMPARED_CONSTANT = 4096
 
 
 class Traits:
-    """The traits of a flow's nodes, by name. `collected` are the tensors that the author put into collections."""
+    """The traits of a flow's nodes, by name. `collected` are the tensors that the author put into collections.
 
-    def __init__(self, flow: Flow, collected: Collection[str] = ()) -> None:
+    Where the flow's graph is a rewritten one, marks come from the graph `as_written`.
+    """
+
+    def __init__(self, flow: Flow, collected: Collection[str] = (), as_written: Graph | None = None) -> None:
         self.flow, self.graph = flow, flow.graph
+        self.as_written = as_written or flow.graph
         self.collected = [tensor for tensor in collected if tensor in flow.graph]
         self.forward = [node for node in flow.order if node.name in flow.sources]
 
     def mark(self, tensor: str) -> Mark:
-        return Mark.OUTPUT if tensor in self.collected else mark_of(self.graph, self.graph[tensor])
+        return Mark.OUTPUT if tensor in self.collected else mark_of(self.as_written, self.as_written[tensor])
 
     def shape(self, tensor: str) -> Shape | None:
         return self._shapes.get(tensor)
