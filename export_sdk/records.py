@@ -152,6 +152,28 @@ class Detections:
 
 
 @dataclass(frozen=True)
+class Detail:
+    """What a high SQNR can hide of real values, as measured on the source.
+
+    `variation` is the standard deviation over the samples. Each group of `small_channels` on `axis` is far smaller
+    than the one before. A last sigmoid decides at `threshold`: values that are `near` it may change sides more often,
+    and those that are `tied` with it freely.
+    """
+
+    variation: float = 0.0
+    axis: int = -1
+    small_channels: tuple[tuple[Count, ...], ...] = ()
+    threshold: float | None = None
+    near: float = 0.0
+    tied: float = 0.0
+
+    @property
+    def thresholded(self) -> tuple[int, ...]:
+        """Beside larger channels the smallest are the scores. Empty stands for all."""
+        return self.small_channels[-1] if self.small_channels else ()
+
+
+@dataclass(frozen=True)
 class Task:
     """What an output means, which decides its pass mark. The figures are measured on the source.
 
@@ -165,6 +187,7 @@ class Task:
     near: float = 0.0
     labelled: bool = False
     detections: Detections | None = None
+    detail: Detail | None = None
 
 
 @dataclass(frozen=True)

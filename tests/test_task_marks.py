@@ -122,6 +122,34 @@ def test_a_devices_results_are_judged_by_the_stored_task(tmp_path):
     assert (hop.status, hop.outputs[0].sqnr_db > 30, "adds to its input" in hop.reason) == ("failed", True, True)
 
 
+def test_a_devices_small_channels_are_judged_by_the_stored_detail(tmp_path):
+    result = exported(tmp_path, lambda x: tf.sigmoid(plain(x) / 9) * [640, 640, 1, 1], dlc=False)
+    results = shutil.copytree(result.bundle / "expected", tmp_path / "results")
+    assert export_sdk.verify(result.bundle, results=results).status == "passed"
+    for path in results.glob("*/y_0.raw"):
+        (np.fromfile(path, np.float32) * np.float32([1, 1, 0, 0])).tofile(path)
+    (hop,) = export_sdk.verify(result.bundle, results=results).parity
+    assert (hop.status, hop.outputs[0].sqnr_db > 30, "small channels [2, 3]" in hop.reason) == ("failed", True, True)
+
+
+HIDDEN_DAMAGE = {
+    "small channels": lambda x: tf.sigmoid(plain(x) / 9) * [640, 640, 1, 1],
+    "same side": lambda x: tf.sigmoid(plain(x) / 2000),
+    "variation": lambda x: tf.matmul(x, const(8, 1)) / 2 + 1013,
+    "adds to its input": lambda x: x * (1 + tf.matmul(x, const(8, 8)) / 1000),
+}
+
+
+@needs_emulator
+@pytest.mark.parametrize("cause", HIDDEN_DAMAGE)
+def test_auto_mends_damage_that_a_high_sqnr_hides(tmp_path, cause):
+    np.save(tmp_path / "samples.npy", noise(64, 8))
+    options = {"build": HIDDEN_DAMAGE[cause], "samples": tmp_path / "samples.npy"}
+    hop = hops(exported(tmp_path, precision="w8a8", **options))["hexagon"]
+    assert hop.outputs[0].sqnr_db > 20 and cause in hop.reason and "--precision auto" in hop.reason
+    assert hops(exported(tmp_path, precision="auto", **options))["hexagon"].status == "passed"
+
+
 @needs_emulator
 @pytest.mark.parametrize("head", [tf.identity, lambda scores: tf.argmax(scores, 1, output_type=tf.int32)])
 def test_auto_mends_scores_that_share_an_offset(tmp_path, head):

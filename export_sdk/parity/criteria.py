@@ -175,8 +175,8 @@ def equal_values(reference: np.ndarray, actual: np.ndarray, within: float) -> np
 class DiscreteTally:
     """Classes, masks and ids are equal or wrong. A float is equal `within` this distance."""
 
-    def __init__(self, within: float) -> None:
-        self._within = within
+    def __init__(self, within: float, what: str = "equal") -> None:
+        self._within, self._what = within, what
         self._hits = self._total = 0
         self._hits_by_value: Counter[float] = Counter()
         self._worst, self.worst_sample = share(0, 0), 0
@@ -195,12 +195,13 @@ class DiscreteTally:
 
     def outcome(self, min_db: float, least: Agreement) -> Outcome:
         agreement = share(self._hits, self._total)
-        criteria = [share_criterion(agreement, least.equal, "equal")]
+        criteria = [share_criterion(agreement, least.equal, self._what)]
         # The whole may look good though one sample is lost, or a small object is.
         background = max(self._hits_by_value.values(), default=0)
         foreground = share(self._hits - background, self._total - background)
-        parts = [(self._worst, "equal in this sample")] if self._worst.total >= _DENSE else []
-        parts += [(foreground, "equal beside the commonest value")] if foreground.total >= _LEAST_FOREGROUND else []
+        parts = [(self._worst, f"{self._what} in this sample")] if self._worst.total >= _DENSE else []
+        if foreground.total >= _LEAST_FOREGROUND:
+            parts.append((foreground, f"{self._what} beside the commonest value"))
         lower = max(1 - _PART_MISSES * (1 - least.equal), 0)
         criteria += [share_criterion(part, lower, what).as_guard() for part, what in parts]
         return Outcome(criteria, agreement=agreement)

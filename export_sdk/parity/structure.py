@@ -1,10 +1,11 @@
 """What the graph shows of an output's meaning. Only ops and edges count, never a name."""
 
+from collections.abc import Collection, Iterable
 from functools import cached_property
 
 from export_sdk.graph import ops
 from export_sdk.graph.inference import InferenceGraph
-from export_sdk.graph.ir import Graph, Node, node_of, split_port
+from export_sdk.graph.ir import Graph, Node, node_of, reachable, split_port
 
 _MOVES = (
     ops.COPIES
@@ -30,6 +31,12 @@ _KEEPS_DISCRETE = (
 )
 _READS_SCORES = ("Softmax", "LogSoftmax", "SoftmaxCrossEntropyWithLogits", "SparseSoftmaxCrossEntropyWithLogits")
 _POOLS = frozenset({"Mean", "AvgPool"})
+_RESIZES = frozenset({"ResizeBilinear", "ResizeNearestNeighbor", "ResizeBicubic"})
+_REDUCES = frozenset({"Sum", "Mean", "Max", "Min", "EuclideanNorm"})
+# These may stand between scores and the output: the best stays at one end. A norm selects around its root at 0.
+_KEEPS_ORDER = _CLIPS | ops.SELECTS | {"Sqrt", "Log", "Relu"}
+_KEEPS_SCORES = _MOVES | _FAKE_QUANTS | _AFFINE | _RESIZES | _POOLS | ops.FUSED_BATCH_NORMS | _KEEPS_ORDER
+_ACTIVATIONS = (ops.UNARY | _CLIPS | {"Softmax", "LogSoftmax"}) - {"Neg", "Cast"}
 
 
 def is_suppression(op: str) -> bool:
@@ -45,12 +52,18 @@ def is_read_as_scores(graph: Graph, tensor: str) -> bool:
     return graph.origin(tensor, through) in {graph.origin(node.inputs[0], through) for node in readers}
 
 
+def _looks_up(graph: Graph, node: Node) -> bool:
+    # Fixed positions only put the input in another order, as from RGB to BGR.
+    return node.op.startswith("Gather") and graph.value(node.inputs[1]) is None
+
+
 class Structure:
     """Questions about the tensors of one clean graph."""
 
     def __init__(self, model: InferenceGraph) -> None:
         self._graph, self._types = model.graph, model.types
-        self._varying = self._graph.downstream([end.name for end in model.inputs], ops.SHAPE_READERS)
+        self._inputs = [end.name for end in model.inputs]
+        self._varying = self._graph.downstream(self._inputs, ops.SHAPE_READERS)
 
     def _operands(self, node: Node) -> list[str]:
         """Those that depend on the input."""
@@ -73,6 +86,69 @@ class Structure:
     def ends_in_linear_layer(self, tensor: str) -> bool:
         node = self.behind(tensor, _MOVES | _FAKE_QUANTS | _AFFINE | _POOLS | ops.FUSED_BATCH_NORMS)
         return node.op in ops.LINEAR
+
+    def compares_channels(self, tensor: str) -> bool:
+        """Whether its last axis is that of a layer's units or of distances, also through sums of several."""
+        width = self._shape(tensor)[-1:]
+
+        def before(name: str) -> list[str]:
+            node = self._graph[name]
+            return self._operands(node) if node.op in _KEEPS_SCORES else []
+
+        def makes_scores(name: str) -> bool:
+            op, shape = self._graph[name].op, self._shape(name)
+            if op in _REDUCES and not self._drops_channels(name):
+                # A norm keeps the axis that it reduces, with a size of 1.
+                return tuple(size for size in shape if size != 1)[-1:] == width
+            return op in ops.LINEAR and shape[-1:] == width
+
+        return any(map(makes_scores, reachable([tensor], before)))
+
+    def _drops_channels(self, tensor: str) -> bool:
+        """A reduction over the colours of a picture leaves a picture, not distances."""
+        shape = self._shape(self._graph[tensor].inputs[0])
+        return len(shape) == 4 and shape[-1] in (1, 3, 4)
+
+    def _shape(self, tensor: str) -> tuple[int | None, ...]:
+        kind = self._types.get(tensor)
+        return tuple(kind.shape or ()) if kind else ()
+
+    def last_activation(self, tensor: str) -> Node:
+        """The node whose values this tensor holds, moved, resized or scaled."""
+        return self.behind(tensor, _MOVES | _FAKE_QUANTS | _AFFINE | _CLIPS | _RESIZES)
+
+    def last_layers(self, tensors: Iterable[str]) -> list[str]:
+        """The linear layers that reach these tensors through no other."""
+
+        def before(name: str) -> list[str]:
+            node = self._graph[name]
+            return [] if node.op in ops.LINEAR else [node_of(one) for one in self._operands(node)]
+
+        found = reachable(map(node_of, tensors), before) & self._varying
+        return sorted(name for name in found if self._graph[name].op in ops.LINEAR)
+
+    def has_shortcut(self, tensor: str, most_layers: int) -> bool:
+        """Whether paths join on the way here, and one of them has so few layers. Those in a loop cannot be fed."""
+        needed = self._graph.upstream([tensor]) & self._varying
+        nodes = [node for node in self._graph.ordered() if node.name in needed]
+        if any(node.op in ops.MERGES for node in nodes) or all(len(self._operands(node)) < 2 for node in nodes):
+            return False
+        depths: dict[str, int] = {}
+        for node in nodes:
+            least = min((depths[node_of(name)] for name in self._operands(node)), default=0)
+            depths[node.name] = least + (node.op in ops.LINEAR)
+        return depths[node_of(tensor)] <= most_layers
+
+    def only_filters(self, tensor: str, without: Collection[str]) -> bool:
+        """Whether the input still reaches this tensor, with no table and no hidden layer on the way."""
+        graph = self._graph.with_nodes(
+            node.but(inputs=()) if node.name in without else node for node in self._graph
+        ).pruned([tensor])
+        left = graph.downstream((name for name in self._inputs if name in graph), ops.SHAPE_READERS)
+        layers = [name for name in left if graph[name].op in ops.LINEAR]
+        activated = graph.downstream(name for name in graph.downstream(layers) if graph[name].op in _ACTIVATIONS)
+        looks_up = any(_looks_up(graph, graph[name]) for name in left)
+        return bool(left) and not looks_up and activated.isdisjoint(layers)
 
     def is_decided(self, tensor: str) -> bool:
         """Whether it holds classes or a mask, whatever its type."""
@@ -126,9 +202,7 @@ class Structure:
 
     def _is_weighted(self, node: Node) -> bool:
         """Whether it looks the input up in a table, as an embedding does."""
-        before = map(self._graph.__getitem__, self._graph.upstream([node.name]))
-        # Fixed positions only put the input in another order, as from RGB to BGR.
-        return any(one.op.startswith("Gather") and self._graph.value(one.inputs[1]) is None for one in before)
+        return any(_looks_up(self._graph, self._graph[name]) for name in self._graph.upstream([node.name]))
 
     def _is_activated(self, term: str, node: Node, output: str) -> bool:
         """Only the last sum may be followed by an activation; an earlier one with it is a layer among others."""

@@ -15,6 +15,7 @@ from export_sdk.parity.criteria import (
     TaskTally,
 )
 from export_sdk.parity.detections import detection_tallies
+from export_sdk.parity.guards import GuardedTally
 from export_sdk.parity.metrics import Error, measure, problem, sliced
 from export_sdk.parity.scores import class_scores
 from export_sdk.records import Arrays, OutputParity, Slice, Task
@@ -56,22 +57,25 @@ class Tallies:
             fault = faults[name] if name in faults else problem(values, actual.get(name))
             for part in (None,) if name in faults else (None, *self._slices.get(name, ())):
                 if (name, part) not in self._tallies:
-                    self._tallies[name, part] = self._open(name, part, values)
+                    self._tallies[name, part] = self._open(name, part, reference)
                 if fault:
                     self._tallies[name, part][0].add_fault(sample, fault)
                 else:
                     self._add(sample, name, part, sliced(values, part), sliced(actual[name], part))
 
-    def _open(self, name: str, part: Slice | None, values: np.ndarray) -> "tuple[_ErrorTally, TaskTally | None]":
+    def _open(self, name: str, part: Slice | None, outputs: Arrays) -> "tuple[_ErrorTally, TaskTally | None]":
+        values = outputs[name]
         task = self._tasks.get(name) or Task("discrete" if values.dtype.kind in "biu" else "values", near=0.45)
         if part and task.kind != "discrete":
             own = self._tasks.get(part.name, Task())
-            task = own if own.kind == "discrete" else Task()
+            task = own if own.kind == "discrete" or part.name not in outputs else Task()
         tally: TaskTally | None = None
         if task.kind == "discrete":
             tally = DiscreteTally(task.near * (1 if self._tolerance is None else _FLOAT_LEVEL))
         elif self._by_task and task.kind in _TALLIES:
             tally = _TALLIES[task.kind](task)
+        if self._by_task and task.detail:
+            tally = GuardedTally(task.detail, tally)
         blank = OutputParity(name, True, slice=part, kind=task.kind)
         return _ErrorTally(blank, by_sqnr=self._tolerance is None), tally
 
@@ -80,7 +84,7 @@ class Tallies:
         is_worst = None
         if tally and reference.size:
             tally.add(sample, reference, actual)
-            is_worst = None if errors.worst.kind in ("linear", "residual") else tally.worst_sample == sample
+            is_worst = None if errors.worst.kind in ("values", "linear", "residual") else tally.worst_sample == sample
         elif name in self._matched:
             is_worst = self._lists[name].worst_sample == sample
             shared = tuple(map(slice, np.minimum(reference.shape, actual.shape)))

@@ -1,7 +1,7 @@
 """Works out what each output means, from the graph's structure, the types, the labels and the source's values."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -11,13 +11,14 @@ from export_sdk.graph.inference import InferenceGraph
 from export_sdk.graph.ir import Graph
 from export_sdk.graph.tensors import static
 from export_sdk.parity.accuracy import find_classifier
+from export_sdk.parity.detail import Bounds, find_detail
 from export_sdk.parity.detection_layout import detection_tasks
 from export_sdk.parity.metrics import problem, sliced
+from export_sdk.parity.residuals import Run, residual_task, zeros_for
 from export_sdk.parity.scores import as_rows, centred_scores, class_scores, leads
 from export_sdk.parity.structure import Structure, is_read_as_scores
+from export_sdk.parity.variety import FLAT
 from export_sdk.records import Arrays, Endpoint, Task
-
-Run = Callable[[Arrays, Sequence[str]], Arrays]
 
 _OBSERVED_SAMPLES = 64
 _OBSERVED_BYTES = 32 * 2**20
@@ -28,18 +29,23 @@ _NEAR_TIE = 0.25
 _FEW_LEVELS = 16
 _PICTURE_SIZE = 192
 _PICTURE_TYPES = ("uint8", "int8", "uint16", "int16")
+# Pixels of -1..1 or 0..255, with some overshoot.
+_PIXEL_RANGES = ((-1.5, 1.5), (-32, 288))
+_LEAST_STEPS = 8
+_ACTIVATION_BOUNDS = {"Sigmoid": (0, 1), "Tanh": (-1, 1), "Softmax": (0, 1)}
 
 
 def find_tasks(
     model: InferenceGraph, samples: Samples, expected: Samples, run: Run, source: Graph | None = None
 ) -> dict[str, Task]:
-    """A task for each output, and for each slice that is discrete. Refuses labels that prove nothing.
+    """A task for each output, and for each slice that needs more than its SQNR. Refuses labels that prove nothing.
 
     `run` runs `model`, and takes inner tensors in its feed. `source` is the whole graph that it was cut from.
     """
     structure, names = Structure(model), [output.name for output in model.outputs]
     chosen = _evenly(len(expected), _affordable(expected[0]))
     observed = list(expected.subset(chosen))
+    few = samples.subset(_evenly(len(samples), _RESIDUAL_SAMPLES))
     tasks = _detections(model, structure, observed)
     for name in names:
         values = [one[name] for one in observed if one[name].size and not problem(one[name], one[name])]
@@ -49,11 +55,24 @@ def find_tasks(
         is_logits = is_read_as_scores(model.graph, name) or bool(source and is_read_as_scores(source, name))
         task = _discrete(structure, name, values)
         task = task or (None if name in model.slices else _scores(structure, name, values, is_logits))
-        task = task or _residual(model, structure.added_branches(name), name, samples, run)
-        tasks[name] = task or Task()
+        task = task or residual_task(model, structure, name, few, run)
+        task = task or (None if name in model.slices else _linear(structure, name, values))
+        task = task or Task()
+        bounds = _bounds(model, structure, name, samples[0], run)
+        # Unless one activation bounds them all, slices have their own detail.
+        is_parted = name in model.slices and not bounds
+        if task.kind in ("values", "linear", "residual") and not is_parted:
+            task = replace(task, detail=find_detail(values, bounds, samples.random))
+        tasks[name] = task
         for part in model.slices.get(name, ()):
-            if part.name not in names and structure.is_decided(part.name):
-                tasks[part.name] = _as_discrete([sliced(value, part) for value in values])
+            if part.name in names:
+                continue
+            own = [sliced(value, part) for value in values]
+            if structure.is_decided(part.name):
+                tasks[part.name] = _as_discrete(own)
+            elif is_parted and task.kind == "values":
+                detail = find_detail(own, _bounds(model, structure, part.name, samples[0], run), samples.random)
+                tasks |= {part.name: Task(detail=detail)} if detail else {}
     if samples.labels is not None:
         name = find_classifier(tasks, expected, samples.labels)
         if tasks[name].kind not in ("discrete", "scores", "probabilities"):
@@ -132,12 +151,37 @@ def _scores(structure: Structure, name: str, values: Sequence[np.ndarray], is_lo
                 return _with_spread(Task("probabilities", axis), values)
     if first.shape[-1] > 1 and (is_logits or structure.last_op(name) == "LogSoftmax"):
         return _with_spread(Task("scores"), values)
-    if class_scores(first) is not None and structure.ends_in_linear_layer(name):
-        task = _with_spread(Task("linear"), values)
-        # Values that rise and fall together, as a forecast's do, are not there to be compared with each other.
-        level = np.concatenate([as_rows(value, task).mean(1) for value in values])
-        return task if level.std() <= 2 * task.spread else None
     return None
+
+
+def _linear(structure: Structure, name: str, values: Sequence[np.ndarray]) -> Task | None:
+    """What may be scores, though nothing proves it. An offset that varies, as a state's value does, is no disproof."""
+    first = values[0]
+    if first.dtype.kind != "f" or not first.ndim or first.shape[-1] < 2:
+        return None
+    is_row = class_scores(first) is not None and structure.ends_in_linear_layer(name)
+    if not (is_row or structure.compares_channels(name)):
+        return None
+    task = _with_spread(Task("linear"), values)
+    rows = np.concatenate([as_rows(value, task) for value in values if value.shape[-1] == first.shape[-1]])
+    are_copies = task.spread <= FLAT * np.abs(rows).max()
+    return None if are_copies or _is_series(rows, task.spread) or _is_picture(values, task.spread) else task
+
+
+def _is_series(rows: np.ndarray, spread: float) -> bool:
+    """A forecast's steps rise and fall together, and neighbours are alike, which classes are not."""
+    is_smooth = np.mean(np.square(np.diff(rows))) < rows.var(1).mean() / 2
+    return bool(rows.shape[1] >= _LEAST_STEPS and is_smooth and rows.mean(1).std() > 2 * spread)
+
+
+def _is_picture(values: Sequence[np.ndarray], spread: float) -> bool:
+    """Three channels in the range of pixels, whose brightness varies about as much as their colour, or more."""
+    if values[0].ndim < 3 or values[0].shape[-1] != 3 or values[0].size < _PICTURE_SIZE:
+        return False
+    levels = np.concatenate([value.mean(-1).ravel() for value in values])
+    least, most = min(value.min() for value in values), max(value.max() for value in values)
+    fills_range = any(low <= least and most <= high and most - least > (high - low) / 16 for low, high in _PIXEL_RANGES)
+    return fills_range and bool(levels.std() > spread / 2)
 
 
 def _sums_to_one(values: np.ndarray, axis: int) -> bool:
@@ -156,20 +200,10 @@ def _with_spread(task: Task, values: Sequence[np.ndarray]) -> Task:
     return replace(task, spread=float(np.sqrt(np.median(powers))), near=_NEAR_TIE * float(np.median(usual_leads)))
 
 
-def _residual(model: InferenceGraph, branches: Sequence[str], name: str, samples: Samples, run: Run) -> Task | None:
-    """What the model adds is what the output loses when its branches give zeros."""
-    types = [model.types.get(branch) for branch in branches]
-    zeros = {
-        branch: np.zeros(shape, kind.dtype)
-        for branch, kind in zip(branches, types, strict=True)
-        if kind and (shape := static(kind.shape)) is not None
-    }
-    if not zeros or len(zeros) < len(branches):
+def _bounds(model: InferenceGraph, structure: Structure, name: str, feed: Arrays, run: Run) -> Bounds | None:
+    node = structure.last_activation(name)
+    zeros = zeros_for(model, [node.name])
+    if node.op not in _ACTIVATION_BOUNDS or not zeros:
         return None
-    powers = []
-    for feed in samples.subset(_evenly(len(samples), _RESIDUAL_SAMPLES)):
-        whole, bare = run(feed, [name])[name], run(feed | zeros, [name])[name]
-        if not problem(whole, bare):
-            powers.append(np.mean(np.square(whole.astype(np.float64) - bare)))
-    spread = float(np.sqrt(np.mean(powers))) if powers else 0.0
-    return Task("residual", spread=spread) if spread else None
+    low, high = (run(feed | {node.name: zeros[node.name] + end}, [name])[name] for end in _ACTIVATION_BOUNDS[node.op])
+    return None if problem(low, high) else Bounds(low, high, decides=node.op == "Sigmoid")

@@ -25,20 +25,28 @@ def conv(x, channels=3, seed=1):
 
 
 def tasks_of(build, shape, labels=None):
-    """The tasks of y0, y1, ... = build(x). `labels` makes them from the outputs of one sample."""
+    return examined(build, shape, labels)[0]
+
+
+def examined(build, shape, labels=None, count=40, random=False):
+    """The tasks, values and slices of y0, y1, ... = build(x). `labels` makes them from the outputs of one sample."""
     with tf.Graph().as_default(), tf.Session() as session:
         made = build(tf.placeholder(tf.float32, shape, "x"))
         made = made if isinstance(made, tuple) else (made,)
         names = [tf.identity(output, f"y{index}").op.name for index, output in enumerate(made)]
         result = prepared(None, session, inputs=["x"], outputs=names)
-    samples = Samples.of({"x": noise(*shape, seed=seed)} for seed in range(40))
+    samples = Samples.of(({"x": noise(*shape, seed=seed)} for seed in range(count)), random)
     with TensorFlowRunner(result.clean.graph) as runner:
         expected = Samples.of(runner.run(feed, names) for feed in samples)
         model = with_observed_shapes(result.clean, expected)
         samples = replace(samples, labels=labels and tuple((int(labels(one)),) for one in expected))
         tasks = find_tasks(model, samples, expected, runner.run, result.model.graph)
     assert tasks_fit(tasks, model.outputs)
-    return tasks
+    return tasks, expected, model.slices
+
+
+def picture(x):
+    return 128 + 8 * conv(tf.tanh(conv(x)))
 
 
 def trained_logits(x):
@@ -60,9 +68,15 @@ KINDS = {
     "log softmax": (lambda x: tf.nn.log_softmax(dense(x)), ROW, "scores"),
     "read by a softmax": (trained_logits, IMAGE, "scores"),
     "linear layer": (lambda x: dense(x) - 20, ROW, "linear"),
-    "forecast": (lambda x: tf.matmul(x, 1 + const(8, 5) / 100), ROW, "values"),
+    "values of actions": (lambda x: tf.matmul(x, 1 + const(8, 5) / 100), ROW, "linear"),
+    "value and advantages": (lambda x: dense(tf.tanh(dense(x)), 1) + dense(tf.tanh(dense(x))), ROW, "linear"),
+    "distances": (lambda x: -tf.norm(dense(x)[:, None] - const(6, 5), axis=-1), ROW, "linear"),
+    "scores of each pixel": (lambda x: conv(x) + 100, IMAGE, "linear"),
+    "resized scores": (lambda x: tf.image.resize_bilinear(conv(x, 5), (24, 24)), IMAGE, "linear"),
+    "forecast": (lambda x: dense(x, 1) * tf.linspace(1.0, 1.1, 12), ROW, "values"),
+    "grey picture, channels first": (lambda x: tf.transpose(conv(x, 1), [0, 3, 1, 2]), IMAGE, "values"),
     "sigmoid": (lambda x: tf.sigmoid(dense(x)), ROW, "values"),
-    "picture": (conv, IMAGE, "values"),
+    "picture": (picture, IMAGE, "values"),
     "picture of bytes": (lambda x: tf.cast(255 * tf.sigmoid(conv(x)), tf.uint8), IMAGE, "values"),
     "class": (lambda x: tf.argmax(dense(x), 1), ROW, "discrete"),
     "class as float": (lambda x: tf.cast(tf.argmax(dense(x), 1), tf.float32) + 100, ROW, "discrete"),
@@ -80,8 +94,9 @@ KINDS = {
         IMAGE,
         "residual",
     ),
-    "inner skip": (lambda x: conv(x + conv(x)), IMAGE, "values"),
-    "sum of layers": (lambda x: conv(x) + conv(x, seed=2), IMAGE, "values"),
+    "inner skip": (lambda x: conv(x + conv(x), 1), IMAGE, "values"),
+    "sum of layers": (lambda x: conv(x, 1) + conv(x, 1, seed=2), IMAGE, "values"),
+    "small block among layers": (lambda x: conv(tf.nn.relu(conv(x + conv(x) / 100)), 1), IMAGE, "values"),
 }
 
 
@@ -104,7 +119,8 @@ def test_a_class_beside_its_score_is_a_discrete_slice():
         best = tf.cast(tf.argmax(dense(x), 1), tf.float32)
         return tf.concat([tf.reshape(best, [1, 1], "best"), tf.reduce_max(dense(x), 1, keepdims=True)], 1)
 
-    assert {name: task.kind for name, task in tasks_of(build, ROW).items()} == {"y0": "values", "best": "discrete"}
+    kinds = {name: task.kind for name, task in tasks_of(build, ROW).items()}
+    assert kinds == {"y0": "values", "best": "discrete", "Max": "values"}
 
 
 def candidates(x):
