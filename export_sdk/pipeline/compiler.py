@@ -53,7 +53,7 @@ class Compiler:
         shipped = self.shipped(graph)
         model = fresh_path(self._workspace, Path(layout.DEPLOYED_MODEL).name)
         soc_model, timeout = self._target.chip.soc_model, self._target.emulator_timeout
-        self._runners[graph] = CompilingRunner(shipped.path, model, soc_model, timeout)
+        self._runners[graph] = CompilingRunner(shipped.path, model, soc_model, timeout, shipped.integers.values())
         return NativeRunner(self._runners[graph], on_device(self._endpoints, shipped.integers))
 
     def precompiled(self, graph: Path) -> Precompiled | None:

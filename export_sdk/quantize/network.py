@@ -21,7 +21,12 @@ INTERPOLATING = frozenset({"AveragePool", "Resize"})
 _SELECTING = ("Slice", "Split", "Pad", "Tile", "Expand", "Gather", "GatherElements", "MaxPool", "TopK")
 _SHARING = frozenset({*INTERPOLATING, *REARRANGING, *_SELECTING})
 # The HTP prescribes the 16-bit grids of these, and ONNX Runtime the range of a Softmax.
-_FIXED_RANGES: dict[str, Range] = {"Sigmoid": (0.0, 1.0), "Softmax": (0.0, 1.0), "Tanh": (-1.0, 1.0)}
+_FIXED_RANGES: dict[str, Range] = {
+    "HardSigmoid": (0.0, 1.0),
+    "Sigmoid": (0.0, 1.0),
+    "Softmax": (0.0, 1.0),
+    "Tanh": (-1.0, 1.0),
+}
 _UNBOUNDED = (-math.inf, math.inf)
 # 16 bits can spare one for values that calibration did not see.
 _HEADROOM_16 = 2.0
@@ -158,7 +163,7 @@ class Network:
             return Encoding.covering(*self.bounded[tensor], bits)
         if trained := self.trained.get(tensor):
             return trained if bits == 8 else Encoding.covering(*trained.range, bits)
-        if bits == 16 and layer.op in ("Sigmoid", "Tanh"):
+        if bits == 16 and layer.op in ("HardSigmoid", "Sigmoid", "Tanh"):
             low, high = _FIXED_RANGES[layer.op]
             return Encoding(np.array((high - low) / 2**16, np.float32), round(-low * 2**15), bits)
         if layer.op == "Softmax":

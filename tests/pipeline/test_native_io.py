@@ -1,5 +1,6 @@
 import json
 import shutil
+from dataclasses import replace
 
 import numpy as np
 import onnx
@@ -10,6 +11,7 @@ import export_sdk
 from export_sdk.errors import InputError
 from export_sdk.parity.metrics import measure
 from export_sdk.qualcomm.native.precompiled import PrecompiledRunner
+from export_sdk.quantize import native as native_edges
 from export_sdk.quantize.network import Network
 from export_sdk.records import DeviceTensor, Endpoint
 from export_sdk.runners.base import Runner
@@ -95,6 +97,32 @@ def test_an_edge_in_fp16_stays_float_and_says_so(tmp_path, monkeypatch, fold, dt
     result = export_sdk.export(**saved(tmp_path, network), **options)
     assert result.deployable and shipped_types(result) == recorded_types(result) == {"x:0": dtype, "y:0": "uint8"}
     assert any("has floats for 'x'" in finding.message for finding in result.manifest.findings) != fold
+
+
+def hard_sigmoid(x):
+    return tf.nn.relu6(x + 3) / 6
+
+
+@needs_emulator
+@pytest.mark.parametrize("input_range", [(-3, -0.1), (-4, 4)])
+def test_a_hard_sigmoid_has_the_scale_that_the_backend_prescribes(tmp_path, input_range):
+    options = saved(tmp_path, lambda x: {"y": hard_sigmoid(x)})
+    result = export_sdk.export(**options, **NATIVE, precision="w8a16", input_range=input_range)
+    assert result.manifest.outputs[0].device.scale == 2**-16 and sqnr_db(result) > 70
+
+
+@needs_emulator
+def test_a_scale_that_the_compiled_graph_does_not_have_is_never_shipped(tmp_path, monkeypatch):
+    write = native_edges.write_native
+
+    def misstated(*paths):
+        edges = write(*paths)
+        return edges | {"y:0": replace(edges["y:0"], scale=edges["y:0"].scale * 1.03)}
+
+    monkeypatch.setattr(native_edges, "write_native", misstated)
+    result = export_sdk.export(**saved(tmp_path), **NATIVE, precision="w8a16")
+    assert not result.deployable and not (result.bundle / "deploy").exists()
+    assert any("gave 'y:0' the scale" in one.message and "--io float" in one.fix for one in result.manifest.findings)
 
 
 @pytest.mark.parametrize(

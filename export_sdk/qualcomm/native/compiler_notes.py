@@ -1,4 +1,4 @@
-"""Reads what Qualcomm's compiler leaves beside its result: the ops that it was given, and its verbose log."""
+"""Reads what Qualcomm's compiler leaves beside its result: the graphs that it was given, and its verbose log."""
 
 import contextlib
 import json
@@ -7,6 +7,7 @@ import re
 from collections import Counter, deque
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 from export_sdk.records import MemoryTraffic
 
@@ -21,10 +22,20 @@ _LINE_LENGTH = 500
 def read_ops(folder: Path) -> dict[str, int]:
     """How many ops of each type the graphs have, the commonest first."""
     counts: Counter[str] = Counter()
-    for path in folder.glob("*.json"):
-        graph = json.loads(path.read_text("utf-8", "replace")).get("graph", {})
+    for graph in _graphs(folder):
         counts.update(node["type"] for node in graph.get("nodes", {}).values())
     return dict(sorted(counts.items(), key=lambda item: (-item[1], item[0])))
+
+
+def read_encodings(folder: Path) -> dict[str, tuple[float, int]]:
+    """The scale and zero point of each quantised tensor."""
+    encodings = {}
+    for graph in _graphs(folder):
+        for name, tensor in graph.get("tensors", {}).items():
+            grid = tensor.get("quant_params", {}).get("scale_offset", {})
+            if grid.get("scale"):
+                encodings[name] = grid["scale"], -grid["offset"]
+    return encodings
 
 
 def read_traffic(folder: Path) -> MemoryTraffic | None:
@@ -45,6 +56,11 @@ def log_complaints(folder: Path, failed: bool) -> None:
         (complaints if _COMPLAINT.search(line) else last).append(line[:_LINE_LENGTH])
     if complaints or last:
         _log.info("Qualcomm's compiler said:\n%s", "\n".join([*complaints, *last]))
+
+
+def _graphs(folder: Path) -> Iterator[dict[str, Any]]:
+    for path in folder.glob("*.json"):
+        yield json.loads(path.read_text("utf-8", "replace")).get("graph", {})
 
 
 def _lines(folder: Path) -> Iterator[str]:

@@ -1,13 +1,14 @@
 """Compiles a graph for a chip, and runs the compiled files as a device would: from disk, in another process."""
 
-from collections.abc import Mapping, Sequence
+import math
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from export_sdk.bundle import layout
 from export_sdk.qualcomm.native import compiler_notes
 from export_sdk.qualcomm.native.hexagon import start_worker
-from export_sdk.records import Arrays, MemoryTraffic
+from export_sdk.records import Arrays, DeviceTensor, MemoryTraffic
 from export_sdk.runners.base import Runner
 from export_sdk.runners.worker_errors import WorkerRefusal
 from export_sdk.system.scratch import scratch_folder
@@ -47,12 +48,18 @@ class PrecompiledRunner(Runner):
 
 
 class CompilingRunner(PrecompiledRunner):
-    """A runner whose first run has another process compile `graph` into `model`. `precompiled` then has the files."""
+    """A runner whose first run has another process compile `graph` into `model`. `precompiled` then has the files.
 
-    def __init__(self, graph: Path, model: Path, soc_model: int, timeout: float) -> None:
+    `integers` are the edges whose scale and zero point an app will go by.
+    """
+
+    def __init__(
+        self, graph: Path, model: Path, soc_model: int, timeout: float, integers: Collection[DeviceTensor] = ()
+    ) -> None:
         super().__init__(model, soc_model, timeout)
         self.precompiled: Precompiled | None = None
         self._graph, self._compiler = graph.absolute(), start_worker(timeout)
+        self._integers = integers
 
     def run(self, feed: Arrays, fetch: Sequence[str]) -> Arrays:
         self.precompiled = self.precompiled or self._compile()
@@ -69,6 +76,7 @@ class CompilingRunner(PrecompiledRunner):
             finally:
                 compiler_notes.log_complaints(notes, failed)
             ops, traffic = compiler_notes.read_ops(notes), compiler_notes.read_traffic(notes)
+            _require_encodings(self._integers, compiler_notes.read_encodings(notes))
         self._loader.take_over(compiler)
         binaries = tuple(sorted(self._model.parent.glob("*.bin")))
         if not binaries or not self._model.is_file():
@@ -78,3 +86,17 @@ class CompilingRunner(PrecompiledRunner):
     def close(self) -> None:
         self._compiler.close()
         super().close()
+
+
+def _require_encodings(edges: Collection[DeviceTensor], compiled: Mapping[str, tuple[float, int]]) -> None:
+    """The plugin gives some ops a grid of its own. A scale that is off by a twentieth would still pass the hop."""
+    for edge in edges:
+        if edge.scale is None or edge.name not in compiled:
+            continue
+        scale, zero_point = compiled[edge.name]
+        if zero_point != edge.zero_point or not math.isclose(scale, edge.scale, rel_tol=1e-6):
+            cause = (
+                f"Qualcomm's compiler gave {edge.name!r} the scale {scale:g} and the zero point {zero_point}, "
+                f"in place of {edge.scale:g} and {edge.zero_point}."
+            )
+            raise WorkerRefusal(cause, "Export with --io float.")
