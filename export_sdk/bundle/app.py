@@ -3,6 +3,7 @@
 import json
 import math
 import pprint
+import zlib
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict
 from pathlib import Path, PurePosixPath
@@ -18,6 +19,7 @@ from export_sdk.errors import InternalError
 from export_sdk.feeds.contract import frame_of
 from export_sdk.records import Deployment, DeviceTensor, Endpoint, Shape
 from export_sdk.runners.converting import quantised
+from export_sdk.system.hashing import sha256
 from export_sdk.system.text import safe
 
 _PACKAGES = ("onnxruntime", "onnxruntime-qnn")
@@ -28,11 +30,13 @@ _LINE_LENGTH = 118
 def write_app(folder: Path, manifest: Manifest, deployment: Deployment) -> None:
     """Each file holds all that it needs of the manifest, so that a copy of the folder works without the bundle."""
     inputs, outputs = input_file_names(manifest.inputs), output_stems(manifest.outputs)
+    files = {_name(path): folder / path for path in (deployment.model, *deployment.binaries)}
     model = {
         "chip": deployment.soc,
         "soc_model": deployment.soc_model,
         "least_runtime": dict(deployment.least_runtime),
-        "files": [_name(path) for path in (deployment.model, *deployment.binaries)],
+        "files": list(files),
+        "sha256": [sha256(path) for path in files.values()],
         "host_ops": _host_ops(folder / deployment.model),
         "samples": manifest.samples.count,
         "inputs": [_tensor(one, inputs[one.name], manifest.preprocessing.get(one.name)) for one in manifest.inputs],
@@ -41,6 +45,7 @@ def write_app(folder: Path, manifest: Manifest, deployment: Deployment) -> None:
     }
     facts = {
         "model": model,
+        "crc32": [zlib.crc32(path.read_bytes()) for path in files.values()],
         "name": _name,
         "hexagon": deployment.hexagon,
         "requirements": [f"{package}>={deployment.least_runtime[package]}" for package in _PACKAGES],

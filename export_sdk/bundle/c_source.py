@@ -28,16 +28,13 @@ def c_string(text: str) -> str:
 
 
 def c_identifiers(names: Iterable[str]) -> list[str]:
-    """The end of an identifier for each name, all different. C++ reserves those with two underscores in a row."""
-    taken: list[str] = []
-    for name in names:
-        identifier = wanted = "_".join(re.findall("[A-Za-z0-9]+", name[-_IDENTIFIER_LENGTH:])).upper() or "TENSOR"
-        copies = 1
-        while identifier in taken:
-            copies += 1
-            identifier = f"{wanted}_{copies}"
-        taken.append(identifier)
-    return taken
+    """The end of an identifier for each name, all different. C++ reserves those with two underscores in a row.
+
+    None of the names that would share one gets it, so that code which means another of them does not compile.
+    """
+    wanted = ["_".join(re.findall("[A-Za-z0-9]+", name[-_IDENTIFIER_LENGTH:])).upper() or "TENSOR" for name in names]
+    # No wanted identifier has a small letter.
+    return [f"{one}_at{index}" if wanted.count(one) > 1 else one for index, one in enumerate(wanted)]
 
 
 def c_list(numbers: Sequence[float | None]) -> str:

@@ -43,6 +43,8 @@ def _precompiled_check(manifest: Manifest, hashes: Mapping[str, str], run: Devic
         return Check(_NAME, "skipped", f"without {layout.DEVICE_RUN}, it is not known whether a device ran {ours}")
     if run.emulator:
         return Check(_NAME, "skipped", f"the emulator, and no device, ran {ours}")
+    if not run.runtime:
+        return Check(_NAME, "skipped", f"{layout.APP_MAIN}, which does not check the chip, ran {ours}")
     if run.other_chip:
         return Check(_NAME, "skipped", f"a {run.chip}, which is not the chip that it is for, ran {ours}")
     return Check(_NAME, "passed", f"the device ran {ours}")

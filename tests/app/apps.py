@@ -77,6 +77,12 @@ def copied(bundle, parent):
     return shutil.copytree(bundle, parent / "my $bundle's é")
 
 
+def flip_a_bit(path):
+    data = bytearray(path.read_bytes())
+    data[-1] ^= 1
+    path.write_bytes(data)
+
+
 def rewrite(bundle, **changes):
     """As if the export had found these."""
     manifest = replace(read_manifest(bundle), **changes)

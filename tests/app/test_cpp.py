@@ -13,7 +13,18 @@ import pytest
 from export_sdk import verify
 from export_sdk.bundle.manifest import read_manifest
 from export_sdk.records import DeviceTensor, Endpoint, StatePair
-from tests.app.apps import NATIVE, copied, image_bundle, imported, raw_files, rewrite, run_py, stateful
+from tests.app.apps import (
+    NATIVE,
+    copied,
+    edit_record,
+    flip_a_bit,
+    image_bundle,
+    imported,
+    raw_files,
+    rewrite,
+    run_py,
+    stateful,
+)
 from tests.bundle.scripted import ODD_NAMES
 from tests.runners.emulator import needs_emulator
 
@@ -31,7 +42,7 @@ int main(void) {
   int index;
   for (index = 0; index < MODEL_INPUT_COUNT; ++index) printf("%s%c", MODEL_INPUTS[index].name, 0);
   for (index = 0; index < MODEL_OUTPUT_COUNT; ++index) printf("%s%c", MODEL_OUTPUTS[index].name, 0);
-  printf("%d %d %d %d ", MODEL_IN_A_B, MODEL_IN_A_B_2, MODEL_STATES[0].input, MODEL_STATES[0].output);
+  printf("%d %d %d %d ", MODEL_IN_A_B_at6, MODEL_IN_A_B_2, MODEL_STATES[0].input, MODEL_STATES[0].output);
   printf("%g %d %d ", MODEL_INPUTS[0].scale, (int)MODEL_INPUTS[0].zero_point, (int)MODEL_OUTPUTS[0].shape[1]);
   printf("%s %g %g", MODEL_INPUTS[0].preprocessing->color, MODEL_INPUTS[0].preprocessing->mean[2],
          MODEL_INPUTS[0].preprocessing->std[2]);
@@ -59,7 +70,7 @@ def test_names_stay_text_in_the_header(odd, tmp_path, compiler):
     built = subprocess.run(argv, input=PRINT_ALL, capture_output=True, text=True)
     assert built.returncode == 0, built.stderr
     printed = subprocess.check_output([tmp_path / "print"]).decode().split("\0")
-    assert printed == [*NAMES, *NAMES, "6 7 2 11 1e-05 3 -1 bgr 0.6 0.25"]
+    assert printed == [*NAMES, *NAMES, "6 8 2 11 1e-05 3 -1 bgr 0.6 0.25"]
 
 
 def test_names_stay_text_in_the_script_and_the_readme(odd):
@@ -113,3 +124,19 @@ def test_the_program_refuses_an_older_runtime_and_a_used_folder(tmp_path):
     assert done.returncode == 2 and "needs ONNX Runtime 1.100.0" in done.stderr
     done = subprocess.run([bundle / "build/app", ".", bundle, bundle], capture_output=True, text=True)
     assert done.returncode == 2 and "not empty" in done.stderr
+
+
+@needs_compiler
+@needs_headers
+def test_the_program_and_its_results_belong_to_one_export(tmp_path):
+    bundle = copied(image_bundle(), tmp_path)
+    results = bundle / "cpp_results"
+    assert follow_the_readme(bundle).returncode == 0
+    edit_record(results, emulator=False)
+    assert "does not check the chip" in verify(bundle, results=results).checks[-1].reason
+    flip_a_bit(bundle / "deploy/model_qnn.bin")
+    done = subprocess.run([bundle / "build/app", ".", bundle, tmp_path / "again"], capture_output=True, text=True)
+    assert done.returncode == 2 and "model_qnn.bin is missing, damaged" in done.stderr
+    shutil.rmtree(bundle / "build")
+    rewrite(bundle)
+    assert verify(bundle, results=results).status == "failed"

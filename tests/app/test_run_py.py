@@ -15,6 +15,7 @@ from tests.app.apps import (
     NATIVE,
     as_board,
     copied,
+    flip_a_bit,
     image_bundle,
     pair_bundle,
     raw_files,
@@ -74,6 +75,27 @@ def test_an_app_imports_the_model(tmp_path):
     code = "import numpy, run; print(*run.Model()({'x': numpy.zeros((1, 4))})['a_b'].flat)"
     printed = subprocess.check_output([sys.executable, "-c", code], cwd=deploy, text=True)
     assert list(map(float, printed.splitlines()[-1].split())) == pytest.approx(-INITIAL[0], 0.01)
+
+
+def test_the_model_takes_pixels_and_refuses_another_layout(tmp_path):
+    setup = """
+model, pixels = app.Model(), app.np.arange(144, dtype="uint8").reshape(1, 8, 6, 3)
+reals = (pixels / 255 - [0.4, 0.5, 0.6]) / 0.25
+assert app.np.allclose(model({"x": pixels})["head/y"], model({"x": reals})["head/y"])
+for wrong in (reals.transpose(0, 3, 1, 2), reals.transpose(0, 2, 1, 3), reals[[0, 0]], reals * app.np.nan):
+    with app.contextlib.suppress(app.Refusal):
+        model({"x": wrong})
+        sys.exit(f"It took {wrong.shape}.")
+"""
+    done = run_py(image_bundle() / "deploy", tmp_path, setup=setup)
+    assert done.returncode == 0, done.stderr
+
+
+def test_a_binary_that_is_not_the_proved_one_is_refused(tmp_path):
+    deploy = copied(pair_bundle(), tmp_path) / "deploy"
+    flip_a_bit(deploy / "model_qnn.bin")
+    done = run_py(deploy, tmp_path)
+    assert done.returncode == 2 and "model_qnn.bin is damaged, or from another export" in done.stderr
 
 
 def test_several_inputs_go_by_name(tmp_path):
@@ -138,7 +160,7 @@ def test_the_cpu_runs_only_the_ops_that_the_export_left_to_it(tmp_path):
     model.graph.node[0].input[list(model.graph.node[0].input).index("x:0")] = "shrunk"
     model.graph.node.insert(0, onnx.helper.make_node("Shrink", ["x:0"], ["shrunk"], bias=0.0, lambd=0.0))
     onnx.save(model, bundle / "deploy/model.onnx")
-    done = run_py(bundle / "deploy", tmp_path)
+    done = run_py(bundle / "deploy", tmp_path, setup="app.require_files = id")
     assert done.returncode == 2 and "fallback to CPU" in done.stderr
     rewrite(bundle)
     done = run_py(bundle / "deploy", tmp_path)
