@@ -9,6 +9,7 @@ import numpy as np
 
 from export_sdk.errors import InputError
 from export_sdk.feeds.contents import Contents
+from export_sdk.feeds.contract import frame_of
 from export_sdk.feeds.fitting import Item, input_shape, to_dtype
 from export_sdk.feeds.labels import read_labels
 from export_sdk.feeds.random import random_samples
@@ -16,6 +17,8 @@ from export_sdk.feeds.reader import Reader, image_contract
 from export_sdk.feeds.samples import Samples
 from export_sdk.options.config import AccuracyOptions, SampleOptions
 from export_sdk.records import Arrays, Endpoint
+
+_IMAGE_OPTIONS = ("color", "resize", "scale", "mean", "std")
 
 
 @contextmanager
@@ -70,8 +73,23 @@ def preprocessing(config: AccuracyOptions, inputs: Sequence[Endpoint]) -> dict[s
     contracts = {endpoint.name: image_contract(config, endpoint) for endpoint in inputs if endpoint.folded}
     for path, calibrating in ((config.calibration, True), (config.samples, False)):
         if path is not None:
-            contracts |= Reader(config, inputs, path, calibrating).contracts
+            # One for images says more than one for arrays of pixels.
+            for_images = {name: steps for name, steps in contracts.items() if "height" in steps}
+            contracts |= Reader(config, inputs, path, calibrating).contracts | for_images
+    if not contracts and config.samples is None and (picture := _described_input(config, inputs)):
+        contracts[picture.name] = image_contract(config, picture)
     return contracts
+
+
+def _described_input(config: SampleOptions, inputs: Sequence[Endpoint]) -> Endpoint | None:
+    """The one input of floats that is shaped like a picture, if options for images were given and fit it."""
+    if all(getattr(config, option) == getattr(SampleOptions, option) for option in _IMAGE_OPTIONS):
+        return None
+    frames = [(end, frame) for end in inputs if "float" in end.dtype and (frame := frame_of(end.shape))]
+    if len(frames) != 1:
+        return None
+    [(endpoint, frame)] = frames
+    return endpoint if {len(config.mean), len(config.std)} <= {1, frame.channels} else None
 
 
 def _batches(items: Sequence[Item], endpoint: Endpoint, notes: list[str]) -> list[Sequence[Item]]:

@@ -94,6 +94,22 @@ def test_an_image_is_not_prepared_by_guessing(app, photos):
         list(app.batches(photos.iterdir(), tensor((1, 8, 8, 3))))
 
 
+def test_bytes_are_not_scaled_by_guessing(app, tmp_path):
+    np.save(tmp_path / "x.npy", np.zeros((8, 8, 3), np.uint8))
+    with pytest.raises(app.Refusal, match="no preprocessing"):
+        list(app.batches([tmp_path / "x.npy"], tensor((1, 8, 8, 3))))
+
+
+def test_the_options_for_images_are_recorded_whatever_the_samples(photos, tmp_path):
+    inputs, options = [Endpoint("x", "x", (1, 8, 8, 3), "float32")], {"color": "bgr", "mean": (1, 2, 3)}
+    np.save(tmp_path / "x.npy", np.zeros((8, 8, 3), np.uint8))
+    wanted = preprocessing(ExportConfig(samples=photos, **options), inputs)
+    assert preprocessing(ExportConfig(**options), inputs) == wanted
+    assert preprocessing(ExportConfig(samples=tmp_path / "x.npy", calibration=photos, **options), inputs) == wanted
+    assert preprocessing(ExportConfig(), inputs) == preprocessing(ExportConfig(mean=(1, 2)), inputs) == {}
+    assert preprocessing(ExportConfig(**options), [*inputs, Endpoint("y", "y", (1, 8, 8, 3), "float32")]) == {}
+
+
 def test_values_are_quantised_as_onnx_does_it(app):
     described = tensor((5,), dtype="uint8", scale=0.5, zero_point=10)
     integers = app.to_device(np.array([-99, 0.25, 0.75, 1, 999]), described)
