@@ -16,3 +16,5 @@ SAMPLES = 100_000
 CONFIG_BYTES = 64 * 2**20
 # A fold may make a constant this large, or as large as its inputs together.
 FOLD_BYTES = 16 * 2**20
+# The steps of all loops together. Qualcomm's compiler takes more than linear time in them.
+LOOP_STEPS = 1024

@@ -21,8 +21,10 @@ Shape = tuple[Count | None, ...]
 Progress = Callable[[str], None]
 Status = Literal["passed", "failed", "skipped"]
 Severity = Literal["blocker", "warning", "info"]
-DecisionKind = Literal["outputs", "switch", "noise", "statistics", "weights", "batch_axis"]
-TaskKind = Literal["values", "residual", "linear", "scores", "probabilities", "discrete", "detections", "count"]
+DecisionKind = Literal["outputs", "switch", "noise", "statistics", "weights", "batch_axis", "state"]
+TaskKind = Literal[
+    "values", "series", "residual", "linear", "scores", "probabilities", "discrete", "detections", "count"
+]
 
 
 def silent(message: str) -> None:
@@ -177,8 +179,8 @@ class Detail:
 class Task:
     """What an output means, which decides its pass mark. The figures are measured on the source.
 
-    `axis` holds the classes. `spread` is the usual size of the centred scores, or of what the model adds to its
-    input. Scores that are `near` each other are tied, and discrete values that are so near are equal.
+    `axis` holds the classes. `spread` is the usual size of the centred scores, of a series, or of what the model
+    adds to its input. Scores that are `near` each other are tied, and discrete values that are so near are equal.
     """
 
     kind: TaskKind = "values"
@@ -275,7 +277,10 @@ class DeviceRun:
 
 @dataclass(frozen=True)
 class Hop:
-    """The verdict on one form of the model, against the source. Only the hop `device` may have a `run`."""
+    """The verdict on one form of the model, against the source. Only the hop `device` may have a `run`.
+
+    For a model with state, `errors_by_call` has each call's largest relative error, or None where it has no figure.
+    """
 
     name: str
     status: Status
@@ -289,6 +294,7 @@ class Hop:
     first_divergence: str | None = None
     layers: tuple[LayerParity, ...] = ()
     run: DeviceRun | None = None
+    errors_by_call: tuple[float | None, ...] = ()
 
 
 @dataclass(frozen=True)

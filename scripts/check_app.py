@@ -57,7 +57,7 @@ def resnet_cases(checkpoint: Path, shared: Path, work: Path) -> Iterator[Case]:
 def public_cases(models: Path, work: Path) -> Iterator[Case]:
     index = json.loads((models / "index.json").read_text("utf-8"))
     for model in sorted(index, key=lambda model: model["name"] == SLOW):
-        if model.get("loops") or "refusal" in model or model["name"] == FAILS:
+        if "refusal" in model or model["name"] == FAILS:
             continue
         samples = work / f"{model['name']}.npz"
         with np.load(models / model["name"] / "expected.npz") as data:

@@ -15,8 +15,9 @@ from export_sdk.qualcomm.target import Target, resolve_target
 from export_sdk.records import Decision, Endpoint, Finding, Progress, gravest_first, silent
 from export_sdk.sources.load import load_model
 from export_sdk.sources.model import Model
+from export_sdk.training.state_ends import untrain_with_state
 from export_sdk.training.subgraph import find_subgraph
-from export_sdk.training.untrain import Untrained, untrain
+from export_sdk.training.untrain import Untrained
 
 
 @dataclass(frozen=True)
@@ -68,7 +69,7 @@ def check(
 
 def _examined(model: Model, config: ExportConfig, target: Target, progress: Progress) -> _Examined:
     """Where the export would refuse ops, they are blockers, and the rest is judged past the cut that avoids them."""
-    untrained = untrain(find_subgraph(model, config), config.batch_norm)
+    untrained = untrain_with_state(find_subgraph(model, config), config)
     if not untrained.unsafe:
         return _exportable(untrained, config, target, progress)
     hazards = describe_hazards(untrained)
@@ -88,9 +89,9 @@ def _past_cut(model: Model, config: ExportConfig, target: Target, cut: Cut | Non
         return [cut.finding(False), unchecked("The graph lacks sizes at the cut.", fix)]
     # The user's samples, names and preprocessing are those of the old inputs.
     kept = replace(config, inputs=cut.inputs, outputs=cut.outputs, samples=None, labels=None)
-    kept = replace(kept, rename=(), fold_preprocessing=False)
+    kept = replace(kept, rename=(), state_pair=(), fold_preprocessing=False)
     try:
-        findings = _exportable(untrain(find_subgraph(model, kept), kept.batch_norm), kept, target, progress).findings
+        findings = _exportable(untrain_with_state(find_subgraph(model, kept), kept), kept, target, progress).findings
     except InputError as error:
         return [cut.finding(False), unchecked(error.cause, error.fix)]
     return [cut.finding(all(finding.severity != "blocker" for finding in findings)), *findings]

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 from export_sdk.errors import InputError, listed
+from export_sdk.feeds.calls import in_a_row
 from export_sdk.feeds.samples import Samples
 from export_sdk.inspection.forms import Form
 from export_sdk.inspection.pairing import Side, open_both, paired, paired_inputs
@@ -65,7 +66,7 @@ def compare(
         progress("Running both")
         fed, kept = _renamed(samples, inputs), list[Arrays]()
         with first.open() as reference, second.open() as target:
-            results = (target.run(feed, list(outputs.values())) if outputs else {} for feed in fed)
+            results = in_a_row(target.run, fed, list(outputs.values()), second.state) if outputs else ({} for _ in fed)
             actual = ({ours: result[theirs] for ours, theirs in outputs.items()} for result in results)
             slices = {ours: first.slices.get(ours) or second.slices.get(outputs[ours], ()) for ours in outputs}
             expected = _expected(first, reference, samples, kept)

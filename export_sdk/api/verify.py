@@ -14,6 +14,7 @@ from export_sdk.bundle.files import is_inside
 from export_sdk.bundle.manifest import DamagedManifestError, Manifest, altered_files, listed_files, read_manifest
 from export_sdk.bundle.samples import read_samples
 from export_sdk.errors import InputError, listed, one_line
+from export_sdk.feeds.calls import in_a_row
 from export_sdk.feeds.samples import Samples
 from export_sdk.graph import protos
 from export_sdk.graph.ir import Graph
@@ -23,7 +24,7 @@ from export_sdk.parity.verdict import float_mark, judge, ran_without_fault, skip
 from export_sdk.pipeline.device_hop import DeviceHop, safe_runner
 from export_sdk.pipeline.device_model import model_file_check
 from export_sdk.pipeline.shipped import shipped_hop
-from export_sdk.records import Check, Endpoint, Hop, Progress, Slice, silent
+from export_sdk.records import Check, Endpoint, Hop, Progress, Slice, StatePair, silent
 from export_sdk.report import wording
 from export_sdk.system import chatter
 
@@ -162,7 +163,14 @@ def _files_check(bundle: Path, manifest: Manifest) -> Check:
         return Check("files", "failed", "the manifest's slices do not fit its outputs")
     if not tasks_fit(manifest.tasks, manifest.outputs):
         return Check("files", "failed", "the manifest's tasks do not fit its outputs")
+    if not all(_state_fits(pair, manifest) for pair in manifest.state):
+        return Check("files", "failed", "the manifest's state does not fit its inputs and outputs")
     return Check("files", "passed", f"{len(manifest.files)} files match their hashes")
+
+
+def _state_fits(pair: StatePair, manifest: Manifest) -> bool:
+    inputs, outputs = ({end.name: end.shape for end in side} for side in (manifest.inputs, manifest.outputs))
+    return pair.input in inputs and inputs[pair.input] == outputs.get(pair.output) and pair.initial in manifest.files
 
 
 def _slices_fit(output: Endpoint, slices: Sequence[Slice]) -> bool:
@@ -185,7 +193,7 @@ def _frozen_hop(manifest: Manifest, graph: Graph, samples: Samples, expected: Sa
     slices, tasks = manifest.slices, manifest.tasks
     try:
         with safe_runner(graph) as runner:
-            actual = (runner.run(feed, outputs) for feed in samples)
+            actual = in_a_row(runner.run, samples, outputs, manifest.carried)
             return judge("frozen", expected, actual, mark, slices=slices, tasks=tasks, random_samples=samples.random)
     except InputError as error:
         return Hop("frozen", "failed", error.cause)

@@ -26,6 +26,7 @@ APP_README = f"{DEPLOY}/README.md"
 APP_STATE = DEPLOY + "/state_{index}.raw"
 
 SAMPLES = "samples"
+INITIAL_STATE = "state/initial_{index}.npy"
 INPUT_LIST = "input_list.txt"
 EXPECTED = "expected"
 CALIBRATION = "calibration"

@@ -120,6 +120,11 @@ class Manifest:
         """The tensors to which equalisation gave other values on purpose."""
         return set(self.quantization["rescaled"]) if self.quantization else set()
 
+    @property
+    def carried(self) -> dict[str, str]:
+        """The output that each input of state takes in the next call."""
+        return {pair.input: pair.output for pair in self.state}
+
     def with_hop(self, hop: Hop) -> "Manifest":
         """With this verdict in place of the recorded one of its name, or else after the others."""
         hops = {one.name: one for one in (*self.parity, hop)}

@@ -20,7 +20,7 @@ from export_sdk.report.wording import counted, shape_text
 @options.graph_options
 @options.source_options
 @options.sample_options
-@options.config_options("fold_preprocessing", "rename")
+@options.config_options("loops", "fold_preprocessing", "rename")
 @options.config_options("emulator_timeout", "config")
 @options.json_option
 def command(model: str | None, as_json: bool, **given: Any) -> int:

@@ -19,7 +19,7 @@ from export_sdk.system.jsonable import to_json
 @options.config_options("dlc", "emulator_timeout")
 @options.config_options("precision", "tolerance", "min_sqnr", "min_agreement", "labels", "max_accuracy_drop")
 @options.config_options("calibration", "random_calibration", "time_limit")
-@options.config_options("io", "fold_preprocessing", "rename")
+@options.config_options("loops", "io", "fold_preprocessing", "rename")
 @options.config_options("out_dir", "junit", "config")
 @options.json_option
 def command(model: str | None, as_json: bool, **given: Any) -> int:

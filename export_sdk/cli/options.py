@@ -34,6 +34,10 @@ _OPTIONS = {
     "outputs": _repeated("--output", "NAME[:PORT]", "An output: a tensor, layer or signature key."),
     "consts": _repeated("--const", "NAME=VALUE", "Replace a tensor by a constant."),
     "batch_norm": _value("--batch-norm", "moving|batch", "Where training is baked in. Default: by the source."),
+    "loops": _value("--loops", "unroll|keep", "keep: leave while loops in model.pb, with no DLC. Default: unroll."),
+    "state": _value("--state", "carry|reset", "Variables that a call writes. Default: carry, where that is meant."),
+    "state_pair": _repeated("--state-pair", "IN=OUT", "An output that is the next call's input, from zeros."),
+    "stream": _switch("--stream", "Make a causal recurrent model take the steps of --input in each call."),
     "samples": _value("--samples", "PATH", "Images, .npy, .npz, .raw files or an input_list.txt. Default: random."),
     "sample_count": _value("--sample-count", "N", "How many random samples. Default: 4."),
     "seed": _value("--seed", "N", "The seed of random samples. Default: 0."),
@@ -80,7 +84,7 @@ def config_options(*names: str) -> Callable[[Command], Command]:
 
 
 source_options = config_options("graph", "builder", "signature", "tag", "trust_code", "weights")
-graph_options = config_options("inputs", "outputs", "consts", "batch_norm")
+graph_options = config_options("inputs", "outputs", "consts", "batch_norm", "state", "state_pair", "stream")
 sample_options = config_options(
     "samples", "sample_count", "seed", "input_range", "color", "resize", "scale", "mean", "std"
 )

@@ -88,6 +88,9 @@ def _meaning(manifest: Manifest) -> Iterator[str]:
             yield safe(f"Alters meaning: {change.description}")
     for name, settings in manifest.preprocessing.items():
         yield safe(f"Images for {name}: {wording.settings_text(settings)}")
+    if state := [f"{pair.output} to {pair.input}" for pair in manifest.state]:
+        yield safe(f"State, which the app hands to the next call: {', '.join(state[:_MOST_ROWS])}")
+        yield from _rest(state, "pair")
     if manifest.quantization:
         yield safe(f"Quantised: {wording.quantization_text(manifest.quantization)}")
     if manifest.cost:

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from export_sdk.graph.ir import Graph
-from export_sdk.records import Endpoint, Shape, Slice
+from export_sdk.records import Arrays, Endpoint, Shape, Slice
 
 
 @dataclass(frozen=True)
@@ -20,7 +20,8 @@ class InferenceGraph:
     """The content of model.pb, in running order and without functions.
 
     A node that kept its name from the source holds the same values as there. `renames` leads from a source tensor
-    that lost its name to the tensor that holds its values now.
+    that lost its name to the tensor that holds its values now. `why_loops_stay` is empty unless unrolling failed.
+    `state` gives the output that each input of state takes in the next call, and `initial_state` its first value.
     """
 
     graph: Graph
@@ -29,6 +30,14 @@ class InferenceGraph:
     types: Mapping[str, TensorType]
     renames: Mapping[str, str] = field(default_factory=dict)
     slices: Mapping[str, tuple[Slice, ...]] = field(default_factory=dict)
+    why_loops_stay: str = ""
+    state: Mapping[str, str] = field(default_factory=dict)
+    initial_state: Arrays = field(default_factory=dict)
+
+    @property
+    def own_inputs(self) -> tuple[Endpoint, ...]:
+        """Those that samples are given for."""
+        return tuple(endpoint for endpoint in self.inputs if endpoint.name not in self.state)
 
 
 @dataclass(frozen=True)

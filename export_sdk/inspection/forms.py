@@ -9,6 +9,7 @@ from export_sdk.bundle import layout
 from export_sdk.bundle.manifest import Manifest, altered_files, is_bundle, read_manifest
 from export_sdk.bundle.samples import read_samples
 from export_sdk.errors import InputError, listed, suggestion
+from export_sdk.feeds.calls import with_states
 from export_sdk.feeds.contents import find_contents
 from export_sdk.feeds.load import load_samples
 from export_sdk.feeds.samples import Samples
@@ -32,8 +33,8 @@ from export_sdk.training import values
 from export_sdk.training.given import input_shape
 from export_sdk.training.naming import Names, SourceTensor, spec_to_paste
 from export_sdk.training.reference import SourceGraph
+from export_sdk.training.state_ends import untrain_with_state
 from export_sdk.training.subgraph import Subgraph, find_subgraph
-from export_sdk.training.untrain import untrain
 
 _TENSORFLOW = "TensorFlow's CPU kernels"
 _EMULATED = (layout.DEPLOYED_MODEL, *layout.DLCS)
@@ -63,6 +64,7 @@ class Form:
     files: tuple[Path, ...] = ()
     notes: tuple[str, ...] = ()
     tasks: Mapping[str, Task] = field(default_factory=dict)
+    state: Mapping[str, str] = field(default_factory=dict)
 
     def find(self, text: str, option: str) -> str:
         """The tensor of a bundle that a user means, by its own name or by the source's."""
@@ -88,10 +90,9 @@ def source_form(model: Model, config: ExportConfig, may_train: bool = False) -> 
     subgraph = find_subgraph(replace(model, original=None), config)
     if may_train and (switches := subgraph.switched_to_training()):
         return _training_form(subgraph, switches, config)
-    prepared = prepare_untrained(untrain(subgraph, config.batch_norm), config)
-    notes = [
-        f"Chose the output {end.label!r}: {end.reason}." for end in subgraph.endpoints.outputs.values() if end.reason
-    ]
+    prepared = prepare_untrained(untrain_with_state(subgraph, config), config)
+    chosen = [end for end in subgraph.endpoints.outputs.values() if end.reason]
+    notes = [f"Chose the output {end.label!r}: {end.reason}." for end in chosen]
     notes += [f"Pinned {label!r} to {value.tolist()}." for label, value in prepared.pins.items() if value.size == 1]
     notes += [change.description for change in prepared.changes if change.alters_meaning]
     return Form(
@@ -104,6 +105,7 @@ def source_form(model: Model, config: ExportConfig, may_train: bool = False) -> 
         slices=prepared.clean.slices,
         files=model.files,
         notes=(*prepared.notes, *notes),
+        state=prepared.clean.state,
     )
 
 
@@ -172,7 +174,13 @@ def bundle_form(bundle: Path, part: str, soc: str | None, timeout: float) -> For
         own = all(getattr(config, name) == getattr(ExportConfig, name) for name in drawn)
         if own:
             return read_samples(bundle, manifest)[0]
-        return load_samples(config, manifest.inputs, contents=find_contents(graph, manifest.inputs))
+        inputs = [end for end in manifest.inputs if end.name not in manifest.carried]
+        given = load_samples(config, inputs, contents=find_contents(graph, inputs))
+        if not manifest.state:
+            return given
+        first = read_samples(bundle, manifest)[0][0]
+        with safe_runner(graph) as runner:
+            return with_states(given, runner.run, manifest.carried, {name: first[name] for name in manifest.carried})
 
     form = Form(
         _TENSORFLOW,
@@ -185,6 +193,7 @@ def bundle_form(bundle: Path, part: str, soc: str | None, timeout: float) -> For
         renames=manifest.renames,
         slices=manifest.slices,
         tasks=manifest.tasks,
+        state=manifest.carried,
         exported_with=manifest.config,
         files=tuple(bundle / name for name in (layout.MANIFEST, *manifest.files)),
     )

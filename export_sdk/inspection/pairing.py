@@ -7,6 +7,7 @@ from typing import Any
 from export_sdk.errors import InputError, listed
 from export_sdk.feeds.pixels import unfolded
 from export_sdk.feeds.samples import Samples
+from export_sdk.graph import ops
 from export_sdk.graph.discovery.endpoints import find_outputs
 from export_sdk.graph.ir import without_port_zero
 from export_sdk.inspection.forms import Form, bundle_form, bundle_part, source_form
@@ -77,6 +78,8 @@ def _load(side: Side, leader: Form | None) -> Model:
         config = replace(config, signature=None, tag=None)
     if kind != "checkpoint":
         config = replace(config, graph=None, builder=None)
+    if leader and leader.exported_with and leader.exported_with.stream:
+        config = replace(config, stream=True)
     if config.builder and leader and not config.inputs:
         config = replace(
             config, inputs=tuple(f"{_spec(end.source, end)}:{unfolded(end).dtype}" for end in leader.inputs)
@@ -110,13 +113,21 @@ def _following(model: Model, config: ExportConfig, leader: Form) -> Form:
     def known(endpoint: Endpoint) -> str | None:
         return next((name for name in (endpoint.source, endpoint.name) if _knows(names, *parse_tensor(name))), None)
 
+    def is_fed(endpoint: Endpoint) -> bool:
+        name = known(endpoint)
+        return bool(name and names.graph[names.find(*parse_tensor(name), "")[0]].op not in ops.VARIABLES | ops.ENTERS)
+
     if exported := leader.exported_with:
-        chosen = {name: getattr(config, name) for name in ("consts", "weights", "batch_norm")}
+        chosen = {name: getattr(config, name) for name in ("consts", "weights", "batch_norm", "state", "stream")}
         defaults = [name for name, value in chosen.items() if _is_default(name, value)]
         config = replace(config, **{name: getattr(exported, name) for name in defaults})
-    inputs = tuple(_spec(name, end) for end in leader.inputs if (name := known(end)))
-    outputs = tuple(filter(None, map(known, leader.outputs)))
-    if len(inputs) < len(leader.inputs):
+    # The source has variables, or those of a loop, where the leader has these.
+    pairs = [(end, leader.state[end.name]) for end in leader.inputs if end.name in leader.state]
+    made = {name for end, output in pairs if not is_fed(end) for name in (end.name, output)}
+    own_inputs = [end for end in leader.inputs if end.name not in made]
+    inputs = tuple(_spec(name, end) for end in own_inputs if (name := known(end)))
+    outputs = tuple(filter(None, (known(end) for end in leader.outputs if end.name not in made)))
+    if len(inputs) < len(own_inputs):
         inputs = ()
     if exported and config.inputs:
         inputs = config.inputs

@@ -38,6 +38,8 @@ class SourceOptions:
     trust_code: values.Switch = False
     weights: values.Choice[Literal["raw", "ema"]] = "raw"
     inputs: values.Inputs = ()
+    # By keyword only, so that the released fields keep their places.
+    stream: values.Switch = field(default=False, kw_only=True)
 
 
 @dataclass(frozen=True)
@@ -47,6 +49,9 @@ class GraphOptions(SourceOptions):
     outputs: values.Outputs = ()
     consts: values.Consts = ()
     batch_norm: values.Choice[Literal["moving", "batch"]] = cast(Literal["moving"], Unset.MOVING)  # noqa: RUF009
+    loops: values.Choice[Literal["unroll", "keep"]] = field(default="unroll", kw_only=True)
+    state: values.Choice[Literal["carry", "reset"]] | None = field(default=None, kw_only=True)
+    state_pair: values.Pairs = field(default=(), kw_only=True)
 
 
 @dataclass(frozen=True)
@@ -87,7 +92,6 @@ class AccuracyOptions(SampleOptions):
     calibration: values.File | None = None
     random_calibration: values.Switch = False
     time_limit: Annotated[float, values.number(ge=0)] = 600.0
-    # By keyword only, so that the released fields keep their places.
     tolerance: Annotated[float, values.number(ge=0)] | None = field(default=None, kw_only=True)
     min_agreement: Annotated[float, values.number(ge=0, le=100)] | None = field(default=None, kw_only=True)
 

@@ -124,6 +124,7 @@ _Words = TypeVar("_Words")
 _CHANNELS = "one number, or one for each channel, such as 123.7,116.3,103.5"
 _INPUTS = "a name with an optional shape, such as input0:1,6,6,3, or a list of them"
 _CONSTS = "NAME=VALUE, a list of them, or a table of names and values"
+_PAIRS = "IN=OUT, a list of them, or a table of inputs and outputs"
 _RENAMES = "OLD=NEW, a list of them, or a table of old and new names"
 
 # These take bounds: `Annotated[int, integer(ge=1)]`.
@@ -142,4 +143,5 @@ Range = Annotated[tuple[Number, Number], _Form("two numbers, the lower first, su
 Inputs = Annotated[tuple[Text, ...], _Form(_INPUTS, partial(_specs, sign=":"), str | dict)]
 Outputs = Annotated[tuple[Text, ...], _Form("a name or a list of names", _specs, str)]
 Renames = Annotated[tuple[Text, ...], _Form(_RENAMES, partial(_specs, sign="="), str | dict)]
+Pairs = Annotated[tuple[Text, ...], _Form(_PAIRS, partial(_specs, sign="="), str | dict)]
 Consts = Annotated[tuple[Text, ...], _Form(_CONSTS, partial(_specs, sign="="), str | dict)]

@@ -86,6 +86,8 @@ def _powers(reference: np.ndarray, actual: np.ndarray, task: Task) -> tuple[floa
     """The power of what matters to the task in one sample, and that of its error."""
     if task.kind == "residual":
         return task.spread**2, _power(actual - reference.astype(np.float64))
+    if task.kind == "series":
+        return _power(reference.astype(np.float64)), _power(actual - reference.astype(np.float64))
     wanted, given = (centred_scores(side, reference, task) for side in (reference, actual))
     return _power(wanted), _power(given - wanted)
 
@@ -120,6 +122,14 @@ class _PooledSqnr:
         slack = min(self.sqnr_db - min_db, self._worst_db - (min_db - _ONE_SAMPLE_DB))
         found = f"{what} {self.sqnr_db:.1f} dB, and {self._worst_db:.1f} dB in the worst sample"
         return Criterion(slack, f"{what} at least {min_db:g} dB", found)
+
+
+class SeriesTally(_PooledSqnr):
+    """Calls in a row are parts of one signal, so a quiet call is measured against the usual one."""
+
+    def outcome(self, min_db: float, least: Agreement) -> Outcome:
+        found = f"SQNR {self._worst_db:.1f} dB against the usual call"
+        return Outcome([Criterion(self._worst_db - min_db, f"SQNR at least {min_db:g} dB", found)], self._worst_db)
 
 
 class ResidualTally(_PooledSqnr):

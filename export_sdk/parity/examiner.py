@@ -1,14 +1,17 @@
 """The hops of one model, and the layer to blame when one goes wrong."""
 
 import bisect
-from collections.abc import Callable, Iterable, Mapping
+import math
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+from export_sdk.feeds.calls import in_a_row
 from export_sdk.feeds.samples import Samples
 from export_sdk.graph.inference import InferenceGraph
 from export_sdk.graph.ir import node_of
 from export_sdk.parity.layers import Runnable, explain
+from export_sdk.parity.metrics import measure, problem
 from export_sdk.parity.verdict import FLOAT_MARK, MOST_EXPLAINED, Mark, Noise, float_error, judge
 from export_sdk.records import Arrays, Hop, Task
 from export_sdk.runners.base import Runner
@@ -44,19 +47,28 @@ class Examiner:
 
     def hop(self, name: str, runner: Runner, mark: Mark) -> Hop:
         outputs = [output.name for output in self.model.outputs]
-        return self.judge(name, (runner.run(sample, outputs) for sample in self.samples), mark)
+        return self.judge(name, in_a_row(runner.run, self.samples, outputs, self.model.state), mark)
 
     def judge(self, name: str, actual: Iterable[Arrays], mark: Mark) -> Hop:
-        return judge(
+        errors: list[float | None] = []
+        hop = judge(
             name,
             self.expected,
-            actual,
+            self._measured(actual, errors) if self.model.state else actual,
             mark,
             slices=self.model.slices,
             tasks=self.tasks,
             labels=self.samples.labels,
             random_samples=self.samples.random,
         )
+        return replace(hop, errors_by_call=tuple(errors))
+
+    def _measured(self, actual: Iterable[Arrays], errors: list[float | None]) -> Iterator[Arrays]:
+        for expected, result in zip(self.expected, actual, strict=False):
+            is_sound = not any(problem(values, result.get(name)) for name, values in expected.items())
+            each = (measure(values, result[name]).relative for name, values in expected.items())
+            errors.append(largest if is_sound and math.isfinite(largest := max(each)) else None)
+            yield result
 
     def explained(self, hop: Hop, runner: Runner, path: Path, mark: Mark) -> Hop:
         """The failed hop with its first divergence. `runner` runs the ONNX file at `path`."""

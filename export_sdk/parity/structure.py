@@ -62,8 +62,8 @@ class Structure:
 
     def __init__(self, model: InferenceGraph) -> None:
         self._graph, self._types = model.graph, model.types
-        self._inputs = [end.name for end in model.inputs]
-        self._varying = self._graph.downstream(self._inputs, ops.SHAPE_READERS)
+        self._inputs = [end.name for end in model.own_inputs]
+        self._varying = self._graph.downstream((end.name for end in model.inputs), ops.SHAPE_READERS)
 
     def _operands(self, node: Node) -> list[str]:
         """Those that depend on the input."""

@@ -12,6 +12,7 @@ from export_sdk.parity.criteria import (
     Outcome,
     ResidualTally,
     ScoresTally,
+    SeriesTally,
     TaskTally,
 )
 from export_sdk.parity.detections import detection_tallies
@@ -24,6 +25,7 @@ _PLOTTED_VALUES = 256
 # In float, a discrete value misses its level by rounding at most.
 _FLOAT_LEVEL = 1e-3
 _TALLIES: Mapping[str, Callable[[Task], TaskTally]] = {
+    "series": SeriesTally,
     "residual": ResidualTally,
     "linear": LinearTally,
     "scores": ScoresTally,

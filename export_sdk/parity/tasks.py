@@ -52,16 +52,19 @@ def find_tasks(
         if name in tasks or not values or values[0].dtype.kind not in "biuf":
             tasks.setdefault(name, Task())
             continue
+        if name in model.state.values():
+            tasks[name] = _series(values) if values[0].dtype.kind == "f" else _as_discrete(values)
+            continue
         is_logits = is_read_as_scores(model.graph, name) or bool(source and is_read_as_scores(source, name))
         task = _discrete(structure, name, values)
         task = task or (None if name in model.slices else _scores(structure, name, values, is_logits))
         task = task or residual_task(model, structure, name, few, run)
         task = task or (None if name in model.slices else _linear(structure, name, values))
-        task = task or Task()
+        task = task or (_series(values) if model.state else Task())
         bounds = _bounds(model, structure, name, samples[0], run)
         # Unless one activation bounds them all, slices have their own detail.
         is_parted = name in model.slices and not bounds
-        if task.kind in ("values", "linear", "residual") and not is_parted:
+        if task.kind in ("values", "series", "linear", "residual") and not is_parted:
             task = replace(task, detail=find_detail(values, bounds, samples.random))
         tasks[name] = task
         for part in model.slices.get(name, ()):
@@ -70,7 +73,7 @@ def find_tasks(
             own = [sliced(value, part) for value in values]
             if structure.is_decided(part.name):
                 tasks[part.name] = _as_discrete(own)
-            elif is_parted and task.kind == "values":
+            elif is_parted and task.kind in ("values", "series"):
                 detail = find_detail(own, _bounds(model, structure, part.name, samples[0], run), samples.random)
                 tasks |= {part.name: Task(detail=detail)} if detail else {}
     if samples.labels is not None:
@@ -127,6 +130,11 @@ def _discrete(structure: Structure, name: str, values: Sequence[np.ndarray]) -> 
     is_picture = first.dtype.name in _PICTURE_TYPES and first.size >= _PICTURE_SIZE
     measures = (is_picture or first.dtype.kind == "f") and len(_levels(values)) > _FEW_LEVELS
     return None if measures else _as_discrete(values)
+
+
+def _series(values: Sequence[np.ndarray]) -> Task:
+    """By the median call, so that a few loud ones do not excuse the rest."""
+    return Task("series", spread=float(np.sqrt(np.median([np.mean(np.square(one, dtype=float)) for one in values]))))
 
 
 def _levels(values: Sequence[np.ndarray]) -> np.ndarray:

@@ -19,8 +19,8 @@ from export_sdk.runners.source import SourceRunner
 from export_sdk.training.choices import Answer
 from export_sdk.training.given import input_shape
 from export_sdk.training.naming import Names, SourceTensor, spec_to_paste
+from export_sdk.training.state_ends import untrain_with_state
 from export_sdk.training.subgraph import Subgraph, find_subgraph
-from export_sdk.training.untrain import untrain
 
 # Branches that agree on small values may part on large ones, as where only one of them clips.
 _RANGES = ((-1.0, 1.0), (0.0, 1.0), (0.0, 255.0), (-0.01, 0.01), (-1e4, 1e4))
@@ -52,7 +52,7 @@ def try_answers(subgraph: Subgraph, config: GraphOptions, answers: Iterable[Answ
         config = _with_all_inputs(subgraph, config)
         if not _is_filled_in(config):
             return Outcome(config)
-        draft = make_draft(untrain(find_subgraph(model, config), config.batch_norm), config)
+        draft = make_draft(untrain_with_state(find_subgraph(model, config), config), config)
     except InputError as error:
         return Outcome(config, error=error)
     results = []
@@ -85,7 +85,7 @@ def _with_all_inputs(subgraph: Subgraph, config: GraphOptions) -> GraphOptions:
     names = subgraph.names
     settled = {_tensor_of(names, spec) for spec in config.inputs}
     settled |= {names.find(*parse_tensor(spec.rpartition("=")[0]), "--const")[0] for spec in config.consts}
-    others = {end.label: _spec(names, end) for end in subgraph.inputs.values() if end.tensor not in settled}
+    others = {end.label: _spec(names, end) for end in subgraph.own_inputs.values() if end.tensor not in settled}
     is_needed = config.inputs or not all(_parses(parse_input, spec) for spec in others.values())
     return replace(config, inputs=(*config.inputs, *others.values())) if is_needed else config
 
@@ -100,7 +100,7 @@ def _spec(names: Names, end: SourceTensor) -> str:
 
 def _for_builder(subgraph: Subgraph, config: GraphOptions) -> GraphOptions:
     """Code takes inputs with sizes, and has none of the graph's tensors."""
-    shapes = {name: input_shape(end, subgraph.names.shape(end.tensor)) for name, end in subgraph.inputs.items()}
+    shapes = {name: input_shape(end, subgraph.names.shape(end.tensor)) for name, end in subgraph.own_inputs.items()}
     inputs = tuple(spec_to_paste(name, shape) for name, shape in shapes.items())
     return replace(config, graph=None, inputs=inputs, outputs=(), consts=())
 

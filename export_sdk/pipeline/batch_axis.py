@@ -127,7 +127,8 @@ class AxisTrial:
         return max((shape[0] for shape in shapes if shape), default=1)
 
     def _sized(self, names: list[str], size: str) -> dict[str, tuple[str, ...]]:
-        inputs, wanted = self.untrained.subgraph.inputs, self.shapes.wanted
+        inputs, wanted = self.untrained.subgraph.own_inputs, self.shapes.wanted
+        names = [name for name in names if name in inputs]
         return {"inputs": tuple(f"{inputs[n].label}:{','.join([size, *map(str, wanted[n][1:])])}" for n in names)}
 
     def _subject(self, names: list[str]) -> str:

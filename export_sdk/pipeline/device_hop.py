@@ -65,9 +65,9 @@ class DeviceHop:
         return hop
 
     def _judged(self, progress: Progress) -> Hop:
-        model = InferenceGraph(
-            self._graph, self._manifest.inputs, self._manifest.outputs, {}, {}, self._manifest.slices
-        )
+        manifest = self._manifest
+        ends = manifest.inputs, manifest.outputs
+        model = InferenceGraph(self._graph, *ends, {}, {}, manifest.slices, state=manifest.carried)
         examiner = Examiner(model, self._samples, self._expected, self._manifest.tasks)
         hop = examiner.judge("device", self._actual, self._mark)
         self.notes += self._results.notes

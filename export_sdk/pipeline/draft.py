@@ -50,6 +50,8 @@ def make_draft(untrained: Untrained, config: GraphOptions) -> Draft:
         refuse_batch_statistics(cleaner.graph, cleaner.context, shapes.batch)
 
     source = SourceGraph(shapes.with_open_batch(reference), fed, model.weights, weights.bindings)
+    if untouched := untrained.carried and untrained.carried.untouched:
+        source = replace(source, untouched=replace(untouched, graph=shapes.with_open_batch(untouched.graph)))
     axis = AxisTrial(untrained, shapes, cleaner, batch, source).decide()
     if axis.restored:
         cleaner, batch = shapes.restore(frozen, axis.restored)

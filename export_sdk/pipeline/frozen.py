@@ -1,7 +1,8 @@
 """The export's first half: model.pb, the samples with the source's outputs for them, and the proof that they agree."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import cache, partial
 from pathlib import Path
@@ -27,6 +28,10 @@ from export_sdk.records import Arrays, Check, Hop, Progress
 from export_sdk.report.wording import counted
 from export_sdk.runners.source import SourceRunner, other_sample
 from export_sdk.runners.tensorflow import GraphRunError, TensorFlowRunner
+from export_sdk.runners.untouched import UntouchedRunner
+from export_sdk.training.reference import SourceGraph
+
+_Run = Callable[[Arrays], Arrays]
 
 
 @dataclass(frozen=True)
@@ -51,7 +56,8 @@ def write_frozen(prepared: Prepared, samples: Samples, folder: Path, mark: Mark,
     with SourceRunner(prepared.source) as source:
         run = partial(source.run, fetch=names)
         model = with_observed_shapes(prepared.clean, map(run, samples))
-        samples, expected = write_samples(folder, model.inputs, model.outputs, samples, run)
+        with _calls(prepared.source, run, names) as call:
+            samples, expected = write_samples(folder, model.inputs, model.outputs, samples, call)
         if needs_proofs:
             independence = _batch_independence(prepared, model, source, samples[0], expected[0])
 
@@ -76,6 +82,16 @@ def write_frozen(prepared: Prepared, samples: Samples, folder: Path, mark: Mark,
     return Frozen(examiner, hop, tuple(checks))
 
 
+@contextmanager
+def _calls(source: SourceGraph, run: _Run, names: Sequence[str]) -> Iterator[_Run]:
+    """Where variables became inputs and outputs, the source that still has them gives the model's own outputs."""
+    if source.untouched is None:
+        yield run
+        return
+    with UntouchedRunner(source, source.untouched) as untouched:
+        yield lambda feed: run(feed) | untouched.run(feed, names)
+
+
 def _within_noise(proof: Callable[[Mark], Check], examiner: Examiner) -> Check:
     """A larger batch may be added up in another order."""
     mark = examiner.float_mark
@@ -94,9 +110,10 @@ def _batch_independence(
         return lambda _: Check("batch_independent", "skipped", reason)
 
     sized = [output.name for output in model.outputs if None not in output.shape]
+    sized = [name for name in sized if name not in model.state.values()]
     names = [name for name in sized if not problem(expected[name], expected[name])]
     alone, batch = {name: expected[name] for name in names}, prepared.source.batch
-    shape = max((endpoint.shape for endpoint in model.inputs), key=len)
+    shape = max((endpoint.shape for endpoint in model.own_inputs), key=len)
     if prepared.source.shares_statistics:
         return skip("--batch-norm batch makes samples depend on each other on purpose")
     if prepared.source.rows_mix:

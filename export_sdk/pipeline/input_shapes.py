@@ -25,9 +25,10 @@ class InputShapes:
         if unknown := [self._inputs[name].label for name, shape in shapes.items() if shape is None or None in shape]:
             specs = [
                 spec_to_paste(end.label, shapes[name] if end.dims else self._declared[name])
-                for name, end in self._inputs.items()
+                for name, end in subgraph.own_inputs.items()
             ]
-            command = command_to_paste(options, specs, [end.label for end in subgraph.endpoints.outputs.values()])
+            outputs = [end.label for end in subgraph.endpoints.outputs.values() if not end.is_state]
+            command = command_to_paste(options, specs, outputs)
             cause = f"The graph does not give every size of the input {listed(unknown)}."
             raise InputError(cause, f"Put the sizes in place of the capitals: {command}")
         self.wanted = {name: shape or () for name, shape in shapes.items()}
@@ -40,7 +41,7 @@ class InputShapes:
     @property
     def batch(self) -> int:
         """The first size of the input of the highest rank."""
-        shape = max(self.wanted.values(), key=len)
+        shape = max((shape for name, shape in self.wanted.items() if not self._inputs[name].is_state), key=len)
         return shape[0] if shape and shape[0] else 1
 
     @property
@@ -118,4 +119,4 @@ class InputShapes:
 
     def _put(self, graph: Graph, shapes: Mapping[str, Shape]) -> Graph:
         inputs = [placeholder(name, self._inputs[name].dtype, shape) for name, shape in shapes.items()]
-        return graph.with_nodes([*graph, *inputs])
+        return graph.with_nodes([*graph, *(node for node in inputs if node.name in graph)])

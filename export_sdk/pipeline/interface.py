@@ -18,7 +18,7 @@ def with_interface(prepared: Prepared, config: ExportConfig) -> Prepared:
 def _with_pixels(prepared: Prepared, config: ExportConfig) -> Prepared:
     """The reference keeps its graph: its runner preprocesses the pixels apart, so that a wrong fold shows."""
     clean, changes = prepared.clean, []
-    for endpoint in image_inputs(config, clean.inputs):
+    for endpoint in image_inputs(config, clean.own_inputs):
         before = clean.graph
         clean = with_preprocessing(clean, endpoint, folded_for(config, endpoint), channel_axis(endpoint))
         added = tuple(node.name for node in clean.graph if node.name not in before and node.op != "Const")

@@ -12,12 +12,15 @@ from export_sdk.graph.shapes.slices import output_slices
 from export_sdk.options.config import GraphOptions
 from export_sdk.pipeline.draft import Draft, make_draft
 from export_sdk.pipeline.questions import settle_questions
+from export_sdk.pipeline.state_pairs import with_state
+from export_sdk.pipeline.streaming import streamed
 from export_sdk.records import Arrays, Change, Decision, Endpoint, Finding, Progress, silent
 from export_sdk.sources.model import Model
 from export_sdk.training.choices import Choice, Question
 from export_sdk.training.reference import SourceGraph
+from export_sdk.training.state_ends import untrain_with_state
 from export_sdk.training.subgraph import Subgraph, find_subgraph
-from export_sdk.training.untrain import Untrained, untrain
+from export_sdk.training.untrain import Untrained
 
 # TensorFlow 1.15's own GraphDef version: a later one would promise ops that we have respelt.
 _NEWEST_PRODUCER = 134
@@ -44,19 +47,20 @@ class Prepared:
 
 
 def prepare_model(model: Model, config: GraphOptions, progress: Progress = silent) -> Prepared:
-    return prepare_untrained(untrain(find_subgraph(model, config), config.batch_norm), config, progress)
+    return prepare_untrained(untrain_with_state(find_subgraph(model, config), config), config, progress)
 
 
 def prepare_untrained(untrained: Untrained, config: GraphOptions, progress: Progress = silent) -> Prepared:
-    subgraph, model = untrained.subgraph, untrained.subgraph.names.model
     progress("Freezing and cleaning the graph")
+    untrained = streamed(untrained, config) if config.stream else untrained
+    subgraph, model = untrained.subgraph, untrained.subgraph.names.model
     draft, decisions = _decided(untrained, config)
     cleaner, variables = draft.cleaner, draft.variables
-    cleaner.run_passes()
+    cleaner.run_passes(keep_loops=config.loops == "keep")
 
-    clean = _inference_graph(cleaner, subgraph, draft.inputs)
+    clean = with_state(_inference_graph(cleaner, subgraph, draft.inputs), untrained.carried, config)
     froze = [Change("freeze", f"Froze the {config.weights} weights.", tuple(variables))] if variables else []
-    chosen = [f"Chose the input {end.label!r}: {end.reason}." for end in subgraph.inputs.values() if end.reason]
+    chosen = [f"Chose the input {end.label!r}: {end.reason}." for end in subgraph.own_inputs.values() if end.reason]
     return Prepared(
         model,
         draft.source,
@@ -101,4 +105,5 @@ def _inference_graph(cleaner: Cleaner, subgraph: Subgraph, inputs: tuple[Endpoin
         types,
         {old: new for old, new in cleaner.renames.items() if new in graph and old not in graph},
         {name: parts for name in outputs if (parts := output_slices(graph, types, name))},
+        cleaner.why_loops_stay,
     )

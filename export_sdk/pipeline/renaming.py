@@ -84,6 +84,8 @@ def _renamed_model(model: InferenceGraph, names: Mapping[str, str]) -> Inference
         inputs=tuple(replace(end, name=tensor(end.name)) for end in model.inputs),
         outputs=tuple(replace(end, name=tensor(end.name)) for end in model.outputs),
         types=_rekeyed(model.types, names),
+        state={tensor(name): tensor(output) for name, output in model.state.items()},
+        initial_state=_rekeyed(model.initial_state, names),
         renames={old: tensor(new) for old, new in model.renames.items()} | moved,
         slices={
             tensor(name): tuple(replace(part, name=tensor(part.name)) for part in parts)
@@ -93,8 +95,12 @@ def _renamed_model(model: InferenceGraph, names: Mapping[str, str]) -> Inference
 
 
 def _renamed_source(source: SourceGraph, names: Mapping[str, str]) -> SourceGraph:
+    if untouched := source.untouched:
+        initial = _rekeyed(untouched.initial, names)
+        untouched = replace(untouched, graph=renamed(untouched.graph, names), initial=initial)
     return replace(
         source,
+        untouched=untouched,
         graph=renamed(source.graph, names),
         fed=_rekeyed(source.fed, names),
         bindings=_rekeyed(source.bindings, names),

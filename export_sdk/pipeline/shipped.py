@@ -36,7 +36,7 @@ def shipped_hop(bundle: Path, manifest: Manifest, samples: Samples, expected: Sa
         return skipped(_HOP, f"{layout.DEPLOYED_MODEL} was not run again: {missing}")
     recorded = manifest.quantization["samples"]["judged_indices"] if manifest.quantization else ()
     judged = [index for index in recorded if 0 <= index < len(samples)] or list(range(len(samples)))
-    model = InferenceGraph(Graph(), manifest.inputs, manifest.outputs, {}, {}, manifest.slices)
+    model = InferenceGraph(Graph(), manifest.inputs, manifest.outputs, {}, {}, manifest.slices, state=manifest.carried)
     examiner = Examiner(model, samples.subset(judged), expected.subset(judged), manifest.tasks)
     config, started = manifest.config, time.perf_counter()
     try:

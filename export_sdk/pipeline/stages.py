@@ -13,6 +13,7 @@ from export_sdk.bundle.info import write_info
 from export_sdk.bundle.manifest import Manifest, SampleRecord, SourceRecord, write_manifest
 from export_sdk.bundle.samples import write_calibration
 from export_sdk.bundle.scripts import write_scripts
+from export_sdk.feeds.calls import with_states
 from export_sdk.feeds.contents import find_contents
 from export_sdk.feeds.load import load_samples, preprocessing
 from export_sdk.feeds.samples import Samples
@@ -26,10 +27,12 @@ from export_sdk.pipeline.frozen import write_frozen
 from export_sdk.pipeline.interface import with_interface
 from export_sdk.pipeline.prepare import Prepared, prepare_model
 from export_sdk.pipeline.source_faults import with_source_fault
+from export_sdk.pipeline.state_pairs import write_state
 from export_sdk.qualcomm.findings.collect import target_findings
 from export_sdk.qualcomm.target import Target
 from export_sdk.records import Finding, Progress, gravest_first
 from export_sdk.report.html import write_report
+from export_sdk.runners.source import SourceRunner
 from export_sdk.sources import reference
 from export_sdk.sources.model import Model
 from export_sdk.system.scratch import scratch_folder
@@ -80,7 +83,7 @@ def write_bundle(
         source=source,
         notes=(*prepared.notes, *([_UNTRIED] if shipped else [])),
         pins={label: value.tolist() for label, value in prepared.pins.items()},
-        preprocessing=preprocessing(config, clean.inputs),
+        preprocessing=preprocessing(config, clean.own_inputs),
         samples=SampleRecord(len(samples), samples.random, samples.origins, samples.labels, samples.notes),
         findings=tuple(gravest_first(findings)),
         checks=frozen.checks,
@@ -95,6 +98,7 @@ def write_bundle(
         renames=clean.renames,
         slices=clean.slices,
         tasks=frozen.examiner.tasks,
+        state=write_state(folder, clean),
         deploy=shipped,
         cost=made.cost,
     )
@@ -113,8 +117,11 @@ def _move_in(made: Artifacts, folder: Path, passed: bool) -> list[str]:
 
 
 def samples_for(prepared: Prepared, config: SampleOptions) -> Samples:
-    inputs = prepared.clean.inputs
-    samples = load_samples(config, inputs, contents=find_contents(prepared.clean.graph, inputs, prepared.clean.types))
+    clean, inputs = prepared.clean, prepared.clean.own_inputs
+    samples = load_samples(config, inputs, contents=find_contents(clean.graph, inputs, clean.types))
+    if clean.state:
+        with SourceRunner(prepared.source) as source:
+            return with_states(samples, source.run, clean.state, clean.initial_state)
     value = reference.reference_sample()
     taken = [(endpoint.source, endpoint.shape, endpoint.dtype) for endpoint in inputs]
     fits = taken == [(with_port(reference.INPUT), value.shape, str(value.dtype))]

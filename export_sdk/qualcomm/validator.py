@@ -32,7 +32,7 @@ class Refused(BlockedError):
 
 
 def control_flow_findings(model: InferenceGraph) -> list[Finding]:
-    loops = loop_findings(model.graph)
+    loops = loop_findings(model)
     return loops + branch_findings(model.graph, {name for loop in loops for name in loop.nodes})
 
 

@@ -90,7 +90,7 @@ class Budget:
     @property
     def metered_tasks(self) -> dict[str, Task]:
         """Those whose noise the mark measures otherwise than by plain SQNR."""
-        kinds = ("residual", "linear", "scores", "probabilities") if self.mark.is_default else ()
+        kinds = ("series", "residual", "linear", "scores", "probabilities") if self.mark.is_default else ()
         return {name: task for name, task in self.tasks.items() if task.kind in kinds}
 
     def score(self, expected: Sequence[Arrays], actual: Iterable[Arrays]) -> Score:

@@ -1,19 +1,21 @@
 """Decides which samples calibrate and which are judged. No sample does both."""
 
 import hashlib
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from export_sdk.errors import InputError
-from export_sdk.feeds.contents import Contents
+from export_sdk.feeds.calls import with_states
+from export_sdk.feeds.contents import find_contents
 from export_sdk.feeds.load import load_samples
 from export_sdk.feeds.random import random_samples
 from export_sdk.feeds.samples import Samples
+from export_sdk.graph.inference import InferenceGraph
 from export_sdk.options.config import AccuracyOptions
 from export_sdk.quantize.record import SampleSource
-from export_sdk.records import Arrays, Endpoint
+from export_sdk.records import Arrays
+from export_sdk.runners.tensorflow import TensorFlowRunner
 
 _RANDOM_SAMPLES = 32
 _ONE_IN = 4
@@ -36,23 +38,23 @@ def hold_out(count: int, seed: int) -> tuple[list[int], list[int]]:
     return order[held:], order[:held]
 
 
-def split_samples(
-    samples: Samples, inputs: Sequence[Endpoint], config: AccuracyOptions, contents: Contents | None = None
-) -> Split:
+def split_samples(samples: Samples, model: InferenceGraph, config: AccuracyOptions) -> Split:
     source: SampleSource
-    judged = list(range(len(samples)))
+    judged, inputs = list(range(len(samples))), model.own_inputs
     if config.calibration is not None:
-        source, offered = "calibration", load_samples(config, inputs, config.calibration)
+        source, offered = "calibration", _with_real_states(load_samples(config, inputs, config.calibration), model)
     elif config.random_calibration:
-        source, offered = (
-            "random",
-            random_samples(inputs, _RANDOM_SAMPLES, config.seed + 1, config.input_range, contents),
-        )
+        contents = find_contents(model.graph, inputs, model.types)
+        drawn = random_samples(inputs, _RANDOM_SAMPLES, config.seed + 1, config.input_range, contents)
+        source, offered = "random", _with_real_states(drawn, model)
     elif len(samples) < 2:
         cause = "Quantising needs at least two samples, one to calibrate and another to judge, and there is one."
         raise InputError(cause, "Give more with --samples (50 to 100 is usual), or others with --calibration.")
     else:
         kept, judged = map(sorted, hold_out(len(samples), config.seed))
+        if model.state:
+            # Calls in a row, so that the judged ones carry their own state.
+            kept, judged = list(range(len(kept))), list(range(len(kept), len(samples)))
         source, offered = "split", samples.subset(kept)
     taken = {_digest(samples[index]) for index in judged}
     calibration = offered.subset(index for index, sample in enumerate(offered) if _digest(sample) not in taken)
@@ -60,6 +62,13 @@ def split_samples(
         cause = "Every calibration sample is also a judged one, so the verdict would say nothing about new data."
         raise InputError(cause, "Give different samples. Without --calibration, --samples is split.")
     return Split(source, calibration, judged, len(offered) - len(calibration))
+
+
+def _with_real_states(samples: Samples, model: InferenceGraph) -> Samples:
+    if not model.state:
+        return samples
+    with TensorFlowRunner(model.graph) as runner:
+        return with_states(samples, runner.run, model.state, model.initial_state)
 
 
 def _digest(sample: Arrays) -> bytes:

@@ -10,7 +10,6 @@ import onnx_ir as ir
 
 from export_sdk.bundle import layout
 from export_sdk.errors import InputError, listed
-from export_sdk.feeds.contents import find_contents
 from export_sdk.feeds.samples import Samples
 from export_sdk.graph.inference import InferenceGraph
 from export_sdk.graph.ir import with_port, without_port_zero
@@ -67,7 +66,7 @@ def quantize(
     assert config.precision is not None, "the settings are settled"
     started = time.monotonic()
     model, samples = examiner.model, examiner.samples
-    split = split_samples(samples, model.inputs, config, find_contents(model.graph, model.inputs, model.types))
+    split = split_samples(samples, model, config)
     network = _load_network(lowered, [with_port(endpoint.name) for endpoint in model.inputs if endpoint.folded])
     lost_grids = pin_trained_kernels(network, model.graph)
     tuner = Tuner(

@@ -84,6 +84,11 @@ def simulation_plot(layers: Sequence[LayerRecord]) -> Plot | None:
     return layer_plot(measured)
 
 
+def call_plot(errors: Sequence[float | None]) -> Plot | None:
+    """Relative error by call, on a log scale."""
+    return layer_plot([LayerParity(f"call {index}", "", error is None, error) for index, error in enumerate(errors)])
+
+
 def value_plot(output: OutputParity) -> Plot | None:
     """The reference's and the target's values of the worst sample, in element order."""
     values = [value for value in (*output.reference_values, *output.target_values) if math.isfinite(value)]

@@ -13,7 +13,11 @@ from export_sdk.records import Check, Cost, DeviceRun, Hop, OutputParity, Shape
 RANDOM_ONLY = "Only random data was tried. Give --samples to prove the model on real inputs."
 _HEADLINES = {"passed": "PASSED", "failed": "FAILED", "skipped": "NOT DEPLOYABLE"}
 _REASON_LENGTH = 300
-_TASK_SQNR = {"residual": "SQNR of the residual", "detections": "SQNR of the matches"}
+_TASK_SQNR = {
+    "series": "SQNR by the usual call",
+    "residual": "SQNR of the residual",
+    "detections": "SQNR of the matches",
+}
 _AGREEING = {"scores": "same top-1", "probabilities": "same top-1", "discrete": "equal"}
 
 

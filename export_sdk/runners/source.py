@@ -37,10 +37,15 @@ class SourceRunner(Runner):
         variables = [node.name for node in graph if node.op in ops.VARIABLES]
         self._switches = {name: value for name, value in source.fed.items() if name in graph and name not in variables}
         given: Arrays = {}
-        assigns = [self._restore(graph, name, given) for name in variables]
+        self._loads = {name: self._restore(graph, name, given) for name in variables}
         self._runner = TensorFlowRunner(graph)
-        if assigns:
-            self._runner.execute(assigns, given)
+        if self._loads:
+            self._runner.execute(list(self._loads.values()), given)
+        self._starts = {name: value for name, value in given.items() if any(value is v for v in source.fed.values())}
+
+    def reset(self) -> None:
+        """The variables that are fed get those values again."""
+        self._runner.execute([load for name, load in self._loads.items() if name in self._source.fed], self._starts)
 
     def _restore(self, graph: Graph, name: str, given: Arrays) -> str:
         weights, variable, dtype = self._source.weights, graph[name], graph[name].attr("dtype")

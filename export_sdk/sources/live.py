@@ -22,7 +22,7 @@ def from_live(live: Any, config: SourceOptions) -> Model:
         return _from_session(live)
     with eager_mode():
         if hasattr(live, "layers") and callable(live):
-            return from_keras_model(live, "keras", config.inputs)
+            return from_keras_model(live, "keras", config)
         if hasattr(live, "get_concrete_function") or isinstance(live, tf.types.experimental.ConcreteFunction):
             return _from_function(live, config)
     cause = f"A {type(live).__name__} cannot be exported."

@@ -94,6 +94,13 @@ def likely_endpoints(names: Names, options: GraphOptions) -> Endpoints:
     return _on_whole_batch(names, endpoints)
 
 
+def with_inputs_for(names: Names, endpoints: Endpoints, tensors: Sequence[str]) -> Endpoints:
+    """The endpoints with the further inputs that these tensors need."""
+    known = [*endpoints.inputs.values(), *endpoints.consts.values()]
+    found = _typed(names, _found_inputs(names, known, [untyped(names, tensor) for tensor in tensors]))
+    return replace(endpoints, inputs={**endpoints.inputs, **_endpoints(names, found, [], []).inputs})
+
+
 def _on_whole_batch(names: Names, endpoints: Endpoints) -> Endpoints:
     named = [end.tensor for end in endpoints.inputs.values() if end.is_named]
     whole_batch = find_whole_batch(names.graph, named, [end.tensor for end in endpoints.outputs.values()])

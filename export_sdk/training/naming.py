@@ -23,7 +23,8 @@ from export_sdk.sources.model import Model
 class SourceTensor:
     """A tensor of the source model, with its `label` for users. `dims` and `value` are as the user gave them.
 
-    `reason` says why it was chosen as an endpoint, unless the user named it.
+    `reason` says why it was chosen as an endpoint, unless the user named it. One that `is_state` is the export's
+    own, and no option can name it.
     """
 
     tensor: str
@@ -32,6 +33,7 @@ class SourceTensor:
     reason: str = ""
     dims: Shape | None = None
     value: np.ndarray | None = None
+    is_state: bool = False
 
     @property
     def is_named(self) -> bool:

@@ -1,6 +1,6 @@
 """What keeps an untrained model from being exported, in the words that the user reads."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
@@ -9,6 +9,7 @@ from export_sdk.graph.ir import with_port
 from export_sdk.graph.safety import explain_hazards
 from export_sdk.training.moving_statistics import BATCH_NORM_FIX
 from export_sdk.training.naming import spec_to_paste
+from export_sdk.training.state import State
 from export_sdk.training.subgraph import Subgraph
 from export_sdk.training.untrain import Untrained
 
@@ -24,11 +25,8 @@ class Obstacle:
 
 def find_obstacles(untrained: Untrained) -> Iterator[Obstacle]:
     """All of them. An earlier one may be the cause of later ones."""
-    yield from _endpoint_obstacles(untrained.subgraph)
-    if state := [variable.label for variable in untrained.state]:
-        cause = f"The model keeps state between calls in the variables {listed(state)}, which a frozen graph cannot do."
-        fix = "Build it with the state as inputs and outputs, or fix a variable's value with --const."
-        yield Obstacle("state", cause, fix)
+    yield from _endpoint_obstacles(untrained.subgraph, has_state=bool(untrained.state))
+    yield from _state_obstacles(untrained.state)
     for tensor, variables in untrained.statistics.ambiguous.items():
         cause = f"Batch norm has training baked in, and several variables average {tensor!r}: {listed(variables)}."
         yield Obstacle("statistics", cause, "Build the inference graph with --builder, or add --batch-norm batch.")
@@ -47,7 +45,20 @@ def find_obstacles(untrained: Untrained) -> Iterator[Obstacle]:
         yield Obstacle("random", cause, fix)
 
 
-def _endpoint_obstacles(subgraph: Subgraph) -> Iterator[Obstacle]:
+def _state_obstacles(states: Sequence[State]) -> Iterator[Obstacle]:
+    if not states:
+        return
+    cause = f"The model keeps state between calls in the variables {listed([state.label for state in states])}"
+    if hindered := next((state for state in states if state.hindrance), None):
+        cause += f". {hindered.label!r} cannot become an input and an output: {hindered.hindrance}."
+        yield Obstacle("state", cause, "Build it with the state as inputs and outputs, or set its value with --const.")
+    else:
+        cause += ", and the graph does not show whether their updates are the model's or are left over from training."
+        fix = "Add --state carry to hand them from call to call, or --state reset to start each from the stored values."
+        yield Obstacle("state", cause, fix)
+
+
+def _endpoint_obstacles(subgraph: Subgraph, has_state: bool) -> Iterator[Obstacle]:
     names, endpoints = subgraph.names, subgraph.endpoints
     named = {name: end.label for name, end in endpoints.inputs.items() if end.is_named}
     for switch in subgraph.switches:
@@ -57,12 +68,14 @@ def _endpoint_obstacles(subgraph: Subgraph) -> Iterator[Obstacle]:
     if dead := [endpoints.outputs[name].label for name in subgraph.resolved.dead_outputs]:
         cause = f"{listed(dead)} exists only in training."
         yield Obstacle("endpoints", cause, "Choose an output after the branches join.")
-    if unused := [named[name] for name in subgraph.unused_inputs if name in named]:
+    # An input may reach the outputs through the state alone.
+    read = subgraph.resolved.graph if has_state else ()
+    if unused := [named[name] for name in subgraph.unused_inputs if name in named and name not in read]:
         cause = f"The outputs do not depend on --input {listed(unused)}."
         yield Obstacle("endpoints", cause, "Leave it out, or choose outputs that come after it.")
-    if not subgraph.inputs:
+    if not subgraph.own_inputs and not has_state:
         yield Obstacle("endpoints", "The outputs depend on no input.", "Name the tensor to feed with --input.")
-    unnamed = [end for end in subgraph.inputs.values() if not end.is_named]
+    unnamed = [end for end in subgraph.own_inputs.values() if not end.is_named]
     flags = [end for end in unnamed if end.dtype == "bool" and names.shape(end.tensor) in (None, ())]
     # To feed a flag or a noise level says nothing about the other inputs.
     names_data = not named.keys() <= {setting.node for setting in subgraph.settings}

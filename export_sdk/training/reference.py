@@ -14,6 +14,7 @@ from export_sdk.graph.shapes.declared import declared_shape
 from export_sdk.graph.tensors import is_numeric
 from export_sdk.records import Arrays, Endpoint
 from export_sdk.sources.model import Binding, Weights
+from export_sdk.training.state import Untouched
 from export_sdk.training.subgraph import Subgraph, checked
 from export_sdk.training.untrain import Untrained
 from export_sdk.training.values import faults, stored_variables
@@ -25,7 +26,8 @@ class SourceGraph:
 
     `fed` gives the switches' values, also of those that are variables. `shares_statistics` says that samples
     influence each other on purpose (`--batch-norm batch`), and `rows_mix` that the first axis is no batch.
-    The `pixel_inputs` are fed as in model.pb too, and the runner does their preprocessing.
+    The `pixel_inputs` are fed as in model.pb too, and the runner does their preprocessing. Where `graph` has
+    inputs and outputs in place of variables, the model's own outputs are expected as `untouched` gives them.
     """
 
     graph: Graph
@@ -36,6 +38,7 @@ class SourceGraph:
     shares_statistics: bool = False
     rows_mix: bool = False
     pixel_inputs: tuple[Endpoint, ...] = ()
+    untouched: Untouched | None = None
 
 
 def fed_values(subgraph: Subgraph) -> Arrays:

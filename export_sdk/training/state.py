@@ -1,19 +1,48 @@
-"""Finds the variables in which a model remembers one call in the next: frozen, it would be another model."""
+"""Finds the variables in which a model remembers one call in the next."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 
 from export_sdk.graph import ops
-from export_sdk.graph.ir import Graph, node_of
+from export_sdk.graph.ir import Graph, node_of, reachable
+from export_sdk.records import Arrays
+
+STATE_INPUT = "state_{}_in"
+STATE_OUTPUT = "state_{}_out"
+STATE_REASON = "state that each call hands to the next"
+_MOVES = ops.COPIES | ops.RESHAPES | {"ConcatV2", "Slice", "StridedSlice", "Split", "Pack", "Unpack"}
 
 
 @dataclass(frozen=True)
 class State:
-    """A variable that the outputs read, and the node that writes it for the next call."""
+    """A variable that the outputs read, and the node that writes it for the next call.
+
+    `hindrance` says why it cannot become an input and an output, where that was tried.
+    """
 
     variable: str
     label: str
     writer: str
+    hindrance: str = ""
+
+
+@dataclass(frozen=True)
+class Untouched:
+    """The source with its variables, which start as `initial`, and their writes, for which the tensor `done` waits."""
+
+    graph: Graph
+    initial: Arrays
+    done: str
+    resets: bool
+
+
+@dataclass(frozen=True)
+class Carried:
+    """What became of the state. For each piece, `pairs` has its input and output, and `initial` its first value."""
+
+    pairs: Mapping[str, tuple[str, str]]
+    initial: Arrays
+    untouched: Untouched | None = None
 
 
 def find_state(
@@ -30,17 +59,26 @@ def find_state(
     # TensorFlow 1 leaves it to the caller to run the op that stores a recurrent state.
     for node in whole:
         if node.op in ops.ASSIGNS and len(node.inputs) == 2:
-            variable, value = ops.variable_behind(whole, node.inputs[0]), node_of(whole.origin(node.inputs[1]))
-            is_state = value in activations or whole[value].op == "Exit"
-            if variable and is_state and variable.name not in exempt and _loop_or_node(whole, value) in on_path:
+            variable = ops.variable_behind(whole, node.inputs[0])
+            is_read = variable and variable.name in on_path and variable.name not in exempt
+            if variable and is_read and moved_from(whole, node.inputs[1], activations):
                 writers[variable.name] = node.name
-    read = [whole[name] for name in writers if name in on_path]
+    read = [whole[name] for name in writers if name in on_path and live[name].op in ops.VARIABLES]
     return [State(node.name, node.attr("shared_name") or node.name, writers[node.name]) for node in read]
 
 
-def _loop_or_node(graph: Graph, name: str) -> str:
-    """An Exit that no output reads still carries the state of a loop that they do."""
-    return node_of(graph[name].inputs[0]) if graph[name].op == "Exit" else name
+def moved_from(graph: Graph, tensor: str, activations: Collection[str]) -> list[str]:
+    """The activations that the tensor is made of with no arithmetic, as a ring buffer is. Empty if it has any."""
+
+    def before(name: str) -> list[str]:
+        # An Exit that no output reads still carries the state of a loop that they do.
+        is_moved = name not in activations and graph[name].op in _MOVES | ops.EXITS
+        return [node_of(operand) for operand in graph[name].inputs] if is_moved else []
+
+    ends = sorted(name for name in reachable([node_of(tensor)], before) if not before(name))
+    others = (name for name in ends if name not in activations and graph[name].op != "Const")
+    is_plain = all(ops.variable_behind(graph, name) for name in others)
+    return [name for name in ends if name in activations] if is_plain else []
 
 
 def _values_used(graph: Graph, outputs: Sequence[str]) -> set[str]:

@@ -63,6 +63,10 @@ class Subgraph:
         return {name: end for name, end in self.endpoints.inputs.items() if name in needed and name not in self.pins}
 
     @property
+    def own_inputs(self) -> dict[str, SourceTensor]:
+        return {name: end for name, end in self.inputs.items() if not end.is_state}
+
+    @property
     def unused_inputs(self) -> dict[str, SourceTensor]:
         used = {*self.inputs, *self.pins}
         return {name: end for name, end in self.endpoints.inputs.items() if name not in used}
@@ -96,14 +100,14 @@ class Subgraph:
 def find_subgraph(model: Model, options: GraphOptions) -> Subgraph:
     names = Names(model)
     endpoints = choose_endpoints(names, options)
-    return _with_switches(names, endpoints, checked(endpoints.cut(names.graph)))
+    return with_switches(names, endpoints, checked(endpoints.cut(names.graph)))
 
 
 def likely_subgraph(model: Model, options: GraphOptions) -> Subgraph:
     """The same without TensorFlow, to be described only: its types are guesses, and its nodes are not checked."""
     names = Names(model)
     endpoints = likely_endpoints(names, options)
-    return _with_switches(names, endpoints, endpoints.cut(names.graph))
+    return with_switches(names, endpoints, endpoints.cut(names.graph))
 
 
 def checked(graph: Graph) -> Graph:
@@ -140,10 +144,11 @@ def _search(names: Names, endpoints: Endpoints, graph: Graph, spoken: Mapping[st
 
 
 def _named_inputs(endpoints: Endpoints) -> set[str]:
-    return {name for name, end in endpoints.inputs.items() if end.is_named}
+    return {name for name, end in endpoints.inputs.items() if end.is_named or end.is_state}
 
 
-def _with_switches(names: Names, endpoints: Endpoints, graph: Graph) -> Subgraph:
+def with_switches(names: Names, endpoints: Endpoints, graph: Graph) -> Subgraph:
+    """`graph` is cut at the endpoints already."""
     outputs, stored = list(endpoints.outputs), partial(stored_value, names.model)
     enter_loops(graph, names.graph, {name: end.tensor for name, end in endpoints.consts.items()})
     spoken = split_text_flags(graph, _named_inputs(endpoints))

@@ -13,7 +13,7 @@ from export_sdk.training.averages import find_averages
 from export_sdk.training.choices import Choice
 from export_sdk.training.fixed_dropout import fixed_noise, noise_changes, noise_choices, with_means
 from export_sdk.training.moving_statistics import Statistics, find_statistics, use_moving_statistics
-from export_sdk.training.state import State, find_state
+from export_sdk.training.state import Carried, State, find_state
 from export_sdk.training.stored_ranges import range_updates, range_variables
 from export_sdk.training.subgraph import Subgraph
 
@@ -24,7 +24,7 @@ class Untrained:
 
     `live` has the branches that are taken. `altered` has all, with the same rewrites; it is None where none was made.
     `random` are the nodes of `live` that draw numbers, and `unsafe` gives the reason for each that must not run.
-    `choices` include those of the subgraph.
+    `choices` include those of the subgraph. `updating` is `live` with its updates and control edges.
     """
 
     subgraph: Subgraph
@@ -37,6 +37,8 @@ class Untrained:
     changes: Sequence[Change]
     findings: Sequence[Finding]
     choices: Sequence[Choice]
+    updating: Graph
+    carried: Carried | None = None
 
 
 def untrain(subgraph: Subgraph, batch_norm: str) -> Untrained:
@@ -74,7 +76,8 @@ def untrain(subgraph: Subgraph, batch_norm: str) -> Untrained:
     random = [node.name for node in pure if ops.is_random(node.op)]
     altered, findings = branched if rewrites else None, list(_findings(subgraph, statistics))
     choices = [*subgraph.choices, *noise_choices(subgraph, noises), *statistics.choices]
-    return Untrained(subgraph, pure, altered, state, statistics, random, hazards(pure), changes, findings, choices)
+    unsafe = hazards(pure)
+    return Untrained(subgraph, pure, altered, state, statistics, random, unsafe, changes, findings, choices, live)
 
 
 def _switch_changes(subgraph: Subgraph) -> Iterator[Change]:

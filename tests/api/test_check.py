@@ -106,9 +106,14 @@ def test_the_audio_ops_are_one_finding_with_a_cut_at_mfcc(capsys):
 @needs_shared
 @pytest.mark.parametrize("inputs", [[], ["Mfcc:1,25,10"]])
 def test_a_loop_is_one_finding(inputs):
-    result = check(model_path("kws-lstm-pb"), inputs=inputs)
+    result = check(model_path("kws-lstm-pb"), inputs=inputs, loops="keep")
     (loop,) = (finding for finding in result.findings if any("/while/" in name for name in finding.nodes))
     assert loop.severity == "blocker" and "while loop" in loop.message and len(result.findings) <= 4
+
+
+@needs_shared
+def test_a_loop_that_is_unrolled_is_none():
+    assert check(model_path("kws-lstm-pb"), inputs="Mfcc:1,25,10").status == "passed"
 
 
 @needs_shared
@@ -123,5 +128,6 @@ def test_the_shape_arithmetic_after_a_loop_is_no_further_blocker():
         model_path("indigo-lstm-ckpt"),
         inputs=["global/Placeholder:1,5,9", "global/Placeholder_1", "global/Placeholder_2"],
         outputs=["global/Reshape_1"],
+        loops="keep",
     )
     assert len(blockers(result)) == 1 and not any("A cut" in f.message or "Shape" in f.message for f in result.findings)

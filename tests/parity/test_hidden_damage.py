@@ -6,6 +6,7 @@ import tensorflow.compat.v1 as tf
 
 from export_sdk.options.config import ExportConfig
 from export_sdk.parity.verdict import QUANTISED_MARK, judge, target_mark
+from export_sdk.records import Task
 from tests.building import const
 from tests.parity.test_tasks import IMAGE, ROW, conv, dense, examined
 
@@ -129,3 +130,11 @@ def test_random_or_few_samples_show_no_variation(samples):
 
 def test_scaled_sigmoids_are_judged_apart_on_one_sample():
     assert SMALL in verdict(examined(*FRAGILE["scaled sigmoids"][:2], count=1), 8).reason
+
+
+@pytest.mark.parametrize(("error", "status"), [(0.001, "passed"), (0.05, "failed")])
+def test_a_quiet_call_of_a_series_is_measured_against_the_usual_one(error, status):
+    expected = [{"y0": np.float32([level])} for level in (0.2, 0.002, 0.3)]
+    actual = [expected[0], {"y0": expected[1]["y0"] + np.float32(error)}, expected[2]]
+    assert judge("hop", expected, actual, QUANTISED_MARK, tasks={"y0": Task("series", spread=0.2)}).status == status
+    assert judge("hop", expected, actual, QUANTISED_MARK).status == "failed"

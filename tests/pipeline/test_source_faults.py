@@ -35,7 +35,7 @@ def harmless_overflow(x):
 
 
 def looped(x):
-    return tf.map_fn(tf.sqrt, x)
+    return tf.while_loop(lambda y: tf.reduce_min(y) < 0, tf.sqrt, [x], return_same_structure=True)[0]
 
 
 @pytest.mark.parametrize(
@@ -45,6 +45,7 @@ def looped(x):
         (lambda x: harmless_overflow(x) + tf.sqrt(x, name="root"), "root", "gives NaN is 'root' (Sqrt)"),
         (lambda x: tf.map_fn(tf.tanh, tf.sqrt(x, name="root")), "root", "gives NaN is 'root' (Sqrt)"),
         (lambda x: tf.exp(x * 1e4, name="big") * tf.nn.relu(-x), "mul_1", "gives infinity is 'big' (Exp)"),
+        (lambda x: tf.map_fn(tf.sqrt, x), None, "Sqrt/step_0' (Sqrt)"),
         (looped, None, "or one in the loop before it"),
     ],
 )

@@ -1,10 +1,8 @@
-import numpy as np
 import pytest
 import tensorflow.compat.v1 as tf
 
 from export_sdk.errors import InputError
 from tests.building import (
-    assert_close,
     checkpoint,
     exported_result,
     noise,
@@ -12,23 +10,6 @@ from tests.building import (
     prepared,
     weight,
 )
-
-
-def accumulate(x, linked):
-    total = weight("total", 1, 4, trainable=False)
-    y = x + total
-    update = tf.assign(total, y)
-    with tf.control_dependencies([update] if linked else []):
-        return tf.tanh(y)
-
-
-@pytest.mark.parametrize("linked", [True, False])
-@pytest.mark.parametrize("resource", [True, False])
-def test_state_between_calls_is_refused_by_name(tmp_path, linked, resource):
-    path = checkpoint(tmp_path, lambda x: accumulate(x, linked), (1, 4), resource)
-    with pytest.raises(InputError, match=r"keeps state.*'total'"):
-        prepared(path, outputs="y")
-    assert_close(exported_result(prepared(path, outputs="y", consts="total=0"), noise(1, 4)), np.tanh(noise(1, 4)))
 
 
 def test_updates_and_asserts_that_the_outputs_do_not_read_go(tmp_path):

@@ -47,11 +47,9 @@ def fold_constants(
             node = node.but(inputs=tuple(moved.get(tensor, tensor) for tensor in node.inputs))
         if repair:
             node = repair(node, result, types)
-        kinds = _infer(node, result, types, inference, is_nested)
+        kinds, values = typed_and_folded(node, result, types, inference, is_nested)
         types.update({tensor_name(node.name, port): kind for port, kind in enumerate(kinds)})
-        values = None if is_nested or node.op == "Const" else _values(node, result, types, kinds)
         if values is None:
-            _check_size(node, kinds)
             result.put(node)
             continue
         folded.append(node.name)
@@ -62,6 +60,17 @@ def fold_constants(
                 moved[tensor_name(node.name, port)] = name
     inputs = [node.name for node in result if node.op == "Placeholder"]
     return Rewrite(result.pruned([*outputs, *inputs]), folded), types
+
+
+def typed_and_folded(
+    node: Node, graph: Graph, types: dict[str, TensorType], inference: kernels.ShapeInference, is_nested: bool
+) -> tuple[list[TensorType], list[np.ndarray] | None]:
+    """The types of the node's results, and their values if it folds. Its operands are in `graph` and `types`."""
+    kinds = _infer(node, graph, types, inference, is_nested)
+    values = None if is_nested or node.op == "Const" else _values(node, graph, types, kinds)
+    if values is None:
+        _check_size(node, kinds)
+    return kinds, values
 
 
 def _infer(

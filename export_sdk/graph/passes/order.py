@@ -12,6 +12,11 @@ from export_sdk.graph.passes.base import Context, Pass, Rewrite
 from export_sdk.graph.passes.constants import Repair, SizeError, fold_constants
 from export_sdk.graph.passes.dilated import merge_dilated
 from export_sdk.graph.passes.identities import name_outputs, remove_identities
+from export_sdk.graph.passes.loops.cells import spell_out_cells
+from export_sdk.graph.passes.loops.hoist import hoist_products
+from export_sdk.graph.passes.loops.joined import split_joined_products
+from export_sdk.graph.passes.loops.schedule import NotUnrollable
+from export_sdk.graph.passes.loops.unroll import unroll_loops
 from export_sdk.graph.passes.neutral import remove_neutral
 from export_sdk.graph.passes.nhwc import to_nhwc
 from export_sdk.graph.passes.plain_norm import plain_norm
@@ -23,7 +28,10 @@ from export_sdk.graph.shapes.kernels import ShapeError, ShapeInference
 from export_sdk.records import Change
 
 PASSES: tuple[tuple[str, str, Pass], ...] = (
-    # First, so that no later pass meets a batch norm that trains.
+    # First, since shapes are known in a loop only once it is unrolled.
+    ("loops", "Unrolled the while loops.", unroll_loops),
+    ("cells", "Wrote fused LSTM and GRU ops as plain cells.", spell_out_cells),
+    # Early, so that no later pass meets a batch norm that trains.
     ("plain_norm", "Wrote normalisations that use their input's statistics as plain arithmetic.", plain_norm),
     # Before the passes that match ops by their plain names.
     ("spelling", "Used the older spelling of ops.", respell),
@@ -31,6 +39,9 @@ PASSES: tuple[tuple[str, str, Pass], ...] = (
     ("dilated", "Made one dilated convolution of SpaceToBatchND, a convolution and BatchToSpaceND.", merge_dilated),
     # After nhwc, whose Transposes may cancel those of the model.
     ("neutral", "Removed ops that change nothing.", remove_neutral),
+    # After spelling and neutral, which leave each step's product next to its input.
+    ("joined", "Took the products of a cell's input and of its state apart.", split_joined_products),
+    ("hoist", "Took the products of all steps' inputs at once.", hoist_products),
     # After all that brings a batch norm next to its convolution.
     ("scales", "Folded batch norms and constant scales into the layers before them.", fold_scales),
     ("attributes", "Dropped attributes that older TensorFlow lacks, at their defaults.", drop_newer_attributes),
@@ -50,6 +61,7 @@ class Cleaner:
         self.graph, self._outputs = graph, list(outputs)
         self.types: dict[str, TensorType] = {}
         self.renames: dict[str, str] = {}
+        self.why_loops_stay = ""
         self._touched: dict[str, list[str]] = {}
         self._descriptions = dict(_DESCRIPTIONS)
         self._inference = ShapeInference()
@@ -94,10 +106,17 @@ class Cleaner:
         self._touched["batch"] = [*inputs, *rebatcher.nodes]
         return BakedBatch(batch.size, batch.wanted, axes)
 
-    def run_passes(self) -> None:
+    def run_passes(self, keep_loops: bool = False) -> None:
         for name, _, rewrite in PASSES:
+            if keep_loops and rewrite is unroll_loops:
+                continue
             before, context = self.graph, self.context
-            if self._take(name, rewrite(before, context)) and (fault := self._fault_after_pass(before, context)):
+            try:
+                rewritten = rewrite(before, context)
+            except NotUnrollable as reason:
+                self.why_loops_stay = str(reason)
+                continue
+            if self._take(name, rewritten) and (fault := self._fault_after_pass(before, context)):
                 raise InternalError(f"The pass {name!r} broke the graph: {fault}")
         named = name_outputs(self.graph, self._outputs)
         self._take("identities", named)

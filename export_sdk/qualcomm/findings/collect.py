@@ -29,7 +29,7 @@ def target_findings(
     blocks their nodes already. With `source`, the graph before the rewrites, a cut names only tensors of that graph.
     """
     graph = model.graph
-    loops = loop_findings(graph)
+    loops = loop_findings(model)
     in_loops = _nodes(loops)
     branches = branch_findings(graph, in_loops)
     control_flow = in_loops | _nodes(branches)
@@ -52,7 +52,8 @@ def target_findings(
     unwanted = {name for name in _blocked(findings) | _nodes(host) if name in graph.nodes}
     attempts = (unwanted, unwanted - control_flow, _nodes(host))
     cuts = (largest_cut(model, nodes, unwanted, source, lambda tensor: model.types[tensor].shape) for nodes in attempts)
-    if cut := next(filter(None, cuts), None):
+    # No option can name the tensors of the state, which a cut would have to.
+    if not model.state and (cut := next(filter(None, cuts), None)):
         findings.append(cut.finding(cut.kept.isdisjoint(unwanted)))
     return gravest_first(findings)
 

@@ -12,14 +12,18 @@ from export_sdk.records import Finding
 _CONTAINERS = ("TensorArray", "TensorList", "EmptyTensorList")
 
 
-def loop_findings(graph: Graph) -> list[Finding]:
+def loop_findings(model: InferenceGraph) -> list[Finding]:
     """One for each outermost loop, with its body and the TensorArrays around it."""
     findings = []
-    for frame, members in _loops(graph).items():
+    for frame, members in _loops(model.graph).items():
         anchor = next((node for node in members if node.op == "LoopCond"), members[0])
         name = frame.removesuffix("/while_context").rstrip("/")
         message = f"The while loop {name!r} ({len(members)} nodes) cannot be converted: a DLC has no control flow."
-        fix = "Unroll it (unroll=True in Keras, static_rnn in TF1), or export one step and loop in the app."
+        fix = "Leave out --loops keep, and it is unrolled if the shapes bound its steps."
+        if model.why_loops_stay:
+            message += f" Nothing was unrolled, because {model.why_loops_stay}."
+            fix = "Cut the loop off with --input or --output, and run it in the app. "
+            fix += "A long sequence through a causal recurrent model can go a few steps a call, with --stream."
         findings.append(Finding("blocker", anchor.name, message, fix, REPORTS, tuple(node.name for node in members)))
     return findings
 

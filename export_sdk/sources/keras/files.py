@@ -48,7 +48,7 @@ def load_keras_file(path: Path, config: SourceOptions) -> Model:
 
     with eager_mode(), _named_as_keras_needs(path, ".keras" if is_zip else ".h5") as named:
         keras_model = _load(named, version, config.trust_code)
-        model = from_keras_model(keras_model, "keras_v3" if is_zip else "keras_h5", config.inputs)
+        model = from_keras_model(keras_model, "keras_v3" if is_zip else "keras_h5", config)
     return replace(model, path=path, files=(path,), tensorflow_version=f"Keras {version}")
 
 

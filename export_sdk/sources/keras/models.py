@@ -10,6 +10,7 @@ import tensorflow as tf
 
 from export_sdk.errors import InputError, one_line
 from export_sdk.graph.ir import without_port_zero
+from export_sdk.options.config import SourceOptions
 from export_sdk.options.specs import parse_sized_inputs
 from export_sdk.sources.model import Model
 from export_sdk.sources.traced import from_concrete_function, output_names
@@ -26,15 +27,20 @@ def _layer_name(tensor: Any) -> str:
     return tensor._keras_history[0].name
 
 
-def from_keras_model(keras_model: Any, kind: str, inputs: Sequence[str]) -> Model:
+def _shape(tensor: Any, streams: bool) -> list[int | None]:
+    """Keras has time on axis 1, and its recurrent layers take any number of steps."""
+    return [None if streams and axis == 1 else size for axis, size in enumerate(tensor.shape)]
+
+
+def from_keras_model(keras_model: Any, kind: str, options: SourceOptions) -> Model:
     declared = getattr(keras_model, "inputs", None)
     if declared:
-        specs = [tf.TensorSpec(tensor.shape, tensor.dtype) for tensor in declared]
+        specs = [tf.TensorSpec(_shape(tensor, options.stream), tensor.dtype) for tensor in declared]
         input_names = [_layer_name(tensor) for tensor in declared]
         # A Sequential of Keras 3 has no `input` until it is called.
         structure = keras_model.input if len(declared) > 1 or hasattr(keras_model, "input") else 0
     else:
-        specs = typed_specs(inputs)
+        specs = typed_specs(options.inputs)
         input_names = [spec.name for spec in specs]
         structure = specs if len(specs) > 1 else 0
     results: dict[str, list[Any]] = {}

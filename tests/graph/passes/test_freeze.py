@@ -37,6 +37,6 @@ def test_variables_that_a_loop_reads(tmp_path, version):
         )[1]
 
     with control_flow(version):
-        result = prepared(checkpoint(tmp_path, build, resource=True), outputs="y")
+        result = prepared(checkpoint(tmp_path, build, resource=True), outputs="y", loops="keep")
         assert_close(exported_result(result, noise(1, 4)), inference_result(build, noise(1, 4)))
     assert "Exit" in ops_of(result.clean.graph) and not result.clean.graph.functions

@@ -1,0 +1,1 @@
+"""Turns while loops and fused recurrent ops into plain steps."""

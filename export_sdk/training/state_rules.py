@@ -1,0 +1,50 @@
+"""Tells a model's state from an update that training left behind, and finds the value that it starts from."""
+
+import numpy as np
+
+from export_sdk.graph import ops
+from export_sdk.graph.ir import Graph, Node
+from export_sdk.graph.shapes.declared import declared_shape
+from export_sdk.graph.tensors import static
+from export_sdk.sources.model import Model
+from export_sdk.training.state import State, moved_from
+from export_sdk.training.untrain import Untrained
+from export_sdk.training.values import stored_value
+
+
+def state_evidence(untrained: Untrained, state: State) -> str:
+    """What shows that the model is meant to keep this variable from call to call, or nothing."""
+    subgraph, live = untrained.subgraph, untrained.live
+    whole, model = subgraph.names.graph, subgraph.names.model
+    if model.is_inference_function:
+        return "the model is an inference function, and writes it in each call"
+    writer = whole[state.writer]
+    if writer.op not in ops.ASSIGNS or state.variable in (model.trainable or ()):
+        return ""
+    activations = live.downstream(subgraph.inputs, not_through=ops.SHAPE_READERS)
+    sources = moved_from(whole, writer.inputs[1], activations)
+    if not sources or any(_pools_rows(live, live[name]) for name in live.upstream(sources) & activations):
+        return ""
+    return "each call stores one of its activations there, as it is, and the next call reads it"
+
+
+def _pools_rows(graph: Graph, node: Node) -> bool:
+    """Statistics of a batch are training's, wherever they are stored."""
+    if node.op in ("Mean", "Sum", "Max", "Min"):
+        axes = graph.value(node.inputs[-1])
+        return axes is None or 0 in axes
+    return "Segment" in node.op or (node.op == "MatMul" and bool(node.attr("transpose_a")))
+
+
+def initial_value(model: Model, variable: str) -> np.ndarray | None:
+    """The stored value. A local variable has none, and starts from its initialiser if that is a constant."""
+    if (stored := stored_value(model, variable)) is not None:
+        return stored
+    graph = model.require_graph()
+    shape = static(declared_shape(graph, variable))
+    for node in graph:
+        if node.op in ops.ASSIGNS and node.inputs[0] == variable and shape is not None:
+            start = graph[graph.origin(node.inputs[1])]
+            if (value := graph.value(start.inputs[1] if start.op == "Fill" else start.name)) is not None:
+                return np.broadcast_to(value, shape).copy()
+    return None
