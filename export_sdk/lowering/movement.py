@@ -84,7 +84,12 @@ def _pack(b: Builder, node: Node) -> Value:
 def _split_into(b: Builder, tensor: str, axis: int, sizes: Sequence[int]) -> list[Value]:
     if len(sizes) == 1:
         return [b.tensor(tensor)]
-    return b.emit_many("Split", [b.tensor(tensor), b.integers(sizes)], len(sizes), axis=axis)
+    if all(sizes) or not any(sizes):
+        return b.emit_many("Split", [b.tensor(tensor), b.integers(sizes)], len(sizes), axis=axis)
+    # The backend refuses a part of size 0, which Keras's GRU splits off and never reads.
+    parts = iter(_split_into(b, tensor, axis, [size for size in sizes if size]))
+    empty = [0 if at == axis else size for at, size in enumerate(b.shape(tensor))]
+    return [next(parts) if size else b.constant(np.zeros(empty, b.dtype(tensor))) for size in sizes]
 
 
 def _split(b: Builder, node: Node) -> list[Value]:

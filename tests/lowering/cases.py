@@ -175,6 +175,7 @@ CASES = {
     "roll": (lambda x: tf.roll(x, (-2, 3), (1, 2)), IMAGE),
     "split": (lambda x: [tf.concat(tf.split(x, 2, -1)[::-1], 1), *tf.split(x, [2, -1], 1)], IMAGE),
     "split with a spare part": (lambda x: tf.split(x, 4, -1)[2] * 2, IMAGE),
+    "split with an empty part": (lambda x: tf.subtract(*tf.split(x, [4, 4, -1], -1)[:2]), SEQUENCE),
     "stack": (lambda x: tf.stack(tf.unstack(x, axis=1)[::2], -1), SEQUENCE),
     "tile": (lambda x: [tf.tile(x, (1, 2, 3)), tf.broadcast_to(x, (2, 6, 8))], SEQUENCE),
     "repeat": (lambda x: tf.repeat(tf.repeat(x, 2, 1), 2, 2), IMAGE),
