@@ -61,10 +61,15 @@ def _rows(run: Callable[[Arrays], Arrays], feeds: Sequence[Arrays], batched: Col
     if not allowed:
         return Rows.UNSEEN
 
+    # Then the first rows move to the end. So every row is replaced once, also the one that decides a maximum.
+    swapped = run_with(lambda old, new: np.concatenate([new[:-kept], old[:kept]]))
+
     def have_moved_along(layouts: Sequence[bool]) -> bool:
         def matches(name: str) -> Iterator[bool]:
-            views = (_by_row(values[name], count, layouts) for values in (before, after))
-            return (_is_near(old[-kept:], new[:kept], allowed[name]) for old, new in zip(*views, strict=False))
+            views = (_by_row(values[name], count, layouts) for values in (before, after, swapped))
+            for old, to_front, to_end in zip(*views, strict=False):
+                moves = ((old[-kept:], to_front[:kept]), (old[:kept], to_end[-kept:]))
+                yield all(_is_near(*rows, allowed[name]) for rows in moves)
 
         return all(any(matches(name)) for name in allowed)
 

@@ -19,7 +19,7 @@ def test_each_export_equals_a_separately_built_inference_graph(tmp_path, seed):
     )
 
 
-@pytest.mark.parametrize("seed", range(30, 70))
+@pytest.mark.parametrize("seed", [*range(30, 70), 844])
 def test_an_awkward_graph_exports_rightly_or_is_a_question_with_a_right_answer(tmp_path, seed):
     assert verdict(draw(seed), tmp_path) in ("right", "question")
 
