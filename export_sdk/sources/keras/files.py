@@ -53,9 +53,11 @@ def load_keras_file(path: Path, config: SourceOptions) -> Model:
 
 
 def _load(path: Path, version: str, trust_code: bool) -> Any:
-    keras = importlib.import_module("tf_keras" if version.startswith(("1.", "2.")) else "keras")
+    is_keras_2 = version.startswith(("1.", "2."))
+    keras = importlib.import_module("tf_keras" if is_keras_2 else "keras")
+    plain_layers = importlib.import_module("export_sdk.sources.keras.cudnn").PLAIN_LAYERS if is_keras_2 else {}
     try:
-        return keras.models.load_model(str(path), compile=False, safe_mode=not trust_code)
+        return keras.models.load_model(str(path), plain_layers, compile=False, safe_mode=not trust_code)
     except Exception as error:
         cause = f"Keras cannot load {path.name}, written by Keras {version}: {one_line(error)}"
         fix = "For custom layers, load it yourself and pass the model to export_sdk.export; otherwise copy it again."
