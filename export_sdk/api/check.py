@@ -15,9 +15,13 @@ from export_sdk.qualcomm.target import Target, resolve_target
 from export_sdk.records import Decision, Endpoint, Finding, Progress, gravest_first, silent
 from export_sdk.sources.load import load_model
 from export_sdk.sources.model import Model
+from export_sdk.training.obstacles import find_obstacles
 from export_sdk.training.state_ends import untrain_with_state
 from export_sdk.training.subgraph import find_subgraph
 from export_sdk.training.untrain import Untrained
+
+_OF_THE_GRAPH = ("state", "random")
+_STRUCTURE = "the graph's structure"
 
 
 @dataclass(frozen=True)
@@ -68,32 +72,47 @@ def check(
 
 
 def _examined(model: Model, config: ExportConfig, target: Target, progress: Progress) -> _Examined:
-    """Where the export would refuse ops, they are blockers, and the rest is judged past the cut that avoids them."""
+    """What the export would refuse in the graph is a blocker, and the rest is judged as far as it can be."""
     untrained = untrain_with_state(find_subgraph(model, config), config)
-    if not untrained.unsafe:
+    obstacles = [obstacle for obstacle in find_obstacles(untrained) if obstacle.kind in _OF_THE_GRAPH]
+    if not obstacles and not untrained.unsafe:
         return _exportable(untrained, config, target, progress)
+    findings = [Finding("blocker", None, obstacle.cause, obstacle.fix, _STRUCTURE) for obstacle in obstacles]
     hazards = describe_hazards(untrained)
-    findings = hazards.findings + _past_cut(model, config, target, hazards.cut, progress)
+    if untrained.unsafe:
+        findings += hazards.findings + _past_cut(model, config, target, hazards.cut, progress)
+    else:
+        findings += _despite_obstacles(untrained, config, target, progress)
     decisions = tuple(choice for choice in untrained.choices if isinstance(choice, Decision))
     return _Examined(hazards.inputs, hazards.outputs, findings, decisions)
 
 
-def _past_cut(model: Model, config: ExportConfig, target: Target, cut: Cut | None, progress: Progress) -> list[Finding]:
-    def unchecked(reason: str, fix: str) -> Finding:
-        return Finding("info", None, f"The other layers were not checked. {reason}", fix, "the graph's structure")
+def _unchecked(reason: str, fix: str) -> Finding:
+    return Finding("info", None, f"The other layers were not checked. {reason}", fix, _STRUCTURE)
 
+
+def _despite_obstacles(untrained: Untrained, config: ExportConfig, target: Target, progress: Progress) -> list[Finding]:
+    """The ops are the same with the state frozen and the random numbers left in."""
+    try:
+        found = _exportable(replace(untrained, state=(), random=()), config, target, progress).findings
+    except InputError as error:
+        return [_unchecked(error.cause, error.fix)]
+    return [finding for finding in found if not finding.nodes or set(finding.nodes) - set(untrained.random)]
+
+
+def _past_cut(model: Model, config: ExportConfig, target: Target, cut: Cut | None, progress: Progress) -> list[Finding]:
     if cut is None:
-        return [unchecked("No cut leaves half of the model.", "Check again without these ops, or each side of them.")]
+        return [_unchecked("No cut leaves half of the model.", "Check again without these ops, or each side of them.")]
     if not cut.has_sizes:
         fix = "Put them in place of the capitals."
-        return [cut.finding(False), unchecked("The graph lacks sizes at the cut.", fix)]
+        return [cut.finding(False), _unchecked("The graph lacks sizes at the cut.", fix)]
     # The user's samples, names and preprocessing are those of the old inputs.
     kept = replace(config, inputs=cut.inputs, outputs=cut.outputs, samples=None, labels=None)
     kept = replace(kept, rename=(), state_pair=(), fold_preprocessing=False)
     try:
         findings = _exportable(untrain_with_state(find_subgraph(model, kept), kept), kept, target, progress).findings
     except InputError as error:
-        return [cut.finding(False), unchecked(error.cause, error.fix)]
+        return [cut.finding(False), _unchecked(error.cause, error.fix)]
     return [cut.finding(all(finding.severity != "blocker" for finding in findings)), *findings]
 
 

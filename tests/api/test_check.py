@@ -9,7 +9,7 @@ from export_sdk.api.check import check
 from export_sdk.errors import InputError
 from export_sdk.graph import protos
 from tests.api.small_models import command, dense_layers, frozen, reference_checkpoint, v1
-from tests.building import prepared
+from tests.building import checkpoint, prepared, weight
 from tests.shared import model_path, needs_shared
 
 
@@ -131,3 +131,18 @@ def test_the_shape_arithmetic_after_a_loop_is_no_further_blocker():
         loops="keep",
     )
     assert len(blockers(result)) == 1 and not any("A cut" in f.message or "Shape" in f.message for f in result.findings)
+
+
+def test_state_randomness_and_a_loop_are_listed_together(tmp_path):
+    def troubled(x):
+        total = weight("total", 1, 4, trainable=False)
+        with tf.control_dependencies([v1.assign_add(total, x)]):
+            y = (x + total) * v1.random_uniform((1, 4), 2, 3)
+        return v1.while_loop(lambda y: tf.reduce_sum(y) < 50, lambda y: tf.abs(y) + 1, [y], return_same_structure=True)[
+            0
+        ]
+
+    found = blockers(check(checkpoint(tmp_path, troubled, (1, 4)), outputs="y"))
+    assert len(found) == 3
+    for finding, words in zip(found, ("keeps state", "Random numbers", "depends on the data"), strict=True):
+        assert words in finding.message
