@@ -37,10 +37,14 @@ def _bilinear(b: Builder, node: Node) -> Value:
 
 
 def _nearest(b: Builder, node: Node) -> Value:
-    """Resize where each pixel is simply repeated. Otherwise runtimes round differently, so the pixels are listed."""
+    """Resize where each pixel is simply repeated. Otherwise runtimes round differently, so the pixels are listed.
+
+    So they are for integers, which the backend does not resize.
+    """
     before, after = b.shape(node.inputs[0]), b.shape(node.name)
     picks = {axis: _resized(b, node, axis, np.arange(before[axis])[:, None])[:, 0] for axis in (1, 2)}
-    if all(np.array_equal(picks[i], np.arange(before[i]).repeat(after[i] // before[i])) for i in picks):
+    repeats = all(np.array_equal(picks[i], np.arange(before[i]).repeat(after[i] // before[i])) for i in picks)
+    if repeats and b.dtype(node.name) not in ("int32", "int64"):
         return _resize(b, node, "asymmetric", mode="nearest", nearest_mode="floor")
     return b.gather(b.gather(_source(b, node), picks[1], 1), picks[2], 2)
 

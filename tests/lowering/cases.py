@@ -176,6 +176,10 @@ CASES = {
     "split": (lambda x: [tf.concat(tf.split(x, 2, -1)[::-1], 1), *tf.split(x, [2, -1], 1)], IMAGE),
     "split with a spare part": (lambda x: tf.split(x, 4, -1)[2] * 2, IMAGE),
     "split with an empty part": (lambda x: tf.subtract(*tf.split(x, [4, 4, -1], -1)[:2]), SEQUENCE),
+    "classes repeated by a resize": (
+        lambda x: tf.raw_ops.ResizeNearestNeighbor(images=tf.cast(x > 0, tf.int32), size=[2 * n for n in x.shape[1:3]]),
+        IMAGE,
+    ),
     "stack": (lambda x: tf.stack(tf.unstack(x, axis=1)[::2], -1), SEQUENCE),
     "tile": (lambda x: [tf.tile(x, (1, 2, 3)), tf.broadcast_to(x, (2, 6, 8))], SEQUENCE),
     "repeat": (lambda x: tf.repeat(tf.repeat(x, 2, 1), 2, 2), IMAGE),

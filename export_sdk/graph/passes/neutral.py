@@ -1,7 +1,7 @@
 """Ops that change nothing go.
 
     x * 1, x / 1, x + 0, x - 0                        become   x
-    a Reshape, Cast or Pad to what x already is       becomes  x
+    a Reshape, Resize or Cast to what x already is    becomes  x
     Transpose(Transpose(x)) in the original order     becomes  x
 
 A bias of zeros stays, because it is a weight that someone may look for.
@@ -14,6 +14,7 @@ from export_sdk.graph.ir import Graph, Node
 from export_sdk.graph.passes.base import Context, Rewrite
 
 _NEUTRAL = {"Mul": 1, "RealDiv": 1, "Div": 1, "Add": 0, "AddV2": 0, "Sub": 0}
+_RESIZES = ("ResizeBilinear", "ResizeNearestNeighbor")
 _KEEP_ORDER = ops.RESHAPES | {"Pad", "MirrorPad", "Slice", "Tile", "BroadcastTo"}
 
 
@@ -33,6 +34,9 @@ def _unchanged(graph: Graph, context: Context, node: Node) -> str | None:
     shape = context.shape(node.name)
     if node.op in _KEEP_ORDER:
         return node.inputs[0] if shape is not None and shape == context.shape(node.inputs[0]) else None
+    if node.op in _RESIZES:
+        is_same = context.types[node.name] == context.types[node.inputs[0]]
+        return node.inputs[0] if shape is not None and is_same else None
     if node.op in _NEUTRAL:
         for side in (1, 0) if node.op == "Mul" or node.op in ops.ADDS else (1,):
             value, tensor = graph.value(node.inputs[side]), node.inputs[1 - side]
