@@ -13,6 +13,8 @@ from export_sdk.records import Share, Task
 
 # One sample has few scores, so its figure is much less steady than that of all samples.
 _ONE_SAMPLE_DB = 10.0
+# From 1, 2 or 3 numbers, a noise comes out this far over its true power one time in 20 (chi-squared).
+_CHANCE_DB = {1: 5.8, 2: 4.8, 3: 4.2}
 _UNDER_RESIDUAL_DB = 10.0
 # An unlabelled linear layer may be a regression, which needs its differences less than a classifier does.
 _LINEAR_DB = 20.0
@@ -153,7 +155,7 @@ class ScoresTally(_PooledSqnr):
 
     def __init__(self, task: Task) -> None:
         super().__init__(task)
-        self._agreeing = self._rows = 0
+        self._agreeing = self._rows = self._differences = 0
         self._best = np.zeros(2)
 
     def add(self, sample: int, reference: np.ndarray, actual: np.ndarray) -> None:
@@ -162,17 +164,20 @@ class ScoresTally(_PooledSqnr):
         chosen = scores[np.arange(len(scores)), given.argmax(1)]
         self._agreeing += int((scores.max(1) - chosen <= self._task.near).sum())
         self._rows += len(scores)
+        self._differences += scores.size - len(scores)
         self._best += as_rows(reference, self._task).max(1).sum(), given.max(1).sum()
 
     def outcome(self, min_db: float, least: Agreement) -> Outcome:
         agreement = share(self._agreeing, self._rows)
-        criteria = [self.criterion(min_db, "centred SQNR"), share_criterion(agreement, least.top1, "same top-1")]
+        chance = _CHANCE_DB.get(self._differences, 0.0)
+        centred = self.criterion(min_db - chance, "centred SQNR")
+        criteria = [centred, share_criterion(agreement, least.top1, "same top-1")]
         if self._task.kind == "probabilities":
             ratio = self._best[1] / max(self._best[0], np.finfo(float).tiny)
             if not _BEST_PROBABILITY_RATIO[0] <= ratio <= _BEST_PROBABILITY_RATIO[1]:
                 found = f"the best probabilities are {ratio:.2g} times the source's"
                 criteria.append(Criterion(-_ONE_SAMPLE_DB, "probabilities of the source's size", found, is_guard=True))
-        return Outcome(criteria, self.sqnr_db, agreement)
+        return Outcome(criteria, self.sqnr_db, agreement, keeps_sqnr=bool(chance))
 
 
 def equal_values(reference: np.ndarray, actual: np.ndarray, within: float) -> np.ndarray:

@@ -5,7 +5,7 @@ import pytest
 import tensorflow.compat.v1 as tf
 
 from export_sdk.options.config import ExportConfig
-from export_sdk.parity.verdict import QUANTISED_MARK, judge, target_mark
+from export_sdk.parity.verdict import FP16_MARK, QUANTISED_MARK, judge, target_mark
 from export_sdk.records import Task
 from tests.building import const
 from tests.parity.test_tasks import IMAGE, ROW, conv, dense, examined
@@ -138,3 +138,18 @@ def test_a_quiet_call_of_a_series_is_measured_against_the_usual_one(error, statu
     actual = [expected[0], {"y0": expected[1]["y0"] + np.float32(error)}, expected[2]]
     assert judge("hop", expected, actual, QUANTISED_MARK, tasks={"y0": Task("series", spread=0.2)}).status == status
     assert judge("hop", expected, actual, QUANTISED_MARK).status == "failed"
+
+
+@pytest.mark.parametrize(
+    ("scores", "error", "count", "status"),
+    [
+        ((9, 11), 0.05, 1, "passed"),
+        ((9, 11), 0.05, 4, "failed"),
+        ((9, 11), 0.08, 1, "failed"),
+        ((-1, 1), 0.05, 1, "failed"),
+    ],
+)
+def test_one_difference_of_scores_may_miss_by_chance_if_the_plain_sqnr_holds(scores, error, count, status):
+    expected = [{"y0": np.float32([scores]) + index / 100} for index in range(count)]
+    actual = [{"y0": one["y0"] + np.float32([error, -error])} for one in expected]
+    assert judge("hop", expected, actual, FP16_MARK, tasks={"y0": Task("scores", spread=1.0)}).status == status
