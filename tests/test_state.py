@@ -47,6 +47,13 @@ def test_the_bundle_holds_the_calls_with_their_state(stateful, exported):
     assert "hidden:0:=samples/0000_hidden.raw" in (exported.bundle / "input_list.txt").read_text()
 
 
+def test_state_goes_through_a_loop_that_stays(stateful, tmp_path):
+    result = export_sdk.export(**stateful[0], loops="keep", dlc=False, out_dir=tmp_path)
+    expected = read_samples(result.bundle, result.manifest)[1]
+    assert result.manifest.parity[0].status == export_sdk.verify(result.bundle).status == "passed"
+    assert_close(np.stack([one["y"] for one in expected]), stateful[1])
+
+
 def test_the_report_plots_the_error_by_call(exported):
     assert len(exported.manifest.parity[0].errors_by_call) == len(CALLS)
     assert "call 11: " in (exported.bundle / "report.html").read_text()

@@ -29,13 +29,21 @@ def writes_to(graph: Graph, variable: str) -> list[Node]:
     return [node for node in writers if ops.variable_behind(graph, node.inputs[0]) is graph[variable]]
 
 
+def why_not_plain(graph: Graph, writes: Sequence[Node]) -> str:
+    """What keeps one of them from writing its whole variable once in each call, or nothing."""
+    if odd := [node for node in writes if node.op not in ops.UPDATES]:
+        return f"{odd[0].name!r} ({odd[0].op}) writes only a part of it"
+    nesting = find_nesting(graph)
+    if nested := [node for node in writes if node.name in nesting]:
+        return f"{nested[0].name!r} writes it inside a loop or a branch"
+    return ""
+
+
 def why_no_values(graph: Graph, variable: str) -> str:
     """What keeps the variable's writes from becoming values, or nothing."""
     writes, nesting = writes_to(graph, variable), find_nesting(graph)
-    if odd := [node for node in writes if node.op not in ops.UPDATES]:
-        return f"{odd[0].name!r} ({odd[0].op}) writes only a part of it"
-    if nested := [node for node in writes if node.name in nesting]:
-        return f"{nested[0].name!r} writes it inside a loop or a branch"
+    if reason := why_not_plain(graph, writes):
+        return reason
     before = {node.name: graph.upstream([node.name]) for node in writes}
     reads = [node for node in graph if _reaches(graph, node, variable)] if graph[variable].op == "VarHandleOp" else []
     for node in (*writes, *reads):

@@ -10,6 +10,7 @@ from export_sdk.bundle import layout
 from export_sdk.errors import InputError, listed
 from export_sdk.graph.inference import InferenceGraph
 from export_sdk.graph.ir import without_port_zero
+from export_sdk.graph.loops import has_loop
 from export_sdk.graph.tensors import static
 from export_sdk.options.config import GraphOptions
 from export_sdk.records import Endpoint, StatePair
@@ -22,6 +23,9 @@ def with_state(model: InferenceGraph, carried: Carried | None, options: GraphOpt
     made = [(*pair, carried.initial[variable]) for variable, pair in carried.pairs.items()] if carried else []
     for name, output, start in made:
         state[name], initial[name] = output, start[: inputs[name].shape[0]] if start.ndim else start
+        if has_loop(model.graph):
+            # Shapes are not followed through a loop that stays.
+            outputs[output] = replace(outputs[output], shape=inputs[name].shape)
         if not initial[name].shape == inputs[name].shape == outputs[output].shape:
             cause = f"The state in {inputs[name].source!r} is {list(start.shape)}, which does not fit these inputs."
             raise InputError(cause, "Give --input the batch that the model was built for.")
@@ -34,7 +38,7 @@ def with_state(model: InferenceGraph, carried: Carried | None, options: GraphOpt
         raise InputError("--state reset carries no state, and --state-pair does.", "Give one of them.")
     if state and len(state) == len(inputs):
         raise InputError("Every input is state, so no sample could be fed.", "Leave one out of --state-pair.")
-    return replace(model, state=state, initial_state=initial)
+    return replace(model, outputs=tuple(outputs.values()), state=state, initial_state=initial)
 
 
 def _declared(text: str, model: InferenceGraph) -> tuple[Endpoint, Endpoint]:

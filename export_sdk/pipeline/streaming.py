@@ -28,6 +28,11 @@ _LEAST_STEPS = 256
 _LEAST_CALLS = 4
 # The second is for a root or a logarithm.
 _RANGES = ((-1.0, 1.0), (0.01, 1.0))
+# A model made for pixels or for 16-bit sound hardly responds to those, whatever it does with the steps.
+_SCALES = (1, 2**8, 2**15)
+# Large inputs round more coarsely. A change in their last digits shows how far that carries.
+_NUDGE = 1e-6
+_NOISE_MARGIN = 10
 _WHOLE = "Leave out --stream, and give --input the whole sequence."
 
 
@@ -78,21 +83,56 @@ def _proof(whole: Draft, in_calls: Draft, state: Mapping[str, str], initial: Seq
     contents = find_contents(whole.cleaner.graph, whole.inputs, whole.cleaner.types)
     first = dict(zip(state, initial, strict=True))
     with SourceRunner(in_calls.source) as runner:
-        for bounds in _RANGES:
-            feeds = list(random_samples(whole.inputs, count, 0, bounds, contents))
-            calls = list(in_a_row(runner.run, (feed | first for feed in feeds), list(outputs), state))
-            if not any(problem(value, value) for call in calls for value in call.values()):
-                break
+
+        def tried(scale: float) -> tuple[list[Arrays], list[Arrays]]:
+            for low, high in _RANGES:
+                feeds = list(random_samples(whole.inputs, count, 0, (low * scale, high * scale), contents))
+                calls = list(in_a_row(runner.run, (feed | first for feed in feeds), list(outputs), state))
+                if _are_finite(calls):
+                    break
+            return feeds, calls
+
+        for scale in _SCALES:
+            try:
+                feeds, calls = tried(scale)
+            except GraphRunError:
+                if scale == 1:
+                    raise
+                continue
+            if scale == 1 or _are_finite(calls):
+                _refuse_difference(whole, feeds, calls, axes, allows_noise=scale != 1)
+    return f"{count} calls in a row give what the source gives for all {count * steps} steps at once"
+
+
+def _are_finite(calls: Sequence[Arrays]) -> bool:
+    return not any(problem(value, value) for call in calls for value in call.values())
+
+
+def _refuse_difference(
+    whole: Draft, feeds: Sequence[Arrays], calls: Sequence[Arrays], axes: Mapping[str, int], allows_noise: bool
+) -> None:
     expected = _whole_sequence(whole, feeds, axes)
-    for name, end in outputs.items():
-        joined = _joined([call[name] for call in calls], expected[name].shape)
-        if problem(expected[name], joined) or measure(expected[name], joined).relative > ROUNDING:
+    nudged = _whole_sequence(whole, _nudged(feeds), axes) if allows_noise else expected
+    for name, end in whole.untrained.subgraph.endpoints.outputs.items():
+        wanted = expected[name]
+        joined = _joined([call[name] for call in calls], wanted.shape)
+        noise = 0 if problem(wanted, nudged[name]) else measure(wanted, nudged[name]).relative
+        if problem(wanted, joined) or measure(wanted, joined).relative > max(ROUNDING, _NOISE_MARGIN * noise):
             cause = (
-                f"{count} calls in a row do not give the {end.label!r} of the whole sequence: "
+                f"{len(calls)} calls in a row do not give the {end.label!r} of the whole sequence: "
                 "the model looks ahead, or looks back through a layer that is no loop."
             )
             raise InputError(cause, _WHOLE)
-    return f"{count} calls in a row give what the source gives for all {count * steps} steps at once"
+
+
+def _nudged(feeds: Sequence[Arrays]) -> list[Arrays]:
+    generator = np.random.default_rng(0)
+
+    def nudged(value: np.ndarray) -> np.ndarray:
+        factors = 1 + generator.uniform(-_NUDGE, _NUDGE, value.shape)
+        return (value * factors).astype(value.dtype) if value.dtype.kind == "f" else value
+
+    return [{name: nudged(value) for name, value in feed.items()} for feed in feeds]
 
 
 def _whole_sequence(whole: Draft, feeds: Sequence[Arrays], axes: Mapping[str, int]) -> Arrays:

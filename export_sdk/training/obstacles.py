@@ -51,7 +51,8 @@ def _state_obstacles(states: Sequence[State]) -> Iterator[Obstacle]:
     cause = f"The model keeps state between calls in the variables {listed([state.label for state in states])}"
     if hindered := next((state for state in states if state.hindrance), None):
         cause += f". {hindered.label!r} cannot become an input and an output: {hindered.hindrance}."
-        yield Obstacle("state", cause, "Build it with the state as inputs and outputs, or set its value with --const.")
+        other = "keep the stored values with --state reset" if hindered.is_loose else "set its value with --const"
+        yield Obstacle("state", cause, f"Build it with the state as inputs and outputs, or {other}.")
     else:
         cause += ", and the graph does not show whether their updates are the model's or are left over from training."
         fix = "Add --state carry to hand them from call to call, or --state reset to start each from the stored values."

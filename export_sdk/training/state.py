@@ -4,26 +4,30 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 
 from export_sdk.graph import ops
-from export_sdk.graph.ir import Graph, node_of, reachable
+from export_sdk.graph.ir import Graph
 from export_sdk.records import Arrays
+from export_sdk.training.state_writers import LooseWriters, written_variable
+from export_sdk.training.subgraph import Subgraph
 
 STATE_INPUT = "state_{}_in"
 STATE_OUTPUT = "state_{}_out"
 STATE_REASON = "state that each call hands to the next"
-_MOVES = ops.COPIES | ops.RESHAPES | {"ConcatV2", "Slice", "StridedSlice", "Split", "Pack", "Unpack"}
 
 
 @dataclass(frozen=True)
 class State:
     """A variable that the outputs read, and the node that writes it for the next call.
 
-    `hindrance` says why it cannot become an input and an output, where that was tried.
+    `hindrance` says why it cannot become an input and an output, where that was tried. A write `is_loose` if no
+    output runs it; a `rival` is another such write, of another value.
     """
 
     variable: str
     label: str
     writer: str
     hindrance: str = ""
+    is_loose: bool = False
+    rival: str = ""
 
 
 @dataclass(frozen=True)
@@ -46,39 +50,44 @@ class Carried:
 
 
 def find_state(
-    whole: Graph, live: Graph, outputs: Sequence[str], activations: Collection[str], exempt: Collection[str]
+    subgraph: Subgraph, live: Graph, activations: Collection[str], exempt: Collection[str], averages: Collection[str]
 ) -> list[State]:
-    """`live` is the resolved cut of `whole`, with its control edges. Moving statistics and pins are `exempt`."""
-    on_path = _values_used(live, outputs)
-    writers = {}
+    """`live` is the resolved cut, with its control edges. Pins and stored ranges are `exempt`."""
+    of_training = {*exempt, *averages}
+    # An inference function that both reads and updates an average means to.
+    ignored = exempt if subgraph.is_inference_function else of_training
+    whole, on_path = subgraph.names.graph, _values_used(live, subgraph.outputs)
+    linked: dict[str, list[str]] = {}
     for node in live:
-        if ops.writes_variable(node.op) and not ops.is_optimizer_step(node.op):
-            variable = ops.variable_behind(live, node.inputs[0]) if node.inputs else None
-            if variable and (node.name in on_path or variable.name not in exempt):
-                writers[variable.name] = node.name
-    # TensorFlow 1 leaves it to the caller to run the op that stores a recurrent state.
-    for node in whole:
-        if node.op in ops.ASSIGNS and len(node.inputs) == 2:
-            variable = ops.variable_behind(whole, node.inputs[0])
-            is_read = variable and variable.name in on_path and variable.name not in exempt
-            if variable and is_read and moved_from(whole, node.inputs[1], activations):
-                writers[variable.name] = node.name
-    read = [whole[name] for name in writers if name in on_path and live[name].op in ops.VARIABLES]
-    return [State(node.name, node.attr("shared_name") or node.name, writers[node.name]) for node in read]
-
-
-def moved_from(graph: Graph, tensor: str, activations: Collection[str]) -> list[str]:
-    """The activations that the tensor is made of with no arithmetic, as a ring buffer is. Empty if it has any."""
-
-    def before(name: str) -> list[str]:
-        # An Exit that no output reads still carries the state of a loop that they do.
-        is_moved = name not in activations and graph[name].op in _MOVES | ops.EXITS
-        return [node_of(operand) for operand in graph[name].inputs] if is_moved else []
-
-    ends = sorted(name for name in reachable([node_of(tensor)], before) if not before(name))
-    others = (name for name in ends if name not in activations and graph[name].op != "Const")
-    is_plain = all(ops.variable_behind(graph, name) for name in others)
-    return [name for name in ends if name in activations] if is_plain else []
+        if (variable := written_variable(live, node)) and (node.name in on_path or variable not in ignored):
+            linked.setdefault(variable, []).append(node.name)
+    read = {name for name in on_path if live[name].op in ops.VARIABLES}
+    if not read:
+        return []
+    loose = LooseWriters(subgraph, activations, of_training)
+    fed = {end.tensor for end in (*subgraph.endpoints.inputs.values(), *subgraph.endpoints.consts.values())}
+    found: dict[str, State] = {}
+    count = -1
+    # What one piece of state is made of may be state too.
+    while count < len(found):
+        count = len(found)
+        for name in sorted(read - found.keys()):
+            label = whole[name].attr("shared_name") or name
+            if name in linked:
+                found[name] = State(name, label, linked[name][-1])
+                sources = _values_used(live, linked[name])
+            # A counter alone is training's step, but beside other state it may count the calls.
+            elif writers := loose.storing(name) or (loose.counting(name) if found else []):
+                rival = writers[1].name if writers[1:] else ""
+                found[name] = State(name, label, writers[0].name, is_loose=True, rival=rival)
+                sources = whole.upstream([writers[0].name], stop=fed, controls=False)
+            else:
+                continue
+            read |= {source for source in sources if source in whole and whole[source].op in ops.VARIABLES}
+    if not found:
+        return []
+    order = [*(names[0] for names in linked.values()), *whole.nodes]
+    return sorted(found.values(), key=lambda state: order.index(linked.get(state.variable, [state.writer])[0]))
 
 
 def _values_used(graph: Graph, outputs: Sequence[str]) -> set[str]:

@@ -11,7 +11,7 @@ from export_sdk.graph.cut import plain, renamed
 from export_sdk.graph.ir import Graph, Node, make_node, placeholder, type_attr
 from export_sdk.graph.passes.freeze import freeze
 from export_sdk.graph.safety import hazards
-from export_sdk.graph.writes import why_no_values, with_writes_as_values, writes_to
+from export_sdk.graph.writes import why_no_values, why_not_plain, with_writes_as_values, writes_to
 from export_sdk.options.config import GraphOptions
 from export_sdk.records import Arrays, Change, Decision, Finding, Shape
 from export_sdk.training.choices import GIVEN
@@ -24,20 +24,26 @@ from export_sdk.training.subgraph import Subgraph, checked, with_switches
 from export_sdk.training.untrain import Untrained, untrain
 
 _AS_CHOSEN = {"carry": "inputs and outputs", "reset": "reset for each call"}
+_NO_STATE = Finding(
+    "warning",
+    None,
+    "--state carry found no variable that holds state, so all keep their stored values.",
+    "Make the outputs run the op that writes it, or give the model inputs and outputs for --state-pair.",
+)
 
 
 def untrain_with_state(subgraph: Subgraph, options: GraphOptions) -> Untrained:
     """State that cannot be carried, or that nothing shows to be meant, stays in the result as an obstacle."""
     found = untrain(subgraph, options.batch_norm)
     if not found.state:
-        return found
+        return replace(found, findings=[*found.findings, _NO_STATE]) if options.state == "carry" else found
     ends = _StateEnds(found, options)
     states = [replace(state, hindrance=ends.hindrance(state)) for state in found.state]
     evidence = [GIVEN if options.state else state_evidence(found, state) for state in states]
     if any(state.hindrance for state in states) or not all(evidence):
         return replace(found, state=states)
     chosen = options.state or "carry"
-    stateless, carried = ends.stateless(carries=chosen == "carry")
+    stateless, carried = ends.stateless()
     result = untrain(stateless, options.batch_norm)
     subject = f"the state in {listed([state.label for state in states], 4)}"
     others = tuple(text for choice, text in _AS_CHOSEN.items() if choice != chosen)
@@ -72,18 +78,26 @@ class _StateEnds:
             state.variable: (taken.free_name(STATE_INPUT.format(index)), taken.free_name(STATE_OUTPUT.format(index)))
             for index, state in enumerate(self._states)
         }
-        self._left = {s.variable: names.graph[s.writer] for s in self._states if s.writer not in self._own.graph}
-        stored = {
-            self._pairs[state.variable][1]: self._output(state, self._left[state.variable].inputs[1])
-            for state in self._states
-            if state.variable in self._left
-        }
+        self._resets = options.state == "reset"
+        # What is stored after the outputs is lost on a call that starts anew.
+        loose = [state for state in self._states if state.is_loose and not self._resets]
+        self._unusable = {state.variable: why for state in loose if (why := _why_unusable(names.graph, state))}
+        loose = [state for state in loose if state.variable not in self._unusable]
+        self._stored = {state.variable: taken.free_name(f"{state.writer}/stored") for state in loose}
+        stored = {self._stored[s.variable]: self._output(s, names.graph[s.writer].inputs[1]) for s in loose}
         writers = [node.name for state in self._states for node in writes_to(found.updating, state.variable)]
-        written = [names.graph[name].inputs[-1] for name in (*writers, *(state.writer for state in self._states))]
+        written = [names.graph[name].inputs[-1] for name in (*writers, *(state.writer for state in loose))]
         self._endpoints = with_inputs_for(names, endpoints, written)
         endpoints = replace(self._endpoints, outputs={**endpoints.outputs, **stored})
         subgraph = with_switches(names, endpoints, checked(endpoints.cut(names.graph)))
         self._found = untrain(subgraph, options.batch_norm)
+        self._left = {
+            state.variable: plain(names.graph[state.writer]).but(
+                inputs=(state.variable, self._stored[state.variable]), controls=()
+            )
+            for state in loose
+            if state.writer not in subgraph.graph
+        }
 
     def _output(self, state: State, tensor: str) -> SourceTensor:
         dtype = self._own.names.graph[state.variable].attr("dtype")
@@ -92,20 +106,26 @@ class _StateEnds:
     def hindrance(self, state: State) -> str:
         if self._initial[state.variable] is None:
             return "its initial value is neither stored nor a constant"
-        return why_no_values(self._found.updating, state.variable)
+        if state.variable not in self._found.updating:
+            return self._unusable.get(state.variable, "")
+        return self._unusable.get(state.variable) or why_no_values(self._found.updating, state.variable)
 
-    def stateless(self, carries: bool) -> tuple[Subgraph, Carried]:
+    def stateless(self) -> tuple[Subgraph, Carried]:
         subgraph, endpoints = self._found.subgraph, self._endpoints
-        graph, inputs, outputs = subgraph.graph, dict(endpoints.inputs), dict(endpoints.outputs)
+        inputs, outputs = dict(endpoints.inputs), dict(endpoints.outputs)
+        graph, updating = (
+            one.with_nodes([*one, *self._left.values()]) for one in (subgraph.graph, self._found.updating)
+        )
         initial = {name: value for name, value in self._initial.items() if value is not None}
-        for state in self._states:
-            writes = writes_to(self._found.updating, state.variable)
-            graph = with_writes_as_values(graph, state.variable, [graph[node.name] for node in writes])
-            if state.variable not in self._left:
-                kind = type_attr(graph[state.variable].attr("dtype"))
-                graph.put(make_node(self._pairs[state.variable][1], "Identity", [writes[-1].name], T=kind))
-        graph = freeze(graph, initial)
-        read = self._read_before_written(graph) if carries else []
+        present = [variable for variable in initial if variable in updating]
+        for variable in present:
+            writes = writes_to(updating, variable)
+            graph = with_writes_as_values(graph, variable, [graph[node.name] for node in writes])
+            if writes:
+                kind = type_attr(graph[variable].attr("dtype"))
+                graph.put(make_node(self._pairs[variable][1], "Identity", [writes[-1].name], T=kind))
+        graph = freeze(graph, {variable: initial[variable] for variable in present})
+        read = [] if self._resets else self._read_before_written(graph)
         for state in read:
             (name, output), value = self._pairs[state.variable], initial[state.variable]
             graph.put(placeholder(state.variable, value.dtype.name, value.shape))
@@ -118,7 +138,7 @@ class _StateEnds:
         endpoints = replace(endpoints, inputs=inputs, outputs=outputs)
         result = with_switches(subgraph.names, endpoints, checked(graph.pruned(outputs)))
         pairs = {state.variable: self._pairs[state.variable] for state in read}
-        return result, Carried(pairs, initial, self._untouched(initial, resets=not carries))
+        return result, Carried(pairs, initial, self._untouched(initial, list(pairs)))
 
     def _read_before_written(self, graph: Graph) -> list[State]:
         """A variable that each call writes before it reads it holds nothing for the next."""
@@ -139,14 +159,37 @@ class _StateEnds:
                 return ((input_shape(end, declared) or (None,))[0] if is_given else None, *value.shape[1:])
         return value.shape
 
-    def _untouched(self, initial: Arrays, resets: bool) -> Untouched:
+    def _untouched(self, initial: Arrays, carried: Sequence[str]) -> Untouched:
         graph = self._found.updating.with_nodes(map(plain, self._found.updating))
+        stored = [self._stored[variable] for variable in carried if variable in self._stored]
         for variable, writer in self._left.items():
-            graph.put(plain(writer).but(inputs=(variable, self._pairs[variable][1]), controls=()))
-        writes = tuple(node.name for variable in self._pairs for node in writes_to(graph, variable))
-        done = graph.add_constant("state_written", np.int32(0), writes)
-        graph = _without_other_effects(graph, writes).pruned([*self._own.outputs, done])
-        return Untouched(graph, initial, done, resets)
+            _read_from_a_copy(graph, variable)
+            # The caller stores the state once the call has read it.
+            graph.put(writer.but(controls=(*self._own.outputs, *stored)))
+        writes = {
+            variable: [node.name for node in writes_to(graph, variable)] for variable in graph.nodes.keys() & initial
+        }
+        done = graph.add_constant("state_written", np.int32(0), tuple(name for v in carried for name in writes[v]))
+        graph = _without_other_effects(graph, [name for names in writes.values() for name in names])
+        return Untouched(graph.pruned([*self._own.outputs, done]), initial, done, self._resets)
+
+
+def _why_unusable(whole: Graph, state: State) -> str:
+    """What keeps a write that no output runs from being the end of each call, or nothing."""
+    writer = whole[state.writer]
+    if state.rival:
+        return f"the graph does not say whether a call runs {writer.name!r} or {state.rival!r}"
+    return why_not_plain(whole, [writer])
+
+
+def _read_from_a_copy(graph: Graph, variable: str) -> None:
+    """What is read from a reference variable shares its memory, and would change with the write."""
+    if graph[variable].op == "VarHandleOp":
+        return
+    readers = [node for node in graph.consumers()[variable] if not node.op.startswith("Ref")]
+    copy = graph.add(f"{variable}/copy", "DeepCopy", [variable], T=type_attr(graph[variable].attr("dtype")))
+    for node in readers:
+        graph.put(node.but(inputs=tuple(copy if tensor == variable else tensor for tensor in node.inputs)))
 
 
 def _without_other_effects(graph: Graph, writes: Sequence[str]) -> Graph:

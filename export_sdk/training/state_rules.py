@@ -3,11 +3,11 @@
 import numpy as np
 
 from export_sdk.graph import ops
-from export_sdk.graph.ir import Graph, Node
 from export_sdk.graph.shapes.declared import declared_shape
 from export_sdk.graph.tensors import static
 from export_sdk.sources.model import Model
-from export_sdk.training.state import State, moved_from
+from export_sdk.training.state import State
+from export_sdk.training.state_writers import moved_from, pools_rows
 from export_sdk.training.untrain import Untrained
 from export_sdk.training.values import stored_value
 
@@ -21,19 +21,15 @@ def state_evidence(untrained: Untrained, state: State) -> str:
     writer = whole[state.writer]
     if writer.op not in ops.ASSIGNS or state.variable in (model.trainable or ()):
         return ""
+    # What does not build on the last value may be stored once, as a tracker's template is.
+    if state.is_loose and state.variable not in whole.upstream(writer.inputs[1:], controls=False):
+        return ""
     activations = live.downstream(subgraph.inputs, not_through=ops.SHAPE_READERS)
     sources = moved_from(whole, writer.inputs[1], activations)
-    if not sources or any(_pools_rows(live, live[name]) for name in live.upstream(sources) & activations):
+    # Statistics of a batch are training's, wherever they are stored.
+    if not sources or any(pools_rows(live, live[name]) for name in live.upstream(sources) & activations):
         return ""
     return "each call stores one of its activations there, as it is, and the next call reads it"
-
-
-def _pools_rows(graph: Graph, node: Node) -> bool:
-    """Statistics of a batch are training's, wherever they are stored."""
-    if node.op in ("Mean", "Sum", "Max", "Min"):
-        axes = graph.value(node.inputs[-1])
-        return axes is None or 0 in axes
-    return "Segment" in node.op or (node.op == "MatMul" and bool(node.attr("transpose_a")))
 
 
 def initial_value(model: Model, variable: str) -> np.ndarray | None:

@@ -59,8 +59,8 @@ def untrain(subgraph: Subgraph, batch_norm: str) -> Untrained:
     used = live.upstream(outputs, controls=False)
     activations = live.downstream(subgraph.inputs, not_through=ops.SHAPE_READERS) & used
     averages = find_averages(whole, activations)
-    exempt = set(subgraph.pins).union(range_variables(live), *averages.values())
-    state = find_state(whole, live, outputs, activations, exempt)
+    exempt = {*subgraph.pins, *range_variables(live)}
+    state = find_state(subgraph, live, activations, exempt, set().union(*averages.values()))
 
     statistics = find_statistics(subgraph.names.model, live, used, averages, batch_norm)
     if statistics.baked and not statistics.ambiguous:

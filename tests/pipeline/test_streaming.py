@@ -64,6 +64,17 @@ NOT_CAUSAL = {
     "bidirectional": lambda: [keras.layers.Bidirectional(recurrent())],
     "centred window": lambda: [keras.layers.Conv1D(3, 3, padding="same"), recurrent()],
     "distant past": lambda: [keras.layers.Conv1D(3, 2, padding="causal", dilation_rate=100), recurrent()],
+    "window on 16-bit sound": lambda: [
+        keras.layers.Rescaling(2**-15),
+        keras.layers.Conv1D(3, 3, padding="same"),
+        recurrent(),
+        keras.layers.Activation("sigmoid"),
+    ],
+    "window above a threshold": lambda: [
+        keras.layers.ReLU(threshold=2),
+        keras.layers.Conv1D(3, 3, padding="same"),
+        recurrent(),
+    ],
     "mean over time": lambda: [recurrent(), keras.layers.GlobalAveragePooling1D()],
 }
 

@@ -27,7 +27,8 @@ def troubled(x):
 def test_all_that_bars_an_export_is_returned_and_the_export_refuses_the_first(tmp_path):
     path, options = checkpoint(tmp_path, troubled, (1, 4)), {"inputs": ["x", "idle"], "outputs": "y"}
     untrained = untrain(subgraph_of(path, **options), "moving")
-    assert untrained.state == [State("total", "total", "remember")] and list(untrained.unsafe) == ["python"]
+    assert untrained.state == [State("total", "total", "remember", is_loose=True)]
+    assert list(untrained.unsafe) == ["python"]
     assert untrained.random == ["noise/RandomStandardNormal"]
     assert [change.name for change in untrained.changes if change.alters_meaning] == ["dropout"]
     obstacles = list(find_obstacles(untrained))
