@@ -146,8 +146,10 @@ class _Clues:
         return steps.size if steps is not None and counts else None
 
     def _limits_a_loop(self, use: Use) -> bool:
-        """dynamic_rnn loops while the step is under min(steps, max(lengths))."""
-        tests = (end.node for end in self._ends if end.node.op in _ORDERINGS)
+        """dynamic_rnn loops while the step is under min(steps, max(lengths)). Unrolled, it asks that in each step."""
+        tests = [end.node for end in self._ends if end.node.op in _ORDERINGS]
+        if sum(use.node.name in node.inputs for node in tests) > 1:
+            return True
         entering = (self._graph[tensor] for node in tests for tensor in node.inputs)
         return any(node.op in ops.ENTERS and node.inputs[0] == use.node.name for node in entering)
 

@@ -246,3 +246,9 @@ def test_random_calibration_suits_the_input_too(tmp_path):
 def test_a_byte_classifier_that_overflows_on_text_fails_without_samples(tmp_path):
     result = export_sdk.export(SHARED / "field-models/magika-onehot-h5/model.h5", out_dir=tmp_path)
     assert [hop.status for hop in result.manifest.parity] == ["passed", "passed", "failed"]
+
+
+def test_a_loop_that_is_kept_shows_its_lengths_too(tmp_path):
+    path = saved(tmp_path, bounded_loop, (1,), "int32", "x")
+    clean = prepared(path, inputs=["x"], outputs=["y"], loops="keep").clean
+    assert [(one.kind, one.high) for one in find_contents(clean.graph, clean.inputs)["x"]] == [("lengths", 7)]
