@@ -250,7 +250,8 @@ class _Verdict:
         missed = [criterion for criterion in criteria if criterion.slack_db < 0]
         missed = [criterion for criterion in missed if not criterion.is_guard] or missed
         self._needs += [criterion.needs for criterion in criteria if not criterion.is_guard or criterion in missed]
-        options = [criterion.option for criterion in missed if criterion.option]
+        # After a wide miss of one mark, to lower the others is no advice.
+        options = [criterion.option for criterion in missed] if all(one.option for one in missed) else []
         if options and is_labelled:
             options = ["--max-accuracy-drop"]
         elif "--min-sqnr" in options and figures.kind != "detections":
