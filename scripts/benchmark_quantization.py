@@ -1,6 +1,6 @@
 """Holds quantisation to its targets on Qualcomm's emulator, and prints the tables of docs/quantization.md.
 
-    python scripts/benchmark_quantization.py --quick          the traps, the digits and the smallest comparison
+    python scripts/benchmark_quantization.py --quick          all but ResNet-18
     python scripts/benchmark_quantization.py RESNET18_CKPT    everything
 
 The models and data are read from --shared. Exit status 1 if a target is missed.
@@ -185,7 +185,7 @@ def main() -> int:
     with tempfile.TemporaryDirectory() as work:
         bench = Bench(options.shared, options.resnet, options.first, Path(work))
         rows = [*bench.traps(), *bench.digits()]
-        pairs = {name: bench.stock_and_ours(name) for name in (["fsrcnn-x2-ckpt"] if options.quick else PREPROCESSING)}
+        pairs = {name: bench.stock_and_ours(name) for name in PREPROCESSING if name != RESNET or not options.quick}
         rows += comparison_rows([ours - stock for stock, ours in pairs.values()])
         rows += [] if options.quick else bench.resnet_auto()
     table = [(row.case, row.target, row.measured, "yes" if row.met else "NO") for row in rows]
