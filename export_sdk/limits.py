@@ -16,5 +16,10 @@ SAMPLES = 100_000
 CONFIG_BYTES = 64 * 2**20
 # A fold may make a constant this large, or as large as its inputs together.
 FOLD_BYTES = 16 * 2**20
-# The steps of all loops together. Qualcomm's compiler takes more than linear time in them.
-LOOP_STEPS = 1024
+# The steps of all loops together.
+LOOP_STEPS = 4096
+# Qualcomm's compiler takes more than linear time in the nodes, so a graph past the first is cut into parts.
+WHOLE_NODES = 24_000
+PART_NODES = 9_000
+# One call of the TFLite interpreter, which a damaged loop would never end.
+INTERPRETER_SECONDS = 300.0

@@ -21,6 +21,7 @@ Shape = tuple[Count | None, ...]
 Progress = Callable[[str], None]
 Status = Literal["passed", "failed", "skipped"]
 Severity = Literal["blocker", "warning", "info"]
+Processor = Literal["host", "npu"]
 DecisionKind = Literal["outputs", "switch", "noise", "statistics", "weights", "batch_axis", "state"]
 TaskKind = Literal[
     "values", "series", "residual", "linear", "scores", "probabilities", "discrete", "detections", "count"
@@ -86,6 +87,25 @@ class StatePair:
     input: str
     output: str
     initial: str
+
+
+@dataclass(frozen=True)
+class Part:
+    """A stretch of a model that runs on one processor. Its endpoints join those of the others by name.
+
+    `reason` says why it stays on the host. The rest are paths in the bundle, where it has those files.
+    """
+
+    runs_on: Processor
+    inputs: tuple[Endpoint, ...]
+    outputs: tuple[Endpoint, ...]
+    mac_share: float
+    reason: str = ""
+    pb: str | None = None
+    dlc: str | None = None
+    input_list: str | None = None
+    calibration_list: str | None = None
+    overrides: str | None = None
 
 
 @dataclass(frozen=True)
@@ -181,6 +201,7 @@ class Task:
 
     `axis` holds the classes. `spread` is the usual size of the centred scores, of a series, or of what the model
     adds to its input. Scores that are `near` each other are tied, and discrete values that are so near are equal.
+    `scale` is the step of a quantised output. If that holds integers, it is judged as scale * (integer - zero_point).
     """
 
     kind: TaskKind = "values"
@@ -190,6 +211,8 @@ class Task:
     labelled: bool = False
     detections: Detections | None = None
     detail: Detail | None = None
+    scale: float | None = None
+    zero_point: int = 0
 
 
 @dataclass(frozen=True)

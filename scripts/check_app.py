@@ -29,8 +29,6 @@ ROOT = Path(__file__).resolve().parent.parent
 IMAGENET = {"scale": 1 / 255, "mean": (0.485, 0.456, 0.406), "std": (0.229, 0.224, 0.225)}
 CAMERA = "tinymaix-vww-h5"
 SLOW = "ffn-3d-ckpt"
-# It is made to fail the hexagon hop, and a failed bundle has no deploy/.
-FAILS = "trap-fp16-overflow"
 Case = tuple[str, dict[str, Any]]
 
 
@@ -57,7 +55,7 @@ def resnet_cases(checkpoint: Path, shared: Path, work: Path) -> Iterator[Case]:
 def public_cases(models: Path, work: Path) -> Iterator[Case]:
     index = json.loads((models / "index.json").read_text("utf-8"))
     for model in sorted(index, key=lambda model: model["name"] == SLOW):
-        if "refusal" in model or model["name"] == FAILS:
+        if "refusal" in model:
             continue
         samples = work / f"{model['name']}.npz"
         with np.load(models / model["name"] / "expected.npz") as data:

@@ -9,10 +9,11 @@ from export_sdk.graph.tensors import is_numeric
 from export_sdk.options.config import ExportConfig
 from export_sdk.pipeline.hazards import describe_hazards
 from export_sdk.pipeline.opening import model_or_reference, settled
+from export_sdk.pipeline.own_precision import with_own_precision
 from export_sdk.qualcomm.findings.collect import target_findings
 from export_sdk.qualcomm.findings.cuts import Cut
 from export_sdk.qualcomm.target import Target, resolve_target
-from export_sdk.records import Decision, Endpoint, Finding, Progress, gravest_first, silent
+from export_sdk.records import Decision, Endpoint, Finding, Part, Progress, gravest_first, silent
 from export_sdk.sources.load import load_model
 from export_sdk.sources.model import Model
 from export_sdk.training.obstacles import find_obstacles
@@ -32,11 +33,15 @@ class _Examined:
     outputs: tuple[Endpoint, ...]
     findings: list[Finding]
     decisions: tuple[Decision, ...]
+    parts: tuple[Part, ...] = ()
 
 
 @dataclass(frozen=True)
 class CheckResult:
-    """The verdict on a model for a target. `findings` come gravest first; any blocker makes the status `blocked`."""
+    """The verdict on a model for a target. `findings` come gravest first; any blocker makes the status `blocked`.
+
+    `parts` is the split that `export` starts from, and is empty for a model that stays whole.
+    """
 
     status: Literal["passed", "blocked"]
     soc: str
@@ -47,6 +52,7 @@ class CheckResult:
     outputs: tuple[Endpoint, ...]
     findings: tuple[Finding, ...]
     decisions: tuple[Decision, ...] = ()
+    parts: tuple[Part, ...] = ()
 
 
 def check(
@@ -54,7 +60,7 @@ def check(
 ) -> CheckResult:
     """Judge the graph that `export` would write, given the same options, against the manuals and the validator."""
     settings, live = settled(model, config, options)
-    target = resolve_target(settings)
+    target = resolve_target(with_own_precision(settings))
     with model_or_reference(settings, live) as settings:
         progress("Reading the model")
         found = _examined(load_model(settings, live), settings, target, progress)
@@ -68,6 +74,7 @@ def check(
         found.outputs,
         tuple(gravest_first(found.findings)),
         found.decisions,
+        found.parts,
     )
 
 
@@ -96,7 +103,9 @@ def _despite_obstacles(untrained: Untrained, config: ExportConfig, target: Targe
     try:
         found = _exportable(replace(untrained, state=(), random=()), config, target, progress).findings
     except InputError as error:
-        return [_unchecked(error.cause, error.fix)]
+        # What is asked of a graph with random numbers in it may be a mere symptom of those.
+        fix = "Clear the blockers above, and check again." if untrained.random else error.fix
+        return [_unchecked(error.cause, fix)]
     return [finding for finding in found if not finding.nodes or set(finding.nodes) - set(untrained.random)]
 
 
@@ -118,9 +127,9 @@ def _past_cut(model: Model, config: ExportConfig, target: Target, cut: Cut | Non
 
 def _exportable(untrained: Untrained, config: ExportConfig, target: Target, progress: Progress) -> _Examined:
     from export_sdk.pipeline.interface import with_interface
+    from export_sdk.pipeline.outlook import foresee
     from export_sdk.pipeline.prepare import prepare_untrained
     from export_sdk.pipeline.stages import samples_for
-    from export_sdk.qualcomm.validator import all_refusals
 
     prepared = with_interface(prepare_untrained(untrained, config, progress), config)
     clean = prepared.clean
@@ -131,6 +140,7 @@ def _exportable(untrained: Untrained, config: ExportConfig, target: Target, prog
         message = "The range of the activations was not measured: there are no samples for an input of text."
         findings.append(Finding("info", None, message, "Check again from a numeric --input.", "the input's type"))
     progress("Checking the graph against the manuals and Qualcomm's validator")
-    refused = all_refusals(clean, target)
-    findings += target_findings(clean, samples, target, refused=refused, source=prepared.source.graph)
-    return _Examined(clean.inputs, clean.outputs, findings, prepared.decisions)
+    outlook = foresee(clean, target)
+    source, on_host = prepared.source.graph, outlook.on_host
+    findings += target_findings(clean, samples, target, refused=outlook.findings, source=source, on_host=on_host)
+    return _Examined(clean.inputs, clean.outputs, [*findings, *outlook.warnings], prepared.decisions, outlook.parts)

@@ -13,7 +13,7 @@ from export_sdk.bundle.manifest import Manifest
 from export_sdk.options.config import ExportConfig
 from export_sdk.options.files import recorded_source_hash, require_recorded_model
 from export_sdk.pipeline.opening import names_no_model, settled
-from export_sdk.pipeline.settings import settle_export
+from export_sdk.pipeline.settings import require_ranges, settle_export
 from export_sdk.records import Progress, silent
 from export_sdk.report.junit import check_destination, write_junit
 from export_sdk.sources import reference
@@ -59,6 +59,7 @@ def export(
     with chatter.captured() as log:
         progress("Building the reference model" if is_reference else "Reading the model")
         source = None if is_reference else load_model(settings, live)
+        require_ranges(settings, target, source)
         with staged(settings.out_dir, source.files if source else ()) as folder:
             from export_sdk.pipeline.stages import write_bundle
 

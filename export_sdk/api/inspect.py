@@ -22,6 +22,7 @@ from export_sdk.pipeline.opening import settled
 from export_sdk.records import Decision
 from export_sdk.sources.load import load_model
 from export_sdk.sources.model import Model
+from export_sdk.sources.tflite.origin import left_ops
 from export_sdk.system import chatter
 from export_sdk.system.hashing import sha256
 from export_sdk.system.saving import PathLike, write_npz
@@ -101,7 +102,7 @@ def inspect(
         path=bundle or source.path,
         format="bundle" if bundle else source.kind,
         tensorflow_version=source.tensorflow_version,
-        graph_version=graph.producer or None,
+        graph_version=None if source.tflite else graph.producer or None,
         size_bytes=sum(file.stat().st_size for file in source.files),
         parameters=_parameters(weights.variables),
         inputs=likely.inputs,
@@ -187,8 +188,8 @@ def _value_names(asked: str | Sequence[str], weights: WeightIndex) -> list[str]:
 
 
 def _source_arguments(model: Model, config: ExportConfig) -> list[str]:
-    given = {name: getattr(config, name) for name in ("graph", "builder", "signature", "tag")}
-    flags = [word for name, value in given.items() if value for word in (f"--{name}", str(value))]
+    given = {name: getattr(config, name) for name in ("graph", "builder", "signature", "tag", "custom_objects")}
+    flags = [word for name, value in given.items() if value for word in ("--" + name.replace("_", "-"), str(value))]
     if config.trust_code:
         flags.append("--trust-code")
     return [str(model.path or "MODEL"), *flags]
@@ -202,4 +203,6 @@ def _what_is_missing(model: Model) -> tuple[list[str], list[str]]:
     if model.weights is None and any(node.op in ops.VARIABLES for node in model.graph):
         note = "The graph is not frozen: its variables have no values, so an export needs their checkpoint."
         return ["CHECKPOINT", "--graph", str(model.path)], [note]
+    if model.tflite and (left := left_ops(model.graph)):
+        return [], [f"These ops have no TensorFlow form here, so an export must be cut before or after them: {left}."]
     return [], []

@@ -157,6 +157,8 @@ def _files_check(bundle: Path, manifest: Manifest) -> Check:
     used = [name for name in _USED_FILES if name == layout.FROZEN or os.path.lexists(bundle / name)]
     if manifest.deploy:
         used += [layout.DEPLOYED_MODEL, *manifest.deploy.binaries]
+    for part in manifest.parts:
+        used += filter(None, (part.pb, part.dlc, part.input_list, part.calibration_list, part.overrides))
     if unlisted := [name for name in used if name not in manifest.files]:
         return Check("files", "failed", f"the manifest has no hash for {listed(unlisted)}")
     if not all(_slices_fit(output, manifest.slices.get(output.name, ())) for output in manifest.outputs):

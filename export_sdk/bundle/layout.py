@@ -25,6 +25,9 @@ APP_MAIN = f"{DEPLOY}/main.cpp"
 APP_README = f"{DEPLOY}/README.md"
 APP_STATE = DEPLOY + "/state_{index}.raw"
 
+# The folder of a part of a split model, whose files have the names of a whole model's.
+PART = "parts/{number}/"
+
 SAMPLES = "samples"
 INITIAL_STATE = "state/initial_{index}.npy"
 INPUT_LIST = "input_list.txt"

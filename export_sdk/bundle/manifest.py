@@ -15,7 +15,7 @@ from export_sdk.bundle.files import entries, is_inside
 from export_sdk.bundle.journal import recover
 from export_sdk.errors import InputError, InternalError, one_line
 from export_sdk.options.config import PATHS, ExportConfig
-from export_sdk.options.files import builder_file
+from export_sdk.options.files import builder_file, objects_file
 from export_sdk.quantize.record import QuantizationRecord
 from export_sdk.records import (
     Change,
@@ -27,6 +27,7 @@ from export_sdk.records import (
     Endpoint,
     Finding,
     Hop,
+    Part,
     Slice,
     StatePair,
     Task,
@@ -114,6 +115,7 @@ class Manifest:
     deploy: Deployment | None = None
     cost: Cost | None = None
     state: tuple[StatePair, ...] = ()
+    parts: tuple[Part, ...] = ()
 
     @property
     def rescaled(self) -> set[str]:
@@ -174,6 +176,8 @@ def _portable(manifest: Manifest, folder: Path) -> Manifest:
     changed: dict[str, Any] = {name: stored(getattr(config, name)) for name in PATHS}
     if builder := builder_file(config.builder):
         changed["builder"] = f"{stored(builder[0])}:{builder[1]}"
+    if objects := objects_file(config.custom_objects):
+        changed["custom_objects"] = str(stored(objects))
     source = replace(manifest.source, path=stored(manifest.source.path))
     return replace(manifest, config=replace(config, **changed), source=source)
 

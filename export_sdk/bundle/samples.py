@@ -100,8 +100,8 @@ def _input_files(folder: Path, inputs: Sequence[Endpoint], name: str = layout.SA
     return _TensorFiles(folder, name + "/{index:04}_{stem}", inputs, str)
 
 
-def _output_files(folder: Path, outputs: Sequence[Endpoint]) -> _TensorFiles:
-    return _TensorFiles(folder, layout.EXPECTED + "/Result_{index}/{stem}", outputs, with_port)
+def _output_files(folder: Path, outputs: Sequence[Endpoint], name: str = layout.EXPECTED) -> _TensorFiles:
+    return _TensorFiles(folder, name + "/Result_{index}/{stem}", outputs, with_port)
 
 
 def input_file_names(inputs: Sequence[Endpoint]) -> dict[str, str]:
@@ -140,9 +140,14 @@ def write_samples(
     outputs: Sequence[Endpoint],
     samples: Samples,
     run: Callable[[Arrays], Arrays],
+    part: str = "",
 ) -> tuple[Samples, Samples]:
-    """Write each sample and what `run` gives for it, one at a time. Returns both, read from those files."""
-    fed, results = _input_files(folder, inputs), _output_files(folder, outputs)
+    """Write each sample and what `run` gives for it, one at a time. Returns both, read from those files.
+
+    The files of a `part` lie in that folder of the bundle.
+    """
+    fed = _input_files(folder, inputs, part + layout.SAMPLES)
+    results = _output_files(folder, outputs, part + layout.EXPECTED)
     rounded: set[str] = set()
     for index, feed in enumerate(samples):
         fed.write(index, feed)
@@ -151,7 +156,7 @@ def write_samples(
         rounded |= {name for name, values in feed.items() if _rounds(values)}
         if samples.labels is not None:
             _check_labels(samples.labels[index], [expected[output.name] for output in outputs], samples.origins[index])
-    fed.write_list(layout.INPUT_LIST, len(samples))
+    fed.write_list(part + layout.INPUT_LIST, len(samples))
     notes = [
         f"{name!r} has integers past 2^24, which the float32 .raw files round; the .npy files beside them are exact."
         for name in sorted(rounded)
@@ -159,13 +164,13 @@ def write_samples(
     return replace(samples, load=fed.read, notes=(*samples.notes, *notes)), replace(samples, load=results.read)
 
 
-def write_calibration(folder: Path, inputs: Sequence[Endpoint], calibration: Samples) -> str:
+def write_calibration(folder: Path, inputs: Sequence[Endpoint], calibration: Samples, part: str = "") -> str:
     """Returns the name of their list."""
-    files = _input_files(folder, inputs, layout.CALIBRATION)
+    files = _input_files(folder, inputs, part + layout.CALIBRATION)
     for index, feed in enumerate(calibration):
         files.write(index, feed)
-    files.write_list(layout.CALIBRATION_LIST, len(calibration))
-    return layout.CALIBRATION_LIST
+    files.write_list(part + layout.CALIBRATION_LIST, len(calibration))
+    return part + layout.CALIBRATION_LIST
 
 
 def _rounds(values: np.ndarray) -> bool:

@@ -2,18 +2,38 @@
 
 import shlex
 from collections.abc import Collection, Sequence
+from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from export_sdk.bundle import layout
 from export_sdk.bundle.templating import render
-from export_sdk.qualcomm.commands import output_heading, vendor_chain
+from export_sdk.qualcomm.commands import Chain, Place, Step, output_heading, vendor_chain
 from export_sdk.qualcomm.target import Target
-from export_sdk.records import Endpoint
+from export_sdk.records import Endpoint, Part
 
 
 def _command(argv: Sequence[str]) -> str:
     """A command with each flag on its own line."""
     return argv[0] + "".join((" \\\n  " if word.startswith("-") else " ") + shlex.quote(word) for word in argv[1:])
+
+
+def _chain_of_parts(target: Target, parts: Sequence[Part]) -> Chain:
+    """The first NPU part's steps have the names of a whole model's; the others' end in their part's number."""
+    steps: list[Step] = []
+    files: dict[str, Any] = {}
+    warnings: list[str] = []
+    for number, part in enumerate(parts, 1):
+        if part.pb and part.input_list:
+            place = Place(part.pb, f"{layout.VENDOR}/part_{number}")
+            calibration = part.calibration_list or part.input_list
+            chain = vendor_chain(target, part.inputs, part.outputs, calibration, part.overrides, place)
+            ending = f"_{number}" if steps else ""
+            steps += [replace(step, name=step.name + ending) for step in chain.steps]
+            files |= chain.files
+            warnings += [warning for warning in chain.warnings if warning not in warnings]
+    # A missing optional tool ends the script, which must have converted every part by then.
+    return Chain(tuple(sorted(steps, key=lambda step: step.optional)), files, tuple(warnings))
 
 
 def write_scripts(
@@ -23,13 +43,19 @@ def write_scripts(
     outputs: Sequence[Endpoint],
     files: Collection[str],
     passed: bool,
+    parts: Sequence[Part] = (),
 ) -> dict[str, list[str]]:
     """Write both scripts for a bundle of these files, and return the vendor's commands by name."""
-    calibration = layout.CALIBRATION_LIST if layout.CALIBRATION_LIST in files else layout.INPUT_LIST
-    chain = vendor_chain(target, inputs, outputs, calibration, layout.OVERRIDES if layout.OVERRIDES in files else None)
+    if parts:
+        chain = _chain_of_parts(target, parts)
+    else:
+        calibration = layout.CALIBRATION_LIST if layout.CALIBRATION_LIST in files else layout.INPUT_LIST
+        overrides = layout.OVERRIDES if layout.OVERRIDES in files else None
+        chain = vendor_chain(target, inputs, outputs, calibration, overrides)
     facts = {
         "passed": passed,
         "chain": chain,
+        "split": bool(parts),
         "release": "{}.{}".format(*target.release),
         "target": target,
         "precompiled": layout.DEPLOYED_MODEL in files,

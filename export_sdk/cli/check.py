@@ -9,6 +9,7 @@ import click
 import export_sdk
 from export_sdk.cli import options, output
 from export_sdk.cli.decisions import decision_lines
+from export_sdk.cli.summary import part_lines
 from export_sdk.errors import BlockedError
 from export_sdk.report.wording import counted, shape_text
 
@@ -21,7 +22,7 @@ from export_sdk.report.wording import counted, shape_text
 @options.source_options
 @options.sample_options
 @options.config_options("loops", "fold_preprocessing", "rename")
-@options.config_options("emulator_timeout", "config")
+@options.config_options("split", "emulator_timeout", "config")
 @options.json_option
 def command(model: str | None, as_json: bool, **given: Any) -> int:
     """List everything that would stop a model on the target.
@@ -38,11 +39,16 @@ def _lines(result: "export_sdk.CheckResult") -> Iterator[str]:
     sides = (("input", result.inputs), ("output", result.outputs))
     yield output.table([(side, e.source, shape_text(e.shape), e.dtype) for side, ends in sides for e in ends], indent=2)
     yield from decision_lines(result.decisions, "--json")
+    if result.parts:
+        yield "`export` splits it into these parts:"
+        yield part_lines(result.parts)
     for finding in result.findings:
         where = f"{finding.node}: " if finding.node and finding.node not in finding.message else ""
         yield "\n" + output.safe(f"{finding.severity}: {where}{finding.message}")
         details = {"Fix": finding.fix, "Evidence": finding.evidence}
-        yield from (output.safe(f"  {label}: {text}") for label, text in details.items() if text)
+        for label, text in details.items():
+            if text:
+                yield f"  {label}: " + "\n    ".join(map(output.safe, text.split("\n")))
     counts = Counter(finding.severity for finding in result.findings)
     outlook = "" if counts["blocker"] else " `export` shows whether the numbers come out right."
     yield f"\n{counted(counts['blocker'], 'blocker')}, {counted(counts['warning'], 'warning')}.{outlook}"

@@ -16,7 +16,7 @@ from export_sdk.system.jsonable import to_json
 @options.source_options
 @options.sample_options
 @options.target_options
-@options.config_options("dlc", "emulator_timeout")
+@options.config_options("dlc", "split", "emulator_timeout")
 @options.config_options("precision", "tolerance", "min_sqnr", "min_agreement", "labels", "max_accuracy_drop")
 @options.config_options("calibration", "random_calibration", "time_limit")
 @options.config_options("loops", "io", "fold_preprocessing", "rename")

@@ -24,7 +24,7 @@ _SHOWN_TENSORS = 6
 @click.option("--dump", metavar="FILE.npz", help="Save all weights by name.")
 @click.option("--tensorboard", metavar="DIR", help="Write a log of the graph for TensorBoard.")
 @click.option("--structure", metavar="FILE", help="Write the graph without its weights; as text if FILE is .pbtxt.")
-@options.config_options("graph", "builder", "signature", "tag", "trust_code", "inputs")
+@options.config_options("graph", "builder", "signature", "tag", "trust_code", "custom_objects", "inputs")
 @options.json_option
 def command(model: str, variables: bool, as_json: bool, **given: Any) -> None:
     """Show a model's variables, nodes, likely inputs and outputs, and switches.

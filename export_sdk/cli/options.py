@@ -24,11 +24,12 @@ def _switch(flag: str, text: str) -> dict[str, Any]:
 
 
 _OPTIONS = {
-    "graph": _value("--graph", "FILE", "Take the graph from this GraphDef, and only the weights from MODEL."),
+    "graph": _value("--graph", "FILE", "A GraphDef or a Keras JSON; MODEL gives only the weights."),
     "builder": _value("--builder", "MODULE:FUNCTION", "Build the graph from code; MODULE may be a .py path."),
     "signature": _value("--signature", "KEY", "The signature of a SavedModel."),
     "tag": _value("--tag", "TAG", "The graph of a SavedModel that holds several."),
     "trust_code": _switch("--trust-code", "Run code embedded in the model, such as Keras Lambda layers."),
+    "custom_objects": _value("--custom-objects", "FILE.py|MODULE", "A Keras file's custom layers and functions."),
     "weights": _value("--weights", "raw|ema", "Freeze the weights or their moving averages. Default: raw."),
     "inputs": _repeated("--input", "NAME[:PORT][:DIMS]", "An input, such as input0:1,6,6,3; the graph is cut there."),
     "outputs": _repeated("--output", "NAME[:PORT]", "An output: a tensor, layer or signature key."),
@@ -47,14 +48,19 @@ _OPTIONS = {
     "scale": _value("--scale", "X", "An image becomes (pixel * scale - mean) / std. Default: 1; 1/255 works."),
     "mean": _value("--mean", "X[,X,X]", "One value, or one for each channel. Default: 0."),
     "std": _value("--std", "X[,X,X]", "One value, or one for each channel. Default: 1."),
-    "labels": _value("--labels", "FILE", "The class of each sample, to measure accuracy."),
+    "labels": _value("--labels", "PATH", "Each sample's class: a file, or the folder of class subfolders."),
     "soc": _value("--soc", "NAME", "The chip, by part number or name. Default: SM8650."),
     "sdk": _value("--sdk", "VERSION", "The release of Qualcomm's SDK. Default: 2.51."),
     "converter": _value("--converter", "snpe|qairt|qnn", "The vendor's tools for convert.sh. Default: snpe."),
     "runtime": _value("--runtime", "cpu|gpu|htp", "The processor that will run the model. Default: htp."),
     "dlc": _switch("--dlc/--no-dlc", "Require the DLC, or leave it out. Default: build it where possible."),
+    "split": _switch("--split/--no-split", "Keep on the host what the NPU cannot run. Default: split."),
     "emulator_timeout": _value("--emulator-timeout", "S", "Past it the hexagon hop is skipped. Default: 900."),
-    "precision": _value("--precision", "float|w8a8|w8a16|auto", "Default: float, or auto on a chip without fp16."),
+    "precision": _value(
+        "--precision",
+        "float|w8a8|w8a16|auto",
+        "Default: float; auto without fp16; or a .tflite's.",
+    ),
     "tolerance": _value("--tolerance", "X", "The float hops' largest relative error. Default: 1e-4, or source noise."),
     "min_sqnr": _value("--min-sqnr", "DB", "Judge floats by plain SQNR. Default: by task; 30 in fp16, 20 quantised."),
     "min_agreement": _value("--min-agreement", "PERCENT", "The share of classes, masks or detections that must agree."),
@@ -83,7 +89,7 @@ def config_options(*names: str) -> Callable[[Command], Command]:
     return decorate
 
 
-source_options = config_options("graph", "builder", "signature", "tag", "trust_code", "weights")
+source_options = config_options("graph", "builder", "signature", "tag", "trust_code", "custom_objects", "weights")
 graph_options = config_options("inputs", "outputs", "consts", "batch_norm", "state", "state_pair", "stream")
 sample_options = config_options(
     "samples", "sample_count", "seed", "input_range", "color", "resize", "scale", "mean", "std"

@@ -8,7 +8,7 @@ from export_sdk.bundle import layout
 from export_sdk.bundle.manifest import Manifest
 from export_sdk.cli.decisions import decision_lines
 from export_sdk.cli.output import command_line, safe, table
-from export_sdk.records import Check, Finding, Hop, gravest_first
+from export_sdk.records import Check, Finding, Hop, Part, gravest_first
 from export_sdk.report import wording
 
 _MAIN_FILES = (layout.FROZEN, layout.FLOAT_ONNX, layout.DLC, layout.FAILED_DLC, layout.CONVERT_SCRIPT, layout.REPORT)
@@ -33,6 +33,19 @@ def verdict_lines(hops: Sequence[Hop], checks: Sequence[Check] = ()) -> str:
     rows += [(check.name, _status(check), check.reason or _tried(check)) for check in checks]
     failures = [safe(_failure(hop, 800)) for hop in hops if hop.status == "failed"]
     return "\n".join([table(rows, indent=2), *failures])
+
+
+def part_lines(parts: Sequence[Part]) -> str:
+    rows = [
+        (
+            str(number),
+            wording.PROCESSORS[part.runs_on],
+            f"{part.mac_share:.0%} of the work",
+            part.dlc or wording.cut(part.reason, 200),
+        )
+        for number, part in enumerate(parts, 1)
+    ]
+    return table(rows, indent=2)
 
 
 def failure_line(verdicts: Sequence[Hop | Check]) -> str:
@@ -91,6 +104,9 @@ def _meaning(manifest: Manifest) -> Iterator[str]:
     if state := [f"{pair.output} to {pair.input}" for pair in manifest.state]:
         yield safe(f"State, which the app hands to the next call: {', '.join(state[:_MOST_ROWS])}")
         yield from _rest(state, "pair")
+    if manifest.parts:
+        yield "Split into parts, which deploy/ runs in turn:" if manifest.deploy else "Split into parts:"
+        yield part_lines(manifest.parts)
     if manifest.quantization:
         yield safe(f"Quantised: {wording.quantization_text(manifest.quantization)}")
     if manifest.cost:
@@ -113,7 +129,8 @@ def _findings(findings: Sequence[Finding]) -> Iterator[str]:
 
 def _next_steps(bundle: Path, manifest: Manifest) -> Iterator[str]:
     if convert := manifest.commands.get("convert"):
-        yield "Converter command, in the bundle's folder:"
+        subject = " for the first NPU part" if manifest.parts else ""
+        yield f"Converter command{subject}, in the bundle's folder:"
         yield f"  {safe(shlex.join(convert))}"
     yield from _advice(bundle, manifest)
     yield safe(wording.verdict(manifest))
@@ -121,19 +138,21 @@ def _next_steps(bundle: Path, manifest: Manifest) -> Iterator[str]:
 
 def _advice(bundle: Path, manifest: Manifest) -> Iterator[str]:
     is_blocked = any(finding.severity == "blocker" for finding in manifest.findings)
+    has_dlc = layout.DLC in manifest.files or manifest.deploy is not None
     if manifest.status == "failed":
         yield f"Next: read {safe(bundle / layout.REPORT)}. Do not ship this bundle."
     elif any(hop.name == "frozen" and hop.status == "skipped" for hop in manifest.parity):
         yield "Next: export again, with --samples for which the model gives different outputs."
-    elif is_blocked and layout.DLC not in manifest.files:
+    elif is_blocked and not has_dlc:
         yield "Next: clear the blockers above; the target cannot run this model as it is."
     else:
         if is_blocked:
             yield "Clear the blockers above, or let a device show that they do not hold for this DLC."
         script, purpose = layout.CONVERT_SCRIPT, "with Qualcomm's SDK set up"
-        if layout.DLC in manifest.files:
-            script, purpose = layout.DEVICE_SCRIPT, "with a device attached"
-        yield f"Next, {purpose}: {safe(shlex.join(['sh', str(bundle / script)]))}"
+        if has_dlc:
+            script, purpose = layout.DEVICE_SCRIPT, "with a Linux board" if manifest.parts else "with a device attached"
+        board = " --ssh USER@HOST" if has_dlc and manifest.parts else ""
+        yield f"Next, {purpose}: {safe(shlex.join(['sh', str(bundle / script)]))}{board}"
         if manifest.deploy:
             on_board = shlex.join(["python", str(bundle / layout.APP_SCRIPT)])
             yield f"Or with no SDK, on a Linux board or here on the emulator: {safe(on_board)}"

@@ -15,7 +15,7 @@ from export_sdk.graph.ir import Graph
 from export_sdk.graph.shapes.sketch import sketch_shapes
 from export_sdk.records import Endpoint
 
-Kind = Literal["ids", "lengths", "mask", "pixels", "bytes"]
+Kind = Literal["ids", "lengths", "mask", "pixels", "bytes", "values"]
 
 _ORDERINGS = frozenset({"Less", "LessEqual", "Greater", "GreaterEqual"})
 _COMPARISONS = _ORDERINGS | {"Equal", "NotEqual"}
@@ -59,7 +59,7 @@ def find_contents(graph: Graph, inputs: Sequence[Endpoint], types: Mapping[str, 
 
     def content_of(endpoint: Endpoint, column: Column) -> list[Content]:
         clues = _Clues(graph, endpoint, list(uses_of(graph, readers, column.tensor, column.whole)), size_of)
-        content = clues.positions() or clues.mask() or clues.pixels() or clues.bytes()
+        content = clues.positions() or clues.mask() or clues.pixels() or clues.bytes() or clues.trained_range()
         content = content and _within_type(content, np.dtype(endpoint.dtype))
         return [replace(content, index=column.index)] if content else []
 
@@ -218,4 +218,15 @@ class _Clues:
                 limits = np.iinfo(self._endpoint.dtype)
                 evidence = f"it is {self._endpoint.dtype}, and {node.name!r} takes it for a quantity"
                 return replace(self._levels(limits.min, limits.max, evidence), whole=True)
+        return None
+
+    def trained_range(self) -> Content | None:
+        """A FakeQuant node on the input has the range of the data that the model was quantised for."""
+        for use in self._uses:
+            if use.node.op == "FakeQuantWithMinMaxVars" and use.position == 0:
+                low, high = (numbers(self._graph, tensor) for tensor in use.node.inputs[1:])
+                if low is not None and high is not None:
+                    ends = use.before.inputs_for(low.item(), high.item())
+                    kind: Kind = "pixels" if self._is_picture else "values"
+                    return Content(kind, *ends, False, f"{use.node.name!r} rounds it within that range")
         return None

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -59,11 +60,13 @@ def load_samples(
         return {endpoint.name: _read(batches[endpoint.name][index], endpoint) for endpoint in inputs}
 
     first = inputs[0]
-    labels = None
-    if config.labels is not None and not calibrating:
-        labels = _labels(config.labels, reader.columns[first.name], first, len(batches[first.name]))
     origins = tuple(", ".join(dict.fromkeys(item.origin for item in batch)) for batch in batches[first.name])
-    return Samples(load, origins, labels=labels, notes=tuple(dict.fromkeys(reader.notes)))
+    samples = Samples(load, origins, notes=tuple(dict.fromkeys(reader.notes)))
+    if config.labels is None or calibrating:
+        return samples
+    if config.labels.is_dir() and config.labels.resolve() != path.resolve():
+        raise InputError("--labels names another folder than --samples.", "For class subfolders, name the same one.")
+    return _labelled(samples, config.labels, reader.columns[first.name], first)
 
 
 @_reading()
@@ -116,8 +119,11 @@ def _read(batch: Sequence[Item], endpoint: Endpoint) -> np.ndarray:
     return np.stack(values) if batch[0].is_row else values[0].reshape(input_shape(endpoint))
 
 
-def _labels(path: Path, items: Sequence[Item], endpoint: Endpoint, count: int) -> tuple[tuple[int, ...], ...]:
+def _labelled(samples: Samples, path: Path, items: Sequence[Item], endpoint: Endpoint) -> Samples:
     shape = input_shape(endpoint)
     size = shape[0] if items[0].is_row or len(shape) in (2, 4) else 1
-    flat = read_labels(path, [item.origin for item in items for _ in range(1 if item.is_row else size)])
-    return tuple(tuple(flat[(index * size + row) % len(flat)] for row in range(size)) for index in range(count))
+    found = read_labels(path, [item.origin for item in items for _ in range(1 if item.is_row else size)])
+    flat = found.indices
+    labels = tuple(tuple(flat[(at * size + row) % len(flat)] for row in range(size)) for at in range(len(samples)))
+    notes = (*samples.notes, *found.notes)
+    return replace(samples, labels=labels, notes=notes, assumed=found if found.is_assumed else None)

@@ -3,6 +3,9 @@
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 
+import numpy as np
+
+from export_sdk.feeds.classes import Labels
 from export_sdk.records import Arrays
 
 
@@ -11,6 +14,7 @@ class Samples:
     """Arrays keyed by endpoint name, batch axis included. A model's outputs for samples take the same form.
 
     `origins` says where each sample came from; `labels` has one class for each row of each sample's batch.
+    `assumed` is there if only the names of the classes gave their numbers.
     """
 
     load: Callable[[int], Arrays]
@@ -18,6 +22,7 @@ class Samples:
     random: bool = False
     labels: tuple[tuple[int, ...], ...] | None = None
     notes: tuple[str, ...] = ()
+    assumed: Labels | None = None
 
     @classmethod
     def of(cls, arrays: Iterable[Arrays], random: bool = False) -> "Samples":
@@ -41,3 +46,7 @@ class Samples:
             origins=tuple(self.origins[index] for index in chosen),
             labels=None if self.labels is None else tuple(self.labels[index] for index in chosen),
         )
+
+    def evenly(self, most: int) -> "Samples":
+        """At most so many, from the first to the last."""
+        return self.subset(np.linspace(0, len(self) - 1, min(len(self), most)).round().astype(int).tolist())

@@ -1,7 +1,7 @@
 """The clean inference graph that the passes hand to everything after them."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from export_sdk.graph.ir import Graph
 from export_sdk.records import Arrays, Endpoint, Shape, Slice
@@ -22,6 +22,7 @@ class InferenceGraph:
     A node that kept its name from the source holds the same values as there. `renames` leads from a source tensor
     that lost its name to the tensor that holds its values now. `why_loops_stay` is empty unless unrolling failed.
     `state` gives the output that each input of state takes in the next call, and `initial_state` its first value.
+    In a part of a split model, `joints` are the endpoints that other parts read or give too.
     """
 
     graph: Graph
@@ -33,11 +34,17 @@ class InferenceGraph:
     why_loops_stay: str = ""
     state: Mapping[str, str] = field(default_factory=dict)
     initial_state: Arrays = field(default_factory=dict)
+    joints: frozenset[str] = frozenset()
 
     @property
     def own_inputs(self) -> tuple[Endpoint, ...]:
         """Those that samples are given for."""
         return tuple(endpoint for endpoint in self.inputs if endpoint.name not in self.state)
+
+    def rewritten(self, graph: Graph, types: Mapping[str, TensorType]) -> "InferenceGraph":
+        """With this graph, in running order and without the nodes and types that no endpoint needs."""
+        graph = graph.with_nodes(graph.ordered()).pruned(end.name for end in (*self.inputs, *self.outputs))
+        return replace(self, graph=graph, types={tensor: kind for tensor, kind in types.items() if tensor in graph})
 
 
 @dataclass(frozen=True)

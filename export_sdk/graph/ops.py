@@ -18,6 +18,9 @@ DIVISIONS = frozenset({"RealDiv", "Div"})
 FUSED_BATCH_NORMS = frozenset({"FusedBatchNorm", "FusedBatchNormV2", "FusedBatchNormV3"})
 SHAPE_READERS = frozenset({"Shape", "ShapeN", "Size", "Rank", "ZerosLike", "OnesLike"})
 RESHAPES = frozenset({"Reshape", "Squeeze", "ExpandDims"})
+SUPPRESSIONS = frozenset(
+    {"CombinedNonMaxSuppression", *(f"NonMaxSuppression{version}" for version in ("", "V2", "V3", "V4", "V5"))}
+)
 
 # Ops whose result is their first input.
 COPIES = frozenset(

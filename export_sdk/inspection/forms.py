@@ -18,7 +18,7 @@ from export_sdk.graph.ir import Graph, placeholder, tensor_name, without_port_ze
 from export_sdk.graph.safety import refuse_unsafe
 from export_sdk.options.config import ExportConfig
 from export_sdk.options.specs import parse_tensor
-from export_sdk.parity.verdict import FLOAT_MARK, Mark, float_mark, target_mark, with_recorded_noise
+from export_sdk.parity.verdict import FLOAT_MARK, QUANTISED_MARK, Mark, float_mark, target_mark, with_recorded_noise
 from export_sdk.pipeline.device_hop import safe_runner
 from export_sdk.pipeline.shipped import shipped_runner
 from export_sdk.qualcomm.native.hexagon import HexagonRunner
@@ -37,6 +37,7 @@ from export_sdk.training.state_ends import untrain_with_state
 from export_sdk.training.subgraph import Subgraph, find_subgraph
 
 _TENSORFLOW = "TensorFlow's CPU kernels"
+_INTERPRETER = "the TFLite interpreter"
 _EMULATED = (layout.DEPLOYED_MODEL, *layout.DLCS)
 _RUNNABLE = (layout.FROZEN, layout.FLOAT_ONNX, layout.QUANTISED_ONNX, *_EMULATED)
 
@@ -84,7 +85,6 @@ def source_form(model: Model, config: ExportConfig, may_train: bool = False) -> 
     """The model cut at its endpoints and not rewritten, so that its layers keep their names."""
     from export_sdk.pipeline.prepare import prepare_untrained
     from export_sdk.pipeline.stages import samples_for
-    from export_sdk.runners.source import SourceRunner
 
     # With its functions inlined, every tensor can be fetched.
     subgraph = find_subgraph(replace(model, original=None), config)
@@ -96,12 +96,13 @@ def source_form(model: Model, config: ExportConfig, may_train: bool = False) -> 
     notes += [f"Pinned {label!r} to {value.tolist()}." for label, value in prepared.pins.items() if value.size == 1]
     notes += [change.description for change in prepared.changes if change.alters_meaning]
     return Form(
-        _TENSORFLOW,
+        _INTERPRETER if prepared.interpreted else _TENSORFLOW,
         prepared.source.graph,
         prepared.clean.inputs,
         prepared.clean.outputs,
-        partial(SourceRunner, prepared.source),
+        prepared.reference,
         partial(samples_for, prepared),
+        QUANTISED_MARK if prepared.is_quantised else FLOAT_MARK,
         slices=prepared.clean.slices,
         files=model.files,
         notes=(*prepared.notes, *notes),

@@ -77,7 +77,8 @@ def _load(side: Side, leader: Form | None) -> Model:
     if kind != "saved_model":
         config = replace(config, signature=None, tag=None)
     if kind != "checkpoint":
-        config = replace(config, graph=None, builder=None)
+        is_keras_pair = kind == "keras" and config.graph and config.graph.suffix in (".json", ".h5", ".hdf5")
+        config = replace(config, graph=config.graph if is_keras_pair else None, builder=None)
     if leader and leader.exported_with and leader.exported_with.stream:
         config = replace(config, stream=True)
     if config.builder and leader and not config.inputs:

@@ -52,11 +52,14 @@ class WeightIndex:
     def __init__(self, model: Model) -> None:
         self._graph = graph = model.graph or Graph()
         weights = model.weights
-        if weights is None or not weights.entries:
+        # The variables of a .tflite file are only its state, and those of a frozen graph only what it updates.
+        if weights is None or not weights.entries or model.tflite or model.kind == "frozen_graph":
             held = {node.name: node.value for node in graph if node.value is not None and is_weight(graph, node)}
+            if weights and not model.tflite:
+                held |= {key: weights.read(key) for key in weights.entries}
             entries = {name: Stored(value.shape, value.dtype.name) for name, value in held.items()}
             weights = HeldWeights(entries, held.__getitem__)
-            model = replace(model, weights=weights, trainable=None)
+            model = replace(model, weights=weights, bindings={}, trainable=None)
         self._model, self._weights = model, weights
         self.variables = _list_variables(model, weights)
         self._keys = {name: one.key for one in self.variables for name in (one.key, one.name)}

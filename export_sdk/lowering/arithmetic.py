@@ -11,7 +11,7 @@ from export_sdk.lowering.ranks import with_few_axes
 
 _SAME_NAME = (
     *("Abs", "Add", "Ceil", "Cos", "Elu", "Equal", "Exp", "Floor", "Greater", "Less", "Log", "Mul", "Pow"),
-    *("Relu", "Round", "Selu", "Sigmoid", "Sign", "Sin", "Softplus", "Sqrt", "Sub", "Tanh"),
+    *("Relu", "Round", "Selu", "Sign", "Sin", "Softplus", "Sqrt", "Sub", "Tanh"),
 )
 _DIRECT = {
     **{op: op for op in _SAME_NAME},
@@ -78,6 +78,14 @@ def _floor_division(b: Builder, node: Node) -> Value | None:
     return remainder if node.op == "FloorMod" else b.emit("Div", b.emit("Sub", dividend, remainder), divisor)
 
 
+def _sigmoid(b: Builder, node: Node) -> Value:
+    """The backend's own has a fixed error, which is all that is left of a small result. 1 / (1 + exp(-x)) has none."""
+    if node.name not in b.guarded:
+        return b.emit("Sigmoid", *b.inputs(node))
+    one = _number(b, node, 1)
+    return b.emit("Div", one, b.emit("Add", b.emit("Exp", b.emit("Neg", *b.inputs(node))), one))
+
+
 def _softsign(b: Builder, node: Node) -> Value:
     return b.emit("Div", *b.inputs(node), b.emit("Add", b.emit("Abs", *b.inputs(node)), _number(b, node, 1)))
 
@@ -94,6 +102,7 @@ _ELEMENTWISE: dict[str, Rule] = {
     "Log1p": lambda b, node: b.emit("Log", b.emit("Add", *b.inputs(node), _number(b, node, 1))),
     "Relu6": lambda b, node: b.emit("Clip", *b.inputs(node), _number(b, node, 0), _number(b, node, 6)),
     "Rsqrt": lambda b, node: b.emit("Div", _number(b, node, 1), b.emit("Sqrt", *b.inputs(node))),
+    "Sigmoid": _sigmoid,
     "Softsign": _softsign,
     "Square": lambda b, node: _square(b, *b.inputs(node)),
     "SquaredDifference": lambda b, node: _square(b, b.emit("Sub", *b.inputs(node))),

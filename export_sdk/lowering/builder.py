@@ -18,7 +18,7 @@ from export_sdk.lowering.onnx_graph import Operand, add_constant, array_of
 
 OPSET = 17
 MAX_RANK = 5
-_IR_VERSION = 8
+IR_VERSION = 8
 
 
 class NotLowerable(Exception):
@@ -172,12 +172,14 @@ class Builder:
         """The nodes that these outputs need."""
         self._onnx.inputs.extend(map(self.tensor, inputs))
         self._onnx.outputs.extend(map(self.tensor, outputs))
-        model = ir.Model(self._onnx, ir_version=_IR_VERSION, producer_name="export_sdk")
+        model = ir.Model(self._onnx, ir_version=IR_VERSION, producer_name="export_sdk")
         RemoveUnusedNodesPass()(model)
         inner = [tensor for tensor, value in self.results.items() if value.uses()]
         for tensor in (*inputs, *inner, *outputs):
             self._values[tensor].dtype = _element_type(self.dtype(tensor))
-            self._values[tensor].shape = ir.Shape(self.shape(tensor))
+            value = self.graph[tensor].value
+            shape = self.model.types[tensor].shape if value is None else value.shape
+            self._values[tensor].shape = None if shape is None else ir.Shape(shape)
         return model
 
 

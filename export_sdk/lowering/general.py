@@ -3,7 +3,7 @@
 Some of tf2onnx's forms are only similar to the op, so each is first tried against TensorFlow on seeded data.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 import onnx
@@ -17,14 +17,14 @@ from export_sdk.lowering.onnx_graph import names
 from export_sdk.records import Arrays
 from export_sdk.runners.onnx import cpu_session
 
-_NO_FORM = "ONNX has no exactly equivalent form of it"
-_NODE = "node"
+NO_FORM = "ONNX has no exactly equivalent form of it"
+ALONE = "node"
 _TOLERANCE = 1e-4
 
 
 def _alone(b: Builder, node: Node, operands: Sequence[str]) -> tuple[Graph, Arrays]:
     """A graph of this one node, whose operands get these names, and values for those that are not constant."""
-    graph = b.graph.with_nodes([node.but(name=_NODE, inputs=tuple(operands), controls=())])
+    graph = b.graph.with_nodes([node.but(name=ALONE, inputs=tuple(operands), controls=())])
     random, feed = np.random.default_rng(0), {}
     for name, tensor in zip(operands, node.inputs, strict=True):
         dtype, shape = b.dtype(tensor), b.shape(tensor)
@@ -37,31 +37,39 @@ def _alone(b: Builder, node: Node, operands: Sequence[str]) -> tuple[Graph, Arra
     return graph, feed
 
 
-def _convert(graph: Graph, fed: Sequence[str]) -> onnx.ModelProto:
+def convert(
+    graph: Graph, fed: Sequence[str], outputs: Sequence[str] = (), rewriters: Sequence[Callable[..., object]] = ()
+) -> onnx.ModelProto:
+    """The `outputs` are by default those of a node that stands alone. Ops that tf2onnx lacks stay as they are."""
     import tensorflow as tf
     from tf2onnx.tfonnx import process_tf_graph
 
     try:
         with tf.Graph().as_default() as imported:
             tf.import_graph_def(tf.compat.v1.GraphDef.FromString(protos.to_bytes(graph)), name="")
-        outputs = [output.name for output in imported.get_operation_by_name(_NODE).outputs]
-        model = process_tf_graph(imported, opset=OPSET, input_names=fed, output_names=outputs).make_model(_NODE)
+        outputs = outputs or [output.name for output in imported.get_operation_by_name(ALONE).outputs]
+        ends = {"input_names": fed, "output_names": outputs}
+        return process_tf_graph(imported, opset=OPSET, custom_rewriter=list(rewriters), **ends).make_model(ALONE)
     except Exception as error:  # tf2onnx raises whatever its handlers run into.
-        raise NotLowerable(f"{_NO_FORM} (tf2onnx: {one_line(error, 160)})") from error
+        raise NotLowerable(f"{NO_FORM} (tf2onnx: {one_line(error, 160)})") from error
+
+
+def _convert_alone(graph: Graph, fed: Sequence[str]) -> onnx.ModelProto:
+    model = convert(graph, fed)
     for step in model.graph.node:
         if step.domain or not onnx.defs.has(step.op_type, OPSET):
-            raise NotLowerable(_NO_FORM)
+            raise NotLowerable(NO_FORM)
         if any(attribute.HasField("g") for attribute in step.attribute):
             raise NotLowerable("in ONNX it needs control flow")
     return model
 
 
-def _prove(graph: Graph, model: onnx.ModelProto, feed: Arrays) -> None:
+def prove(graph: Graph, model: onnx.ModelProto, feed: Arrays) -> None:
     from export_sdk.runners.tensorflow import GraphRunError, TensorFlowRunner
 
     try:
         with TensorFlowRunner(graph) as runner:
-            expected = runner.run(feed, [tensor_name(_NODE, port) for port in range(len(model.graph.output))])
+            expected = runner.run(feed, [tensor_name(ALONE, port) for port in range(len(model.graph.output))])
     except GraphRunError:
         return  # The op refuses made-up data, so only the onnx hop can judge it.
     try:
@@ -72,14 +80,14 @@ def _prove(graph: Graph, model: onnx.ModelProto, feed: Arrays) -> None:
     for ours, theirs in zip(actual, expected.values(), strict=True):
         margin = _TOLERANCE * np.abs(theirs[np.isfinite(theirs)], dtype=float).max(initial=0)
         if ours.shape != theirs.shape or not np.allclose(ours, theirs, rtol=0, atol=margin, equal_nan=True):
-            raise NotLowerable(f"{_NO_FORM}, only a similar one")
+            raise NotLowerable(f"{NO_FORM}, only a similar one")
 
 
 def lower_with_tf2onnx(b: Builder, node: Node) -> list[ir.Value]:
     operands = [f"operand{index}" for index in range(len(node.inputs))]
     graph, feed = _alone(b, node, operands)
-    model = _convert(graph, list(feed))
-    _prove(graph, model, feed)
+    model = _convert_alone(graph, list(feed))
+    prove(graph, model, feed)
     form = ir.from_proto(model).graph
     values = dict(zip(map(with_port, operands), b.inputs(node), strict=True))
     values |= {name: b.constant(weight.numpy()) for name, weight in form.initializers.tensor_items()}

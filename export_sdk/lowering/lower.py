@@ -11,11 +11,12 @@ from export_sdk.graph.ir import Node, node_of
 from export_sdk.graph.tensors import is_numeric
 from export_sdk.lowering import arithmetic, fake_quant, layers, movement, pools, products, reductions, resizing
 from export_sdk.lowering.builder import Builder, NotLowerable
+from export_sdk.lowering.float_rounding import spell_out_rounding
 from export_sdk.lowering.fusions.order import fuse
 from export_sdk.lowering.general import lower_with_tf2onnx
 from export_sdk.lowering.onnx_graph import to_bytes
 
-_RULES = {
+RULES = {
     op: rule
     for kind in (arithmetic, fake_quant, layers, movement, pools, products, reductions, resizing)
     for op, rule in kind.RULES.items()
@@ -46,7 +47,7 @@ def _lower_node(b: Builder, node: Node) -> None:
         raise NotLowerable(reason)
     if node.op not in ("Const", "Placeholder"):
         b.begin(node.name)
-        results = _RULES[node.op](b, node) if node.op in _RULES else None
+        results = RULES[node.op](b, node) if node.op in RULES else None
         if results is None:
             results = lower_with_tf2onnx(b, node)
         b.finish([results] if isinstance(results, ir.Value) else results)
@@ -80,6 +81,7 @@ def lower(model: InferenceGraph, guarded: Collection[str] = (), fusing: bool = T
     lowered = b.to_model([entry.name for entry in model.inputs], list(dict.fromkeys(o.name for o in model.outputs)))
     if fusing:
         fuse(lowered)
+    spell_out_rounding(lowered)
     return lowered
 
 
@@ -91,7 +93,9 @@ def lower_in_part(model: InferenceGraph, without: Collection[str]) -> tuple[ir.M
     given = [tensor for tensor in read if node_of(tensor) in left_out or model.graph[tensor].op == "Placeholder"]
     wanted = [tensor for node in model.graph if node.name in left_out for tensor in node.inputs]
     made = [tensor for tensor in (*wanted, *(output.name for output in model.outputs)) if tensor in b.results]
-    return b.to_model(list(dict.fromkeys(given)), list(dict.fromkeys(made))), reasons
+    lowered = b.to_model(list(dict.fromkeys(given)), list(dict.fromkeys(made)))
+    spell_out_rounding(lowered)
+    return lowered, reasons
 
 
 def write_onnx(model: InferenceGraph, path: Path, guarded: Collection[str] = (), fusing: bool = True) -> ir.Model:

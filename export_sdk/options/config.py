@@ -40,6 +40,7 @@ class SourceOptions:
     inputs: values.Inputs = ()
     # By keyword only, so that the released fields keep their places.
     stream: values.Switch = field(default=False, kw_only=True)
+    custom_objects: values.Text | None = field(default=None, kw_only=True)
 
 
 @dataclass(frozen=True)
@@ -80,6 +81,7 @@ class TargetOptions:
     runtime: values.Choice[Runtime] = "htp"
     dlc: values.Switch | None = None
     emulator_timeout: Annotated[float, values.number(gt=0)] = 900.0
+    split: values.Switch = field(default=True, kw_only=True)
 
 
 @dataclass(frozen=True)

@@ -36,7 +36,11 @@ def make_config(config: Path | str | ExportConfig | None = None, **options: Any)
         base = _typed(_given(vars(config).items(), "The config"))
     else:
         base = {} if config is None else _file_options(_config_path(config))
-    return ExportConfig(**base | _typed(_given(options.items(), "The call")))
+    given = base | _typed(_given(options.items(), "The call"))
+    if file := objects_file(given.get("custom_objects")):
+        # A manifest then names the very file that ran, and none of the same name in its bundle.
+        given["custom_objects"] = str(file.absolute())
+    return ExportConfig(**given)
 
 
 def recorded_source_hash(config_path: Path | str | ExportConfig | None) -> str | None:
@@ -63,6 +67,11 @@ def builder_file(builder: str | None) -> tuple[Path, str] | None:
     """The file and the function of a builder that is given by path."""
     module, _, function = (builder or "").replace("：", ":").rpartition(":")
     return (Path(module), function) if module.endswith(".py") else None
+
+
+def objects_file(source: str | None) -> Path | None:
+    """The file of custom objects that are given by path."""
+    return as_path(source) if source and source.endswith(".py") else None
 
 
 def _config_path(config: Any) -> Path:
@@ -126,6 +135,8 @@ def _file_options(path: Path) -> dict[str, Any]:
         options[name] = _beside(path, options[name])
     if builder := builder_file(options.get("builder")):
         options["builder"] = f"{_beside(path, builder[0])}:{builder[1]}"
+    if file := objects_file(options.get("custom_objects")):
+        options["custom_objects"] = str(_beside(path, file))
     return options
 
 

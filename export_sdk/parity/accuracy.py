@@ -6,6 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 import numpy as np
 
 from export_sdk.errors import InputError
+from export_sdk.feeds.classes import Labels
 from export_sdk.parity.metrics import problem
 from export_sdk.parity.scores import answers, class_scores
 from export_sdk.parity.shares import share
@@ -13,6 +14,7 @@ from export_sdk.records import Accuracy, Arrays, Task
 
 # Shuffled labels beat chance by this many standard deviations about once in a thousand times.
 _SURE = 3.0
+_SEVERAL = 3
 _LEAVE_OUT = "Or leave out --labels and --max-accuracy-drop."
 
 
@@ -57,6 +59,12 @@ class _Confusion:
 
         return sum(count for (label, answer), count in self.pairs.items() if moved(label) == answer)
 
+    def usual_answers(self) -> dict[int, int]:
+        """The answer that most samples of a label get. One that differs from the label needs several."""
+        totals = Counter(label for label, _ in self.pairs.elements())
+        most = (pair for pair, count in self.pairs.items() if 2 * count > totals[pair[0]])
+        return {label: answer for label, answer in most if label == answer or self.pairs[label, answer] >= _SEVERAL}
+
     @property
     def chance(self) -> float:
         """The accuracy if each label were held against the answer for another sample."""
@@ -75,7 +83,12 @@ class _Confusion:
         return found.low > chance or found.fraction >= (1 + chance) / 2
 
 
-def find_classifier(tasks: Mapping[str, Task], expected: Iterable[Arrays], labels: Sequence[Sequence[int]]) -> str:
+def find_classifier(
+    tasks: Mapping[str, Task],
+    expected: Iterable[Arrays],
+    labels: Sequence[Sequence[int]],
+    assumed: Labels | None = None,
+) -> str:
     """The output that the labels describe. Raises an InputError if the source gets them right only by chance."""
     tables: dict[str, _Confusion] = {}
     unmeasured = None
@@ -95,12 +108,31 @@ def find_classifier(tasks: Mapping[str, Task], expected: Iterable[Arrays], label
         cause = "--labels needs a classifier, but no output has a class or its scores for each label."
         raise InputError(cause, "Leave --labels out, or add the class scores with --output.")
     best = max(tables, key=lambda name: tables[name].right(), default=None)
+    if best and assumed:
+        _check_numbering(tables[best], assumed, has_scores=tasks[best].kind != "discrete")
     if best and tables[best].beats_chance():
         return best
     if unmeasured:
         # The hop reports the NaN, which is the greater fault.
         return unmeasured
     raise _refusal(tables)
+
+
+def _check_numbering(table: _Confusion, assumed: Labels, has_scores: bool) -> None:
+    """An order that is right for only some classes beats chance too, and hides what the export does to the others."""
+    names = assumed.sorted_names
+    fix = "Give --labels a file of all class names in the model's order, with the samples in subfolders; or of indices."
+    if names and has_scores and len(names) != max(table.classes, 2):
+        cause = (
+            f"The labels have {len(names)} class names and the model {table.classes} classes, so their order is open."
+        )
+        raise InputError(cause, fix)
+    usual = table.usual_answers()
+    for label, answer in usual.items():
+        if answer != label and usual.get(answer) != answer:
+            name = names[label] if names else str(label)
+            cause = f"The class {name!r} was given the index {label}, but the source mostly answers {answer} for it."
+            raise InputError(cause, fix)
 
 
 def _refusal(tables: Mapping[str, _Confusion]) -> InputError:

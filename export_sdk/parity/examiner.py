@@ -2,7 +2,7 @@
 
 import bisect
 import math
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -23,7 +23,9 @@ from export_sdk.runners.worker_errors import WorkerCrash, WorkerRefusal, WorkerT
 class Examiner:
     """A model with its samples and the source's outputs for them, against which its other forms are judged.
 
-    `source_noise` measures the source's own rounding noise, on the samples at these positions among others.
+    `source_noise` measures the source's own rounding noise, on the samples at these positions among others. If the
+    `source_is_quantised`, its outputs are coarse: a float hop is then judged against the model's graph, and an fp16
+    one by the quantised mark.
     """
 
     model: InferenceGraph
@@ -32,9 +34,15 @@ class Examiner:
     tasks: Mapping[str, Task] = field(default_factory=dict)
     float_mark: Mark = FLOAT_MARK
     source_noise: Callable[[frozenset[int]], Noise] | None = None
+    source_is_quantised: bool = False
+
+    def subset(self, positions: Sequence[int]) -> "Examiner":
+        return replace(self, samples=self.samples.subset(positions), expected=self.expected.subset(positions))
 
     def float_hop(self, name: str, runner: Runner) -> Hop:
         """A miss is judged again beside the source's own noise, which takes time to measure."""
+        if self.source_is_quantised:
+            return self._against_graph().float_hop(name, runner)
         hop = self.hop(name, runner, self.float_mark)
         missed = [output for output in hop.outputs if not output.passed]
         errors = [error for output in missed if (error := float_error(output)) is not None]
@@ -44,6 +52,14 @@ class Examiner:
             noise = self.source_noise(frozenset(output.worst_sample for output in missed))
             hop = self.hop(name, runner, replace(self.float_mark, noise=noise))
         return replace(hop, reason=f"{hop.reason}; {_tolerance_advice(hop)}") if hop.status == "failed" else hop
+
+    def _against_graph(self) -> "Examiner":
+        from export_sdk.runners.tensorflow import TensorFlowRunner
+
+        outputs = [output.name for output in self.model.outputs]
+        with TensorFlowRunner(self.model.graph) as runner:
+            results = list(in_a_row(runner.run, self.samples, outputs, self.model.state))
+        return replace(self, expected=replace(self.expected, load=results.__getitem__), source_is_quantised=False)
 
     def hop(self, name: str, runner: Runner, mark: Mark) -> Hop:
         outputs = [output.name for output in self.model.outputs]
@@ -55,7 +71,7 @@ class Examiner:
             name,
             self.expected,
             self._measured(actual, errors) if self.model.state else actual,
-            mark,
+            (self.source_is_quantised and mark.for_quantised) or mark,
             slices=self.model.slices,
             tasks=self.tasks,
             labels=self.samples.labels,

@@ -1,17 +1,16 @@
 """Finds outputs that are their input with a correction, and measures that correction."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 
+from export_sdk.feeds.calls import Run
 from export_sdk.feeds.samples import Samples
 from export_sdk.graph.inference import InferenceGraph
 from export_sdk.graph.tensors import static
 from export_sdk.parity.metrics import problem
 from export_sdk.parity.structure import Structure
 from export_sdk.records import Arrays, Task
-
-Run = Callable[[Arrays, Sequence[str]], Arrays]
 
 _TRIAL_SAMPLES = 4
 _MOST_TRIALS = 32

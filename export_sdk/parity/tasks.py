@@ -6,15 +6,17 @@ from dataclasses import replace
 
 import numpy as np
 
+from export_sdk.feeds.calls import Run
 from export_sdk.feeds.samples import Samples
 from export_sdk.graph.inference import InferenceGraph
 from export_sdk.graph.ir import Graph
 from export_sdk.graph.tensors import static
 from export_sdk.parity.accuracy import find_classifier
+from export_sdk.parity.codes import decoded, find_codes, giving_real_values, grid_steps
 from export_sdk.parity.detail import Bounds, find_detail
 from export_sdk.parity.detection_layout import detection_tasks
 from export_sdk.parity.metrics import problem, sliced
-from export_sdk.parity.residuals import Run, residual_task, zeros_for
+from export_sdk.parity.residuals import residual_task, zeros_for
 from export_sdk.parity.scores import as_rows, centred_scores, class_scores, leads
 from export_sdk.parity.structure import Structure, is_read_as_scores
 from export_sdk.parity.variety import FLAT
@@ -32,6 +34,7 @@ _PICTURE_TYPES = ("uint8", "int8", "uint16", "int16")
 # Pixels of -1..1 or 0..255, with some overshoot.
 _PIXEL_RANGES = ((-1.5, 1.5), (-32, 288))
 _LEAST_STEPS = 8
+_NO_OFFSET = 0.9
 _ACTIVATION_BOUNDS = {"Sigmoid": (0, 1), "Tanh": (-1, 1), "Softmax": (0, 1)}
 
 
@@ -42,10 +45,24 @@ def find_tasks(
 
     `run` runs `model`, and takes inner tensors in its feed. `source` is the whole graph that it was cut from.
     """
+    codes = find_codes(model)
+    coded = {name: Task(scale=code.scale, zero_point=code.zero_point) for name, code in codes.items()}
+    real = replace(expected, load=lambda index: decoded(expected[index], coded))
+
+    def run_real(feed: Arrays, fetch: Sequence[str]) -> Arrays:
+        return decoded(run(feed, fetch), coded)
+
+    tasks = _real_tasks(giving_real_values(model, codes), samples, real, run_real, source)
+    tasks |= {name: replace(tasks[name], scale=step) for name, step in grid_steps(model).items()}
+    return tasks | {name: replace(tasks[name], scale=c.scale, zero_point=c.zero_point) for name, c in codes.items()}
+
+
+def _real_tasks(
+    model: InferenceGraph, samples: Samples, expected: Samples, run: Run, source: Graph | None
+) -> dict[str, Task]:
     structure, names = Structure(model), [output.name for output in model.outputs]
-    chosen = _evenly(len(expected), _affordable(expected[0]))
-    observed = list(expected.subset(chosen))
-    few = samples.subset(_evenly(len(samples), _RESIDUAL_SAMPLES))
+    observed = list(expected.evenly(_affordable(expected[0])))
+    few = samples.evenly(_RESIDUAL_SAMPLES)
     tasks = _detections(model, structure, observed)
     for name in names:
         values = [one[name] for one in observed if one[name].size and not problem(one[name], one[name])]
@@ -60,7 +77,9 @@ def find_tasks(
         task = task or (None if name in model.slices else _scores(structure, name, values, is_logits))
         task = task or residual_task(model, structure, name, few, run)
         task = task or (None if name in model.slices else _linear(structure, name, values))
-        task = task or (_series(values) if model.state else Task())
+        if model.state and (task is None or _has_no_offset(task, values)):
+            task = _series(values)
+        task = task or Task()
         bounds = _bounds(model, structure, name, samples[0], run)
         # Unless one activation bounds them all, slices have their own detail.
         is_parted = name in model.slices and not bounds
@@ -77,7 +96,7 @@ def find_tasks(
                 detail = find_detail(own, _bounds(model, structure, part.name, samples[0], run), samples.random)
                 tasks |= {part.name: Task(detail=detail)} if detail else {}
     if samples.labels is not None:
-        name = find_classifier(tasks, expected, samples.labels)
+        name = find_classifier(tasks, expected, samples.labels, samples.assumed)
         if tasks[name].kind not in ("discrete", "scores", "probabilities"):
             tasks[name] = _with_spread(Task("scores"), [one[name] for one in observed])
         tasks[name] = replace(tasks[name], labelled=True)
@@ -106,10 +125,6 @@ def _affordable(outputs: Arrays) -> int:
     return int(np.clip(_OBSERVED_BYTES // max(size, 1), 2, _OBSERVED_SAMPLES))
 
 
-def _evenly(count: int, most: int) -> list[int]:
-    return np.linspace(0, count - 1, min(count, most)).round().astype(int).tolist()
-
-
 def _detections(model: InferenceGraph, structure: Structure, seen: Sequence[Arrays]) -> dict[str, Task]:
     lists: dict[str, list[Endpoint]] = {}
     for output in model.outputs:
@@ -135,6 +150,11 @@ def _discrete(structure: Structure, name: str, values: Sequence[np.ndarray]) -> 
 def _series(values: Sequence[np.ndarray]) -> Task:
     """By the median call, so that a few loud ones do not excuse the rest."""
     return Task("series", spread=float(np.sqrt(np.median([np.mean(np.square(one, dtype=float)) for one in values]))))
+
+
+def _has_no_offset(task: Task, values: Sequence[np.ndarray]) -> bool:
+    """As in a frame of sound. Centring then shows nothing that the plain SQNR hides."""
+    return task.kind == "linear" and task.spread >= _NO_OFFSET * _series(values).spread
 
 
 def _levels(values: Sequence[np.ndarray]) -> np.ndarray:

@@ -4,8 +4,10 @@ import time
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
+from export_sdk.errors import listed
 from export_sdk.options.config import AccuracyOptions
 from export_sdk.parity.accuracy import AccuracyTally
+from export_sdk.parity.codes import decoded, past_one_step
 from export_sdk.parity.criteria import Agreement, Criterion, Outcome
 from export_sdk.parity.metrics import MAX_DB, Error
 from export_sdk.parity.scores import class_scores as class_scores
@@ -23,9 +25,11 @@ _TIMES_NOISE = 4
 MOST_EXPLAINED = 1e-2
 _DEFAULT_ACCURACY_DROP = 1.0
 # A wider miss is a fault, for which a lower mark is no advice.
-_NARROW_MISS_DB = 6.0
+NARROW_MISS_DB = 6.0
 OTHER_MARK = "if your task can bear that, set the mark with"
 _NOT_EXERCISED = "the source gives the same output for all {} samples, so a wrong model could pass too: {}"
+_TOO_FAINT = "{} is off by only one step of its grid, but these samples move it too little to prove more: {}"
+_NOTHING_FOUND = "there is no detection in any sample, so a wrong model could pass too: give --samples that have some"
 
 
 @dataclass(frozen=True)
@@ -33,7 +37,8 @@ class Mark:
     """A pass mark: a relative error for a float hop, or an SQNR for the target.
 
     A default mark adapts, to the source's `noise` or to each output's task; a number that the user gave does not.
-    `max_accuracy_drop`, in points, replaces the other marks for the classifier's output.
+    `max_accuracy_drop`, in points, replaces the other marks for the classifier's output. A float or fp16 mark
+    gives way to the one `for_quantised` where the source itself computes in integers.
     """
 
     max_relative_error: float | None = None
@@ -42,6 +47,7 @@ class Mark:
     is_default: bool = False
     agreement: Agreement = field(default=Agreement(equal=0.99, top1=0.99))
     noise: Noise = field(default_factory=dict)
+    for_quantised: "Mark | None" = field(default=None, compare=False)
 
     def accepts(self, error: Error) -> bool:
         return (self.max_relative_error is None or error.relative <= self.max_relative_error) and (
@@ -68,11 +74,19 @@ QUANTISED_MARK = Mark(min_sqnr_db=20.0, is_default=True, agreement=Agreement(equ
 
 def float_mark(options: AccuracyOptions) -> Mark:
     """The mark of the `frozen` and `onnx` hops."""
-    return FLOAT_MARK if options.tolerance is None else Mark(max_relative_error=options.tolerance)
+    mark = FLOAT_MARK if options.tolerance is None else Mark(max_relative_error=options.tolerance)
+    return replace(mark, for_quantised=target_mark(options, quantised=True))
 
 
-def with_recorded_noise(mark: Mark, hops: Iterable[Hop]) -> Mark:
+def has_quantised_source(hops: Iterable[Hop]) -> bool:
+    """Only then is the `frozen` hop judged in decibels."""
+    return any(output.slack_db is not None for hop in hops if hop.name == "frozen" for output in hop.outputs)
+
+
+def with_recorded_noise(mark: Mark, hops: Sequence[Hop]) -> Mark:
     """The mark beside the source's noise as an export measured it, for when the source is no longer at hand."""
+    if mark.for_quantised and has_quantised_source(hops):
+        return mark.for_quantised
     outputs = (output for hop in hops for output in hop.outputs)
     noise = {(one.name, one.slice): one.source_noise for one in outputs if one.source_noise is not None}
     return replace(mark, noise=noise)
@@ -81,7 +95,8 @@ def with_recorded_noise(mark: Mark, hops: Iterable[Hop]) -> Mark:
 def target_mark(options: AccuracyOptions, quantised: bool) -> Mark:
     """The mark of the `hexagon` and `device` hops: the user's budget, or else the default for the arithmetic."""
     mark = with_options(QUANTISED_MARK if quantised else FP16_MARK, options)
-    return replace(mark, max_accuracy_drop=options.max_accuracy_drop)
+    coarser = None if quantised else target_mark(options, quantised=True)
+    return replace(mark, max_accuracy_drop=options.max_accuracy_drop, for_quantised=coarser)
 
 
 def with_options(mark: Mark, options: AccuracyOptions) -> Mark:
@@ -129,6 +144,15 @@ def describe(output: OutputParity) -> str:
     return f"{where}, sample {output.worst_sample}: {figures}"
 
 
+def numbered_as_in_bundle(hop: Hop, positions: Sequence[int]) -> Hop:
+    """For a hop that judged only the samples at these positions."""
+    outputs = tuple(replace(output, worst_sample=positions[output.worst_sample]) for output in hop.outputs)
+    reason = hop.reason
+    for old, new in zip(hop.outputs, outputs, strict=True):
+        reason = reason if old.passed else reason.replace(describe(old), describe(new))
+    return replace(hop, outputs=outputs, reason=reason)
+
+
 def _plain_figures(output: OutputParity) -> str:
     if output.kind == "discrete" and output.agreement:
         return f"equal: {share_text(output.agreement)}"
@@ -155,10 +179,13 @@ def judge(
     tallies = Tallies(tasks or {}, slices or {}, mark.max_relative_error, by_task=mark.is_default)
     results: Iterator[Arrays] = iter(actual)
     answers, variety = AccuracyTally(tasks or {}), Variety()
+    far: set[str] = set()
     for sample, reference in enumerate(expected):
-        result = next(results, {})
+        result = decoded(next(results, {}), tasks or {}, reference)
+        reference = decoded(reference, tasks or {})
         tallies.add(sample, reference, result)
         variety.add(reference)
+        far |= past_one_step(reference, result, tasks or {})
         if labels is not None:
             answers.add(reference, result, labels[sample])
 
@@ -168,12 +195,21 @@ def judge(
     for figures, outcome in tallies.results(mark.min_sqnr_db or 0, mark.agreement):
         verdict.judge_output(figures, outcome, is_labelled=bool(accuracy) and figures.name == answers.classifier)
     status, reason = verdict.conclusion()
+    fix = "give real inputs with --samples" if random_samples else "give --samples that the model tells apart"
+    missed = {output.name for output in verdict.outputs if not output.passed}
     if status == "passed" and variety.proves_nothing:
-        fix = "give real inputs with --samples" if random_samples else "give --samples that the model tells apart"
         status, reason = "skipped", _NOT_EXERCISED.format(variety.count, fix)
+    elif missed and missed.isdisjoint(far) and mark.is_default and mark.min_sqnr_db and labels is None:
+        status, reason = "skipped", _TOO_FAINT.format(listed(sorted(missed)), fix)
+    elif status == "passed" and any(map(_lists_nothing, verdict.outputs)):
+        status, reason = "skipped", _NOTHING_FOUND
     seconds = time.perf_counter() - started
     outputs = tuple(verdict.outputs)
     return Hop(name, status, reason, verdict.needs, seconds, variety.count, random_samples, outputs, accuracy)
+
+
+def _lists_nothing(output: OutputParity) -> bool:
+    return output.kind == "detections" and output.agreement is not None and not output.agreement.total
 
 
 class _Verdict:
@@ -245,7 +281,7 @@ class _Verdict:
             min_db = self._mark.min_sqnr_db or 0
             needs = f"SQNR at least {min_db:g} dB"
             slack = sqnr_of(figures) - min_db
-            option = "--min-sqnr" if slack > -_NARROW_MISS_DB else ""
+            option = "--min-sqnr" if slack > -NARROW_MISS_DB else ""
             criteria.insert(0, Criterion(slack, needs, _plain_figures(figures), option))
         missed = [criterion for criterion in criteria if criterion.slack_db < 0]
         missed = [criterion for criterion in missed if not criterion.is_guard] or missed

@@ -1,15 +1,17 @@
-"""Fusion must never cost a DLC: a build that fails with fused layers is made again with them spelled out."""
+"""Second tries at a build that failed: with its fused layers spelled out, or with finer weights."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from export_sdk.bundle import layout
 from export_sdk.errors import BlockedError, listed
 from export_sdk.lowering.lower import NodesRefused
-from export_sdk.parity.verdict import worst_sqnr_db
+from export_sdk.options.config import AccuracyOptions
+from export_sdk.parity.examiner import Examiner
+from export_sdk.parity.verdict import target_mark, worst_sqnr_db
 from export_sdk.pipeline.float_build import FloatBuild
 from export_sdk.qualcomm.native.dlc import VALIDATOR
-from export_sdk.records import Change, Hop, Progress
+from export_sdk.records import Change, Finding, Hop, Progress
 from export_sdk.runners.worker_errors import WorkerCrash, WorkerRefusal
 
 _SAME_DB = 1.0
@@ -74,3 +76,28 @@ def _is_better(plain: Attempt, lean: Attempt) -> bool:
         return True
     # Both fail, and the plain form can name the very step.
     return lean.blames_fusion and worst_sqnr_db(plain.failed) > worst_sqnr_db(lean.failed) - _SAME_DB
+
+
+def with_finer_weights(
+    first: Attempt,
+    examiner: Examiner,
+    options: AccuracyOptions,
+    attempted: Callable[[Examiner], Attempt],
+    progress: Progress,
+) -> Attempt:
+    """Where 16-bit activations were not enough and there is no fp16, the weights are what is left to raise."""
+    from export_sdk.quantize.two_terms import in_two_terms
+
+    made = first.build.made
+    mark_db = target_mark(options, quantised=True).min_sqnr_db or 0
+    if not (found := made.calibration and in_two_terms(examiner.model, made.calibration, mark_db)):
+        return first
+    progress("Trying again, with finer weights in the layers that 8 bits harm")
+    second = attempted(replace(examiner, model=found[0]))
+    if second.error or second.failed:
+        return first
+    second.build.made.changes.append(found[1])
+    # The overrides describe model.pb, which has each layer once.
+    second.build.made.files[layout.OVERRIDES] = made.files[layout.OVERRIDES]
+    second.build.made.findings.append(Finding("warning", None, found[1].description, "Use this bundle's own DLC."))
+    return second

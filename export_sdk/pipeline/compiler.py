@@ -1,14 +1,16 @@
 """Opens a graph for the `hexagon` hop in the form that ships, and keeps the files of each graph that was compiled."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from export_sdk.bundle import layout
+from export_sdk.errors import listed
+from export_sdk.graph.inference import InferenceGraph
 from export_sdk.graph.ir import with_port
 from export_sdk.qualcomm.native.precompiled import CompilingRunner, Precompiled
 from export_sdk.qualcomm.target import Target
-from export_sdk.records import DeviceTensor, Endpoint
+from export_sdk.records import DeviceTensor, Endpoint, Finding
 from export_sdk.runners.base import Runner
 from export_sdk.runners.converting import NativeRunner
 from export_sdk.system.scratch import fresh_path
@@ -30,11 +32,25 @@ def on_device(endpoints: Sequence[Endpoint], integers: Mapping[str, DeviceTensor
     return tuple(replace(endpoint, device=device(endpoint)) for endpoint in endpoints)
 
 
+def float_edge_findings(model: InferenceGraph, integers: Mapping[str, DeviceTensor], target: Target) -> list[Finding]:
+    ends = on_device((*model.inputs, *model.outputs), integers)
+    left = [end.name for end in ends if end.device and end.device.dtype.startswith("float")]
+    if target.io != "native" or not left:
+        return []
+    message = f"In spite of --io native, the device has floats for {listed(left)}: no layer in integers lies there."
+    fix = "Go by each endpoint's `device` in the manifest."
+    fix += " --precision w8a16 leaves no layer in fp16." if target.precision == "auto" else ""
+    return [Finding("warning", left[0], message, fix)]
+
+
 class Compiler:
     """The compiler for one model and target. Each graph gets a folder of its own in the workspace."""
 
-    def __init__(self, target: Target, workspace: Path, endpoints: Sequence[Endpoint] = ()) -> None:
+    def __init__(
+        self, target: Target, workspace: Path, endpoints: Sequence[Endpoint] = (), joints: Collection[str] = ()
+    ) -> None:
         self._target, self._workspace, self._endpoints = target, workspace, endpoints
+        self._joints = set(map(with_port, joints))
         self._runners: dict[Path, CompilingRunner] = {}
         self._native: dict[Path, ShippedGraph] = {}
 
@@ -45,7 +61,7 @@ class Compiler:
             from export_sdk.quantize.native import write_native
 
             path = fresh_path(self._workspace, graph.name)
-            self._native[graph] = ShippedGraph(path, write_native(graph, path))
+            self._native[graph] = ShippedGraph(path, write_native(graph, path, self._joints))
         return self._native[graph]
 
     def runner(self, graph: Path) -> Runner:

@@ -17,7 +17,7 @@ from export_sdk.parity.diagnosis import Diagnosis
 from export_sdk.parity.examiner import Examiner
 from export_sdk.parity.layers import Runnable, explain
 from export_sdk.parity.matching import activations
-from export_sdk.parity.verdict import OTHER_MARK, target_mark, worst_output
+from export_sdk.parity.verdict import OTHER_MARK, has_quantised_source, target_mark, worst_output
 from export_sdk.records import DeviceRun, Hop, Progress
 from export_sdk.runners.base import Runner
 from export_sdk.runners.device import DeviceResults, DumpRunner
@@ -45,7 +45,8 @@ class DeviceHop:
         names = [output.name for output in manifest.outputs if output.name in graph]
         batch = next((endpoint.shape[0] for endpoint in manifest.inputs if endpoint.shape), None) or 1
         aliases = {name: graph.origin(name) for name in names}
-        self._results = DeviceResults(folder, len(samples), batch, aliases, output_stems(manifest.outputs))
+        shapes = {output.name: output.shape for output in manifest.outputs}
+        self._results = DeviceResults(folder, len(samples), batch, aliases, output_stems(manifest.outputs), shapes)
         beside = self._results.folder
         has_records = any((beside / name).exists() for name in (layout.DEVICE_HASH, layout.DEVICE_RUN))
         self.records = beside if has_records else folder
@@ -54,7 +55,8 @@ class DeviceHop:
         with suppress(DamagedRecordError):
             self._run = read_run(self.records)
         self._actual = replace(expected, load=lambda index: self._results.outputs(index, expected[index]))
-        self._mark = target_mark(manifest.config, quantised=is_quantised(manifest.config.precision))
+        quantised = is_quantised(manifest.config.precision) or has_quantised_source(manifest.parity)
+        self._mark = target_mark(manifest.config, quantised)
         self.notes: list[str] = []
         self.cause: str | None = None
 

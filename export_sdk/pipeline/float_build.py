@@ -41,18 +41,34 @@ class _Candidate:
     guarded: tuple[str, ...]
 
 
+def onnx_hop(examiner: Examiner, path: Path, progress: Progress) -> Hop:
+    """Raises Refused if ONNX Runtime cannot run the file."""
+    try:
+        with OnnxRunner(path) as runner:
+            if rounded_activations(examiner.model):
+                return rounding_hop(examiner, runner, path)
+            hop = examiner.float_hop("onnx", runner)
+            if hop.status != "failed":
+                return hop
+            progress("Looking for the layer that ONNX computes differently")
+            return examiner.explained(hop, runner, path, examiner.float_mark)
+    except OnnxRunError as error:
+        raise Refused([Finding("warning", None, error.cause, VENDOR_ROUTE, "a run of ONNX Runtime")]) from error
+
+
 class FloatBuild:
     """The steps from a clean graph to a judged DLC. One that raises a BlockedError leaves the earlier results."""
 
     def __init__(
         self, examiner: Examiner, target: Target, workspace: Path, progress: Progress, fusing: bool = True
     ) -> None:
+        model = examiner.model
         self.made = Artifacts()
-        self.compiler = Compiler(target, workspace, (*examiner.model.inputs, *examiner.model.outputs))
+        self.compiler = Compiler(target, workspace, (*model.inputs, *model.outputs), model.joints)
         self.guarded: tuple[str, ...] = ()
         self.fused: dict[str, str] = {}
         self._fusing = fusing
-        self._examiner, self._model = examiner, examiner.model
+        self._examiner, self.model = examiner, model
         self._target, self._workspace, self._progress = target, workspace, progress
 
     @property
@@ -60,7 +76,7 @@ class FloatBuild:
         return self.made.files[layout.FLOAT_ONNX]
 
     def lower(self) -> None:
-        model, target = self._model, self._target
+        model, target = self.model, self._target
         if control_flow := validator.control_flow_findings(model):
             raise Refused(control_flow)
         self._progress("Lowering to ONNX")
@@ -73,23 +89,11 @@ class FloatBuild:
             raise Refused(findings or validator.refusal_findings(model, refusal, target)) from refusal
 
     def judge_onnx(self) -> None:
-        with OnnxRunner(self.onnx) as runner:
-            try:
-                hop = self._onnx_hop(runner)
-            except OnnxRunError as error:
-                del self.made.files[layout.FLOAT_ONNX]
-                raise Refused([Finding("warning", None, error.cause, VENDOR_ROUTE, "a run of ONNX Runtime")]) from error
-        self.made.hops["onnx"] = hop
-
-    def _onnx_hop(self, runner: OnnxRunner) -> Hop:
-        examiner = self._examiner
-        if rounded_activations(self._model):
-            return rounding_hop(examiner, runner, self.onnx)
-        hop = examiner.float_hop("onnx", runner)
-        if hop.status != "failed":
-            return hop
-        self._progress("Looking for the layer that ONNX computes differently")
-        return examiner.explained(hop, runner, self.onnx, examiner.float_mark)
+        try:
+            self.made.hops["onnx"] = onnx_hop(self._examiner, self.onnx, self._progress)
+        except Refused:
+            del self.made.files[layout.FLOAT_ONNX]
+            raise
 
     def write_dlc(self, graph: Path) -> None:
         path = fresh_path(self._workspace, layout.DLC)
@@ -157,7 +161,7 @@ class FloatBuild:
 
     def _guarding(self, layer: str | None) -> _Candidate | None:
         """The model with the node behind this layer in its equivalent form too, if it has one that is untried."""
-        suspect = layer and guards.guardable_behind(self._model, layer)
+        suspect = layer and guards.guardable_behind(self.model, layer)
         if not suspect or suspect in self.guarded:
             return None
         self._progress(f"Trying an equivalent form of {suspect!r}")
@@ -165,7 +169,7 @@ class FloatBuild:
 
     def _candidate(self, guarded: Sequence[str]) -> _Candidate:
         path = fresh_path(self._workspace, layout.FLOAT_ONNX)
-        return _Candidate(path, write_onnx(self._model, path, guarded, self._fusing), tuple(guarded))
+        return _Candidate(path, write_onnx(self.model, path, guarded, self._fusing), tuple(guarded))
 
     def _adopt(self, candidate: _Candidate) -> None:
         self.made.files = {layout.FLOAT_ONNX: candidate.path}

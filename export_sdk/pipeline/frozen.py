@@ -29,7 +29,6 @@ from export_sdk.report.wording import counted
 from export_sdk.runners.source import SourceRunner, other_sample
 from export_sdk.runners.tensorflow import GraphRunError, TensorFlowRunner
 from export_sdk.runners.untouched import UntouchedRunner
-from export_sdk.training.reference import SourceGraph
 
 _Run = Callable[[Arrays], Arrays]
 
@@ -56,10 +55,11 @@ def write_frozen(prepared: Prepared, samples: Samples, folder: Path, mark: Mark,
     with SourceRunner(prepared.source) as source:
         run = partial(source.run, fetch=names)
         model = with_observed_shapes(prepared.clean, map(run, samples))
-        with _calls(prepared.source, run, names) as call:
+        with _calls(prepared, run, names) as call:
             samples, expected = write_samples(folder, model.inputs, model.outputs, samples, call)
         if needs_proofs:
-            independence = _batch_independence(prepared, model, source, samples[0], expected[0])
+            alone = run(samples[0]) if prepared.interpreted else expected[0]
+            independence = _batch_independence(prepared, model, source, samples[0], alone)
 
     progress("Checking model.pb against the source")
     protos.write(model.graph, folder / layout.FROZEN)
@@ -68,7 +68,12 @@ def write_frozen(prepared: Prepared, samples: Samples, folder: Path, mark: Mark,
         tasks = find_tasks(model, samples, expected, frozen.run, prepared.whole)
         examiner = Examiner(model, samples, expected, tasks, mark)
         examiner = replace(examiner, source_noise=cache(partial(source_noise, prepared.source, examiner)))
-        hop = examiner.float_hop("frozen", frozen)
+        if prepared.is_quantised:
+            mark = mark.for_quantised or mark
+            hop = examiner.hop("frozen", frozen, mark)
+            examiner = replace(examiner, source_noise=None, source_is_quantised=True)
+        else:
+            hop = examiner.float_hop("frozen", frozen)
         hop = replace(hop, seconds=time.perf_counter() - started)
         if needs_proofs:
             checks.append(proofs.deterministic(lambda: frozen.run(samples[0], names)))
@@ -76,15 +81,20 @@ def write_frozen(prepared: Prepared, samples: Samples, folder: Path, mark: Mark,
         # Where the source itself gives NaN, no layer is to blame for differing from it.
         if hop.status == "failed" and not faulty_samples(expected):
             progress("Looking for the first layer that differs")
-            with SourceRunner(prepared.source) as source:
+            with prepared.reference() as source:
                 sides = Runnable(prepared.source.graph, source), Runnable(model.graph, frozen)
                 hop = explain(hop, *sides, samples, mark, model.renames)
     return Frozen(examiner, hop, tuple(checks))
 
 
 @contextmanager
-def _calls(source: SourceGraph, run: _Run, names: Sequence[str]) -> Iterator[_Run]:
+def _calls(prepared: Prepared, run: _Run, names: Sequence[str]) -> Iterator[_Run]:
     """Where variables became inputs and outputs, the source that still has them gives the model's own outputs."""
+    source = prepared.source
+    if prepared.interpreted:
+        with prepared.reference() as interpreter:
+            yield partial(interpreter.run, fetch=names)
+        return
     if source.untouched is None:
         yield run
         return

@@ -1,12 +1,12 @@
-"""The export's second half: the ONNX graphs, the DLC and their hops, or the reason why there are none."""
+"""A whole model, or one NPU part: its ONNX graphs, the DLC and their hops, or the reason why there are none."""
 
 import json
-from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
+from typing import NamedTuple
 
 from export_sdk.bundle import layout
-from export_sdk.errors import BlockedError, listed
+from export_sdk.errors import BlockedError
 from export_sdk.graph.inference import InferenceGraph
 from export_sdk.lowering.fusions.order import fusion_changes
 from export_sdk.lowering.lower import NodesRefused
@@ -14,8 +14,7 @@ from export_sdk.options.config import AccuracyOptions
 from export_sdk.parity.examiner import Examiner
 from export_sdk.parity.verdict import target_mark
 from export_sdk.pipeline.artifacts import Artifacts
-from export_sdk.pipeline.attempts import Attempt, leanest
-from export_sdk.pipeline.compiler import on_device
+from export_sdk.pipeline.attempts import Attempt, leanest, with_finer_weights
 from export_sdk.pipeline.cost import measure_cost, spill_findings
 from export_sdk.pipeline.float_build import EMULATOR, FloatBuild
 from export_sdk.qualcomm import guards, validator
@@ -23,31 +22,45 @@ from export_sdk.qualcomm.native.dlc import qairt_version
 from export_sdk.qualcomm.native.hexagon import HexagonRunner
 from export_sdk.qualcomm.releases import parse_release
 from export_sdk.qualcomm.target import Target
-from export_sdk.records import Finding, Progress, silent
+from export_sdk.quantize.split import Splitter
+from export_sdk.records import Finding, Progress
 from export_sdk.runners.worker_errors import WorkerError, WorkerTimeout
 from export_sdk.system.scratch import fresh_path
 
 
-def build_target(
+class _Job(NamedTuple):
+    """What all attempts at one graph share."""
+
+    target: Target
+    options: AccuracyOptions
+    workspace: Path
+    progress: Progress
+    splitter: Splitter | None
+
+
+def build_graph(
     examiner: Examiner,
     target: Target,
     options: AccuracyOptions,
     workspace: Path,
-    known: Sequence[Finding] = (),
-    progress: Progress = silent,
+    progress: Progress,
+    splitter: Splitter | None = None,
 ) -> Artifacts:
-    """Does all that can be done. The `known` findings are not repeated.
+    """Does all that can be done. Without a verified DLC, the hops that did not run are skipped."""
+    job = _Job(target, options, workspace, progress, splitter)
 
-    Without a verified DLC, the hops that did not run are skipped; under --dlc that is a BlockedError.
-    """
-    attempt = leanest(partial(_attempt, examiner, target, options, workspace, progress), progress)
-    build, made, model, obstacle = attempt.build, attempt.build.made, examiner.model, target.obstacle
+    def attempted(one: Examiner) -> Attempt:
+        return leanest(partial(_attempt, job, one), progress)
+
+    attempt = attempted(examiner)
+    if attempt.failed and attempt.build.made.quantization and target.precision == "auto" and not target.may_use_fp16:
+        attempt = with_finer_weights(attempt, examiner, options, attempted, progress)
+    build, made, obstacle = attempt.build, attempt.build.made, target.obstacle
+    model = build.model
     if attempt.error:
-        stopped = _stopped_by(attempt.error, made, model, target)
+        stopped = note_stop(attempt.error, made, model, target)
         obstacle = target.left_out or stopped
-    # A failed hop outranks a missing DLC: its bundle is the evidence.
-    if all(hop.status != "failed" for hop in made.hops.values()):
-        target.refuse_if_required(obstacle)
+    made.obstacle = obstacle
 
     if target.left_out:
         # The graphs were only the way to the overrides.
@@ -58,22 +71,18 @@ def build_target(
         graph = made.files[layout.QUANTISED_ONNX if target.quantised else layout.FLOAT_ONNX]
         made.precompiled = build.compiler.precompiled(graph)
         made.integer_edges = build.compiler.shipped(graph).integers
-        made.findings += _float_edges(model, made, target)
         made.versions["qairt"] = qairt_version()
         made.findings += [*validator.constant_output_findings(model), *_older_release(target)]
     if layout.FLOAT_ONNX in made.files:
         made.cost = measure_cost(build.lowered, made.files.get(layout.QUANTISED_ONNX), made.precompiled)
         made.findings += spill_findings(made.cost, target, options.precision)
-    blocked = {name for finding in known if finding.severity == "blocker" for name in finding.nodes}
-    made.findings = [finding for finding in made.findings if not finding.nodes or set(finding.nodes) - blocked]
     made.hops = Artifacts.skipping(obstacle.cause if obstacle else "").hops | made.hops
     return made
 
 
-def _attempt(
-    examiner: Examiner, target: Target, options: AccuracyOptions, workspace: Path, progress: Progress, fusing: bool
-) -> Attempt:
-    build = FloatBuild(examiner, target, workspace, progress, fusing)
+def _attempt(job: _Job, examiner: Examiner, fusing: bool) -> Attempt:
+    target, options = job.target, job.options
+    build = FloatBuild(examiner, target, job.workspace, job.progress, fusing)
     try:
         build.lower()
         if not target.quantised and not target.obstacle:
@@ -81,23 +90,23 @@ def _attempt(
         elif not target.left_out:
             build.judge_onnx()
         if target.quantised:
-            _quantise(build, examiner, target, options, workspace, progress)
+            _quantise(job, build, examiner)
     except BlockedError as error:
         return Attempt(build, error)
     return Attempt(build, None)
 
 
-def _quantise(
-    build: FloatBuild, examiner: Examiner, target: Target, options: AccuracyOptions, workspace: Path, progress: Progress
-) -> None:
+def _quantise(job: _Job, build: FloatBuild, examiner: Examiner) -> None:
     from export_sdk.quantize.emulation import Emulator
     from export_sdk.quantize.stage import quantize
+
+    target, options, workspace, progress, splitter = job
 
     def open_emulator(graph: Path, seconds: float) -> HexagonRunner:
         return HexagonRunner(graph, target.chip.soc_model, seconds)
 
     emulator = None if target.obstacle else Emulator(open_emulator, target.emulator_timeout, build.compiler.runner)
-    quantised = quantize(build.lowered, examiner, options, target.may_use_fp16, emulator, workspace, progress)
+    quantised = quantize(build.lowered, examiner, options, target.may_use_fp16, emulator, workspace, progress, splitter)
     overrides = fresh_path(workspace, layout.OVERRIDES)
     overrides.write_text(json.dumps(quantised.overrides, indent=1) + "\n", encoding="utf-8")
     made = build.made
@@ -113,7 +122,7 @@ def _quantise(
         made.hops["hexagon"] = quantised.hop
 
 
-def _stopped_by(error: BlockedError, made: Artifacts, model: InferenceGraph, target: Target) -> BlockedError:
+def note_stop(error: BlockedError, made: Artifacts, model: InferenceGraph, target: Target) -> BlockedError:
     """Note why there is no verified DLC. One for which the emulator only ran out of time stays, with a warning."""
     if isinstance(error, WorkerTimeout):
         unverified = f" {layout.DLC} is not verified." if layout.DLC in made.files else ""
@@ -127,17 +136,6 @@ def _stopped_by(error: BlockedError, made: Artifacts, model: InferenceGraph, tar
     if isinstance(error, validator.Refused):
         made.findings += error.findings
     return error
-
-
-def _float_edges(model: InferenceGraph, made: Artifacts, target: Target) -> list[Finding]:
-    ends = on_device((*model.inputs, *model.outputs), made.integer_edges)
-    left = [end.name for end in ends if end.device and end.device.dtype.startswith("float")]
-    if target.io != "native" or not left:
-        return []
-    message = f"In spite of --io native, the device has floats for {listed(left)}: no layer in integers lies there."
-    fix = "Go by each endpoint's `device` in the manifest."
-    fix += " --precision w8a16 leaves no layer in fp16." if target.precision == "auto" else ""
-    return [Finding("warning", left[0], message, fix)]
 
 
 def _older_release(target: Target) -> list[Finding]:

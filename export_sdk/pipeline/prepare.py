@@ -15,9 +15,10 @@ from export_sdk.pipeline.questions import settle_questions
 from export_sdk.pipeline.state_pairs import with_state
 from export_sdk.pipeline.streaming import streamed
 from export_sdk.records import Arrays, Change, Decision, Endpoint, Finding, Progress, silent
+from export_sdk.runners.source import SourceRunner
 from export_sdk.sources.model import Model
 from export_sdk.training.choices import Choice, Question
-from export_sdk.training.reference import SourceGraph
+from export_sdk.training.reference import Interpreted, SourceGraph, interpreted
 from export_sdk.training.state_ends import untrain_with_state
 from export_sdk.training.subgraph import Subgraph, find_subgraph
 from export_sdk.training.untrain import Untrained
@@ -31,7 +32,8 @@ _OLDEST_PRODUCER_WITH_SCALAR_PLACEHOLDERS = 22
 class Prepared:
     """A clean graph and its reference. `pins` go by label; `variables` gives each frozen one's checkpoint key.
 
-    `whole` is the model's graph before the cut, in which the endpoints' nodes are named as in `clean`.
+    `whole` is the model's graph before the cut, in which the endpoints' nodes are named as in `clean`. For a
+    .tflite file, `source` is only its translation, and the reference is `interpreted`.
     """
 
     model: Model
@@ -44,6 +46,20 @@ class Prepared:
     notes: tuple[str, ...]
     decisions: tuple[Decision, ...]
     whole: Graph | None = None
+    interpreted: Interpreted | None = None
+
+    @property
+    def is_quantised(self) -> bool:
+        """Whether the reference computes in integers, which the graph can only follow to within a few steps."""
+        return bool(self.interpreted and self.interpreted.origin.is_quantised)
+
+    def reference(self) -> SourceRunner:
+        """The runner whose outputs every other form is judged against."""
+        if self.interpreted is None:
+            return SourceRunner(self.source)
+        from export_sdk.runners.tflite import TfliteRunner
+
+        return TfliteRunner(self.source, self.interpreted, self.clean)
 
 
 def prepare_model(model: Model, config: GraphOptions, progress: Progress = silent) -> Prepared:
@@ -52,8 +68,14 @@ def prepare_model(model: Model, config: GraphOptions, progress: Progress = silen
 
 def prepare_untrained(untrained: Untrained, config: GraphOptions, progress: Progress = silent) -> Prepared:
     progress("Freezing and cleaning the graph")
+    if config.stream and untrained.subgraph.names.model.tflite:
+        cause = "--stream cannot be proved on a .tflite file, since the interpreter starts its loops anew in each call."
+        raise InputError(cause, "Leave it out, or export the model that the file was converted from.")
     untrained = streamed(untrained, config) if config.stream else untrained
     subgraph, model = untrained.subgraph, untrained.subgraph.names.model
+    if model.tflite:
+        model.tflite.refuse_left_ops(untrained.updating)
+    in_file = interpreted(subgraph)
     draft, decisions = _decided(untrained, config)
     cleaner, variables = draft.cleaner, draft.variables
     cleaner.run_passes(keep_loops=config.loops == "keep")
@@ -67,11 +89,12 @@ def prepare_untrained(untrained: Untrained, config: GraphOptions, progress: Prog
         clean,
         {subgraph.label(name): value for name, value in subgraph.pins.items()},
         {name: draft.weights.bindings[name].key for name in variables},
-        (*untrained.changes, *froze, *cleaner.changes),
+        (*model.changes, *untrained.changes, *froze, *cleaner.changes),
         (*untrained.findings, *untrained.statistics.findings, *draft.weights.findings, *too_new(clean.graph)),
         (*model.notes, *chosen),
         decisions,
         model.graph,
+        in_file,
     )
 
 

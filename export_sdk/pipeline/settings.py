@@ -4,7 +4,10 @@ from dataclasses import replace
 
 from export_sdk.errors import InputError
 from export_sdk.options.config import ExportConfig
+from export_sdk.pipeline.own_precision import with_own_precision
 from export_sdk.qualcomm.target import Target, resolve_target
+from export_sdk.quantize.refusal import lacks_samples, samples_needed
+from export_sdk.sources.model import Model
 
 
 def settle_export(config: ExportConfig) -> tuple[ExportConfig, Target]:
@@ -13,20 +16,22 @@ def settle_export(config: ExportConfig) -> tuple[ExportConfig, Target]:
         raise InputError("--max-accuracy-drop needs the class of each sample.", "Give them with --labels.")
     if config.calibration is not None and config.random_calibration:
         raise InputError("--calibration and --random-calibration exclude each other.", "Give only one of them.")
-    target = resolve_target(config)
+    target = resolve_target(with_own_precision(config))
     config = replace(config, soc=target.chip.part, precision=target.precision)
-    if target.quantised and config.samples is None and not config.random_calibration:
-        if config.calibration is None:
-            raise InputError(
-                f"--precision {target.precision} needs real samples: "
-                "ranges measured on random data do not fit real inputs.",
-                "Give some with --samples, or pass --random-calibration to try the tools without them.",
-            )
+    if config.samples is None and config.calibration is not None:
         # Ranges fitted to real data say nothing about random data, so a part of the real data is judged.
         config = replace(config, samples=config.calibration, calibration=None)
     _check_native(config, target)
     target.refuse_if_required(target.obstacle)
     return config, target
+
+
+def require_ranges(config: ExportConfig, target: Target, model: Model | None) -> None:
+    """Only a model with FakeQuant nodes can be quantised without samples. None is the reference model."""
+    if target.quantised and lacks_samples(config):
+        nodes = model.require_graph() if model else ()
+        if not any(node.op.startswith("FakeQuant") for node in nodes):
+            raise samples_needed(config)
 
 
 def _check_native(config: ExportConfig, target: Target) -> None:

@@ -12,7 +12,7 @@ from export_sdk.graph.inference import InferenceGraph
 from export_sdk.graph.ir import Graph
 from export_sdk.options.config import is_quantised
 from export_sdk.parity.examiner import Examiner
-from export_sdk.parity.verdict import skipped, target_mark
+from export_sdk.parity.verdict import has_quantised_source, skipped, target_mark
 from export_sdk.qualcomm.chips import find_chip
 from export_sdk.qualcomm.native.hexagon import unavailable_reason
 from export_sdk.qualcomm.native.precompiled import PrecompiledRunner
@@ -26,7 +26,8 @@ _HOP = "hexagon"
 
 def shipped_runner(bundle: Path, manifest: Manifest, timeout: float) -> Runner:
     """It takes and gives real values, converted by the numbers in the manifest."""
-    runner = PrecompiledRunner(bundle / layout.DEPLOYED_MODEL, find_chip(manifest.config.soc).soc_model, timeout)
+    soc_model = find_chip(manifest.config.soc).soc_model
+    runner = PrecompiledRunner(bundle / layout.DEPLOYED_MODEL, soc_model, timeout, split=bool(manifest.parts))
     return NativeRunner(runner, (*manifest.inputs, *manifest.outputs))
 
 
@@ -37,7 +38,8 @@ def shipped_hop(bundle: Path, manifest: Manifest, samples: Samples, expected: Sa
     recorded = manifest.quantization["samples"]["judged_indices"] if manifest.quantization else ()
     judged = [index for index in recorded if 0 <= index < len(samples)] or list(range(len(samples)))
     model = InferenceGraph(Graph(), manifest.inputs, manifest.outputs, {}, {}, manifest.slices, state=manifest.carried)
-    examiner = Examiner(model, samples.subset(judged), expected.subset(judged), manifest.tasks)
+    examiner = Examiner(model, samples, expected, manifest.tasks).subset(judged)
+    examiner = replace(examiner, source_is_quantised=has_quantised_source(manifest.parity))
     config, started = manifest.config, time.perf_counter()
     try:
         with shipped_runner(bundle, manifest, config.emulator_timeout) as runner:

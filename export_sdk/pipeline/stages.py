@@ -17,8 +17,10 @@ from export_sdk.feeds.calls import with_states
 from export_sdk.feeds.contents import find_contents
 from export_sdk.feeds.load import load_samples, preprocessing
 from export_sdk.feeds.samples import Samples
+from export_sdk.graph.host_work import host_reasons
 from export_sdk.graph.ir import with_port
 from export_sdk.options.config import ExportConfig, SampleOptions
+from export_sdk.parity.examiner import Examiner
 from export_sdk.parity.proofs import weak_outputs
 from export_sdk.parity.verdict import float_mark
 from export_sdk.pipeline.artifacts import Artifacts
@@ -53,29 +55,26 @@ def write_bundle(
     frozen, source_faults = with_source_fault(frozen, config)
     clean, samples, expected = frozen.examiner.model, frozen.examiner.samples, frozen.examiner.expected
 
-    progress(f"Checking the graph for {target.chip.part}")
-    measured = None if target.dlc is False or source_faults else samples
-    findings = [*source_faults, *target_findings(clean, measured, target, source=prepared.source.graph)]
     with scratch_folder(folder) as workspace:
-        if not frozen.passed:
-            made = Artifacts.skipping(f"{layout.FROZEN} failed its checks")
-        elif target.left_out and not target.quantised:
-            made = Artifacts.skipping(target.left_out.cause)
-        else:
-            from export_sdk.pipeline.lowered import build_target
-
-            made = build_target(frozen.examiner, target, config, workspace, findings, progress)
-        passed = frozen.passed and all(hop.status != "failed" for hop in made.hops.values())
+        made = Artifacts.skipping(f"{layout.FROZEN} failed its checks")
+        if frozen.passed:
+            made = _target_files(frozen.examiner, target, config, workspace, progress)
+        progress(f"Checking the graph for {target.chip.part}")
+        measured = None if target.dlc is False or source_faults else samples
+        findings = target_findings(clean, measured, target, source=prepared.source.graph, on_host=made.on_host)
+        findings = [*source_faults, *findings, *prepared.findings, *made.findings_beside(findings)]
+        passed = frozen.passed and not made.has_failed
         progress("Writing the bundle")
         files, versions = _move_in(made, folder, passed), {**_versions(), **made.versions}
         precompiled = made.precompiled if passed else None
         shipped = deploy.move_in(precompiled, folder, target.chip, versions) if precompiled else None
     files += [shipped.model] if shipped else []
+    parts = tuple(replace(part, dlc=part.dlc and _name_in_bundle(part.dlc, passed)) for part in made.parts)
     if made.calibration is not None:
         files.append(write_calibration(folder, clean.inputs, made.calibration))
     write_info(folder, clean.inputs, clean.outputs)
     source = SourceRecord(model.path, model.kind, model.sha256(), model.tensorflow_version)
-    findings += [*prepared.findings, *made.findings, *weak_outputs(expected), *_changed(source, recorded_hash)]
+    findings += [*weak_outputs(expected), *_changed(source, recorded_hash)]
     manifest = Manifest(
         status="passed" if passed else "failed",
         inputs=on_device(clean.inputs, made.integer_edges),
@@ -86,8 +85,8 @@ def write_bundle(
         preprocessing=preprocessing(config, clean.own_inputs),
         samples=SampleRecord(len(samples), samples.random, samples.origins, samples.labels, samples.notes),
         findings=tuple(gravest_first(findings)),
-        checks=frozen.checks,
-        commands=write_scripts(folder, target, clean.inputs, clean.outputs, files, passed),
+        checks=(*frozen.checks, *made.checks),
+        commands=write_scripts(folder, target, clean.inputs, clean.outputs, files, passed, parts),
         config=replace(config, batch_norm="batch" if prepared.source.shares_statistics else "moving"),
         versions=versions,
         parity=(frozen.hop, *made.hops.values()),
@@ -101,6 +100,7 @@ def write_bundle(
         state=write_state(folder, clean),
         deploy=shipped,
         cost=made.cost,
+        parts=parts,
     )
     verdict = deployable(manifest)
     manifest = replace(manifest, deployable=verdict.status == "passed", undeployable_reason=verdict.reason)
@@ -110,10 +110,28 @@ def write_bundle(
     return write_manifest(folder, manifest)
 
 
-def _move_in(made: Artifacts, folder: Path, passed: bool) -> list[str]:
+def _target_files(
+    examiner: Examiner, target: Target, config: ExportConfig, workspace: Path, progress: Progress
+) -> Artifacts:
+    if target.left_out and not target.quantised and not (target.may_split and host_reasons(examiner.model)):
+        return Artifacts.skipping(target.left_out.cause)
+    # Slow to import, and of no use to a plain model.pb.
+    from export_sdk.pipeline.placing import build_target
+
+    return build_target(examiner, target, config, workspace, progress)
+
+
+def _name_in_bundle(name: str, passed: bool) -> str:
     """A DLC that failed gets a name that no script of the user's picks up."""
-    names = {} if passed else {layout.DLC: layout.FAILED_DLC}
-    return [path.rename(folder / names.get(name, name)).name for name, path in made.files.items()]
+    return name if passed or not name.endswith(layout.DLC) else name.removesuffix(layout.DLC) + layout.FAILED_DLC
+
+
+def _move_in(made: Artifacts, folder: Path, passed: bool) -> list[str]:
+    files = {_name_in_bundle(name, passed): path for name, path in made.files.items()}
+    for name, path in files.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        path.rename(folder / name)
+    return list(files)
 
 
 def samples_for(prepared: Prepared, config: SampleOptions) -> Samples:

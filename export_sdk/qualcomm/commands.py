@@ -13,9 +13,13 @@ from export_sdk.qualcomm.releases import Release
 from export_sdk.qualcomm.target import Target
 from export_sdk.records import Endpoint
 
-_CONVERTED = f"{VENDOR}/model.dlc"
-_QUANTIZED = f"{VENDOR}/model_quantized.dlc"
-_PREPARED = f"{VENDOR}/model_prepared.dlc"
+
+@dataclass(frozen=True)
+class Place:
+    """The graph that the vendor's tools read, and the folder that they write into."""
+
+    model: str = FROZEN
+    folder: str = VENDOR
 
 
 @dataclass(frozen=True)
@@ -36,12 +40,28 @@ class Chain:
     files: dict[str, Any]
     warnings: tuple[str, ...]
 
+    @property
+    def folders(self) -> list[str]:
+        """Those that the converter writes into."""
+        return list(dict.fromkeys(step.product.rpartition("/")[0] for step in self.steps if not step.optional))
+
+
+_WHOLE = Place()
+
 
 def vendor_chain(
-    target: Target, inputs: Sequence[Endpoint], outputs: Sequence[Endpoint], calibration: str, overrides: str | None
+    target: Target,
+    inputs: Sequence[Endpoint],
+    outputs: Sequence[Endpoint],
+    calibration: str,
+    overrides: str | None,
+    place: Place = _WHOLE,
 ) -> Chain:
     """Convert; quantise, unless the precision is float; prepare, where the target is an HTP."""
     release, chip, quantized = target.release, target.chip, target.quantised
+    converted, quantized_dlc, prepared_dlc = (
+        f"{place.folder}/model{kind}.dlc" for kind in ("", "_quantized", "_prepared")
+    )
     warnings = []
     if overrides and release < releases.OVERRIDES_AND_DTYPES:
         warnings.append(f"Release {target.sdk} cannot read {overrides}, so its quantiser chooses its own ranges.")
@@ -53,25 +73,28 @@ def vendor_chain(
         warnings.append(f"{chip.part} has no fp16: this float model is for its CPU or GPU. {advice}")
     prepared = target.is_prepared_offline
 
-    convert = _convert(target.converter, release, inputs, outputs)
+    convert = _convert(target.converter, release, inputs, outputs, place)
     convert += ["--quantization_overrides", overrides] if overrides else []
     quantize = ["--input_list", calibration, *_widths(target)] if quantized else []
     if target.converter == "qnn":
-        steps = [Step("convert", (*convert, *quantize), f"{VENDOR}/model.cpp"), *_qnn_build(prepared)]
+        steps = [
+            Step("convert", (*convert, *quantize), f"{place.folder}/model.cpp"),
+            *_qnn_build(prepared, place.folder),
+        ]
         return Chain(tuple(steps), _htp_settings(chip) if prepared else {}, tuple(warnings))
-    steps = [Step("convert", tuple(convert), _CONVERTED)]
+    steps = [Step("convert", tuple(convert), converted)]
     if quantized:
         tool = "qairt-quantizer" if target.converter == "qairt" else "snpe-dlc-quantize"
         # qairt-quantizer honours the converter's overrides unasked.
         quantize += ["--override_params"] if overrides and target.converter == "snpe" else []
-        argv = (tool, "--input_dlc", _CONVERTED, *quantize, "--output_dlc", _QUANTIZED)
-        steps.append(Step("quantize", argv, _QUANTIZED))
+        argv = (tool, "--input_dlc", converted, *quantize, "--output_dlc", quantized_dlc)
+        steps.append(Step("quantize", argv, quantized_dlc))
     if prepared:
-        prepare = ["snpe-dlc-graph-prepare", "--input_dlc", steps[-1].product, "--output_dlc", _PREPARED]
+        prepare = ["snpe-dlc-graph-prepare", "--input_dlc", steps[-1].product, "--output_dlc", prepared_dlc]
         prepare += ["--htp_socs", chip.part.lower()]
         # Unasked, the tool prepares the last layer's outputs alone.
         prepare += ["--set_output_tensors", ",".join(with_port(e.name) for e in outputs)] if len(outputs) > 1 else []
-        steps.append(Step("prepare", tuple(prepare), _PREPARED))
+        steps.append(Step("prepare", tuple(prepare), prepared_dlc))
     return Chain(tuple(steps), {}, tuple(warnings))
 
 
@@ -84,20 +107,23 @@ def output_heading(target: Target, outputs: Sequence[Endpoint]) -> str:
     return "%" + " ".join(with_port(output.name) for output in outputs)
 
 
-def _convert(converter: str, release: Release, inputs: Sequence[Endpoint], outputs: Sequence[Endpoint]) -> list[str]:
-    model, shape, output, result = "--input_network", "--input_dim", "--out_node", ["--output_path", _CONVERTED]
+def _convert(
+    converter: str, release: Release, inputs: Sequence[Endpoint], outputs: Sequence[Endpoint], place: Place
+) -> list[str]:
+    converted = f"{place.folder}/model.dlc"
+    model, shape, output, result = "--input_network", "--input_dim", "--out_node", ["--output_path", converted]
     if converter == "qairt":
         tool, output = "qairt-converter", "--out_tensor_node"
         shape = "--desired_input_shape" if release < releases.SOURCE_MODEL_INPUT_SHAPE else "--source_model_input_shape"
     elif converter == "qnn":
-        tool, result = "qnn-tensorflow-converter", ["--output_path", f"{VENDOR}/model.cpp"]
+        tool, result = "qnn-tensorflow-converter", ["--output_path", f"{place.folder}/model.cpp"]
     else:
         tool = "snpe-tensorflow-to-dlc"
         if release < releases.INPUT_NETWORK:
-            model, result = "--graph", ["--dlc", _CONVERTED]
+            model, result = "--graph", ["--dlc", converted]
         if releases.BATCH_IN_DIMS <= release < releases.NO_UNCONSUMED_FLAG:
             result.append("--allow_unconsumed_nodes")
-    argv = [tool, model, FROZEN]
+    argv = [tool, model, place.model]
     for endpoint in inputs:
         argv += [shape, endpoint.name, _dims(endpoint, release)]
         if endpoint.dtype != "float32" and converter != "qairt" and release >= releases.OVERRIDES_AND_DTYPES:
@@ -127,16 +153,16 @@ def _widths(target: Target) -> list[str]:
     return [] if activations == "8" else ["--act_bw" if target.converter == "qnn" else "--act_bitwidth", activations]
 
 
-def _qnn_build(prepared: bool) -> list[Step]:
+def _qnn_build(prepared: bool, folder: str) -> list[Step]:
     """QNN's converter writes C++. For an HTP it is compiled for this host and prepared there; else for Android."""
     platform = "x86_64-linux-clang" if prepared else "aarch64-android"
-    library = f"{VENDOR}/{platform}/libmodel.so"
-    compile_it = ("qnn-model-lib-generator", "-c", f"{VENDOR}/model.cpp", "-b", f"{VENDOR}/model.bin", "-t", platform)
-    steps = [Step("compile", (*compile_it, "-o", VENDOR), library, optional=True)]
+    library = f"{folder}/{platform}/libmodel.so"
+    compile_it = ("qnn-model-lib-generator", "-c", f"{folder}/model.cpp", "-b", f"{folder}/model.bin", "-t", platform)
+    steps = [Step("compile", (*compile_it, "-o", folder), library, optional=True)]
     if prepared:
         argv = ["qnn-context-binary-generator", "--backend", "libQnnHtp.so", "--model", library]
-        argv += ["--config_file", f"{VENDOR}/backend.json", "--binary_file", "model_prepared", "--output_dir", VENDOR]
-        steps.append(Step("prepare", tuple(argv), f"{VENDOR}/model_prepared.bin", optional=True))
+        argv += ["--config_file", f"{VENDOR}/backend.json", "--binary_file", "model_prepared", "--output_dir", folder]
+        steps.append(Step("prepare", tuple(argv), f"{folder}/model_prepared.bin", optional=True))
     return steps
 
 

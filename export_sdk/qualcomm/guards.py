@@ -21,6 +21,7 @@ _FORMS = {
     ),
     "AvgPool": "the average pool is a depthwise convolution",
     "MaxPool": f"the max pool {_CLIPPED}, and an awkward stride is a slice after it",
+    "Sigmoid": "the sigmoid is 1 / (1 + exp(-x))",
 }
 # Kernels of 5 to 8 fail only on some input sizes, and most image models start with one: those wait for the hop.
 _COMMON_KERNEL = 8

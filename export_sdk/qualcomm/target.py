@@ -40,6 +40,11 @@ class Target(TargetOptions):
         return not self.quantised or (self.precision == "auto" and bool(self.chip.fp16))
 
     @property
+    def may_split(self) -> bool:
+        """The other runtimes fall back to the CPU by themselves."""
+        return self.split and self.runtime == "htp"
+
+    @property
     def first_generation(self) -> bool:
         return self.release < releases.SECOND_GENERATION
 

@@ -14,7 +14,8 @@ import numpy as np
 import onnx_ir as ir
 
 from export_sdk.lowering.onnx_graph import array_of, attribute, name_of, names, operand
-from export_sdk.quantize.network import Layer, Network, clip_bounds
+from export_sdk.quantize.network import Layer, Network
+from export_sdk.quantize.rewrites import clip_bounds
 from export_sdk.records import Arrays
 
 # Each name's power and headroom: gain = (the tensor's peak / the channel's peak / headroom) ** power.
@@ -55,7 +56,7 @@ class Equalizer:
         self._kernels = {layer.name: layer for layer in network.layers if network.is_tunable(layer)}
         for node in network.model.graph:
             self._follow(node)
-        self._fix([*network.outputs, *network.trained])
+        self._fix([*network.outputs, *network.trained, *network.inherited])
         self._roots = np.array([self._root(channel) for channel in range(len(self._parents))])
 
     @property

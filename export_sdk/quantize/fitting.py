@@ -11,9 +11,11 @@ from export_sdk.feeds.samples import Samples
 from export_sdk.lowering.onnx_graph import name_of
 from export_sdk.quantize.encodings import Encoding, Range, Recipe
 from export_sdk.quantize.equalization import Equalizer
-from export_sdk.quantize.network import Layer
+from export_sdk.quantize.neighbours import implied_ranges
+from export_sdk.quantize.network import Layer, Network
 from export_sdk.quantize.ranges import FOLDS, Observer, choose_ranges, widened_under_noise
 from export_sdk.quantize.rounding import InputMoments
+from export_sdk.quantize.saturation import within_use
 from export_sdk.quantize.simulation import Simulation
 from export_sdk.records import Arrays
 
@@ -25,12 +27,16 @@ _UNLIKE = 4
 
 @dataclass(frozen=True)
 class Methods:
-    """A choice of methods. With none of them, this is per-channel min-max with rounding to nearest."""
+    """A choice of methods. With none of them, this is per-channel min-max with rounding to nearest.
+
+    A Fitter leaves out `means`, which depends on the plan.
+    """
 
     equalization: str = NONE
     rounding: str = NONE
     bias_correction: str = NONE
     ranges: str = NONE
+    means: str = NONE
 
 
 @dataclass
@@ -44,6 +50,21 @@ class _Statistics:
     moments: dict[Layer, InputMoments]
     counted: bool = False
     kernels: dict[str, Arrays] = field(default_factory=dict)
+
+
+def uncalibrated_recipe(network: Network) -> Recipe:
+    """For a network that its trained ranges cover."""
+    layers = [layer for layer in network.layers if layer.kernel]
+    floats = network.constants
+    grids = {layer.kernel: _kernel_grid(network, layer, floats[layer.kernel]) for layer in layers}
+    rounded = {name: grid.snap(floats[name]) for name, grid in grids.items()}
+    rounded |= {layer.bias: floats[layer.bias] for layer in layers}
+    ranges = implied_ranges(network)
+    return Recipe(floats, rounded, grids, ranges, ranges)
+
+
+def _kernel_grid(network: Network, layer: Layer, kernel: np.ndarray) -> Encoding:
+    return network.trained_kernels.get(layer.kernel) or Encoding.per_channel(kernel, layer.channel_axis)
 
 
 class Fitter:
@@ -71,8 +92,7 @@ class Fitter:
         kernels = seen.kernels.setdefault(methods.rounding, {})
         for layer in filter(lambda layer: layer.kernel, self._network.layers):
             kernel, moments = seen.floats[layer.kernel], seen.moments.get(layer)
-            trained = self._network.trained_kernels.get(layer.kernel)
-            grid = grids[layer.kernel] = trained or Encoding.per_channel(kernel, layer.channel_axis)
+            grid = grids[layer.kernel] = _kernel_grid(self._network, layer, kernel)
             if layer.kernel not in kernels:
                 with_feedback = moments if methods.rounding != NONE else None
                 kernels[layer.kernel] = with_feedback.round(kernel, grid) if with_feedback else grid.snap(kernel)
@@ -80,7 +100,7 @@ class Fitter:
             if moments and methods.bias_correction != NONE:
                 rounded[layer.bias] = rounded[layer.bias] - moments.mean_shift(rounded[layer.kernel] - kernel)
         ranges = choose_ranges(self._network, seen.observers, methods.ranges)
-        extremes = {name: observer.extremes for name, observer in seen.observers.items()}
+        extremes = within_use(self._network, {name: observer.extremes for name, observer in seen.observers.items()})
         recipe = Recipe(seen.floats, rounded, grids, ranges, extremes, seen.gains)
         return recipe if methods.ranges == NONE else replace(recipe, ranges=ranges | self._widened_outputs(recipe))
 

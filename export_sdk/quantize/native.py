@@ -5,21 +5,25 @@
 An edge that is no float, or that lies in fp16, stays as it is.
 """
 
+from collections.abc import Collection
 from pathlib import Path
 
 import onnx_ir as ir
 
-from export_sdk.lowering.onnx_graph import array_of, is_float, name_of, operand, to_bytes
+from export_sdk.lowering.onnx_graph import array_of, is_float, name_of, names, operand, to_bytes
 from export_sdk.records import DeviceTensor
 from export_sdk.runners.onnx import read_onnx
 
 
-def write_native(quantised: Path, path: Path) -> dict[str, DeviceTensor]:
-    """Returns the edges that became integers, by their names in the file, which are those that they had."""
+def write_native(quantised: Path, path: Path, kept: Collection[str] = ()) -> dict[str, DeviceTensor]:
+    """Returns the edges that became integers, by their names in the file, which are those that they had.
+
+    The edges in `kept` stay floats.
+    """
     model = ir.from_proto(read_onnx(quantised))
     graph = model.graph
-    found = [_native_input(graph, value) for value in list(graph.inputs) if is_float(value)]
-    found += [_native_output(graph, position) for position in range(len(graph.outputs))]
+    found = [_native_input(graph, value) for value in list(graph.inputs) if is_float(value) and value.name not in kept]
+    found += [_native_output(graph, position) for position, name in enumerate(names(graph.outputs)) if name not in kept]
     for name, value in list(graph.initializers.items()):
         if not value.uses() and not value.is_graph_output():
             del graph.initializers[name]

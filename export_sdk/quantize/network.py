@@ -14,14 +14,14 @@ from export_sdk.lowering.onnx_graph import attribute, is_float, name_of, names, 
 from export_sdk.quantize.encodings import LEVELS, Encoding, Level, Plan, Range, Recipe
 from export_sdk.quantize.optimizer import REARRANGING
 from export_sdk.quantize.pixels import PixelInput, range_after
-from export_sdk.quantize.rewrites import TRAINED
+from export_sdk.quantize.rewrites import TRAINED, clip_bounds
 
 # Their output has the grid of their first input. Those that interpolate round to it again.
 INTERPOLATING = frozenset({"AveragePool", "Resize"})
 _SELECTING = ("Slice", "Split", "Pad", "Tile", "Expand", "Gather", "GatherElements", "MaxPool", "TopK")
 _SHARING = frozenset({*INTERPOLATING, *REARRANGING, *_SELECTING})
 # The HTP prescribes the 16-bit grids of these, and ONNX Runtime the range of a Softmax.
-_FIXED_RANGES: dict[str, Range] = {
+FIXED_RANGES: dict[str, Range] = {
     "HardSigmoid": (0.0, 1.0),
     "Sigmoid": (0.0, 1.0),
     "Softmax": (0.0, 1.0),
@@ -52,6 +52,7 @@ class Layer:
     source: WeightSource | None = None
     bounds: Range = _UNBOUNDED
     macs: int = 0
+    trained_operands: dict[str, Encoding] = field(default_factory=dict)
 
     @property
     def op(self) -> str:
@@ -72,25 +73,17 @@ class Layer:
         is_weights = has_weights and self.node and name == name_of(self.node.inputs[1])
         finite = values[np.isfinite(values)]
         bits = 8 if is_weights or level == "w8a8" else 16
+        if bits == 8 and name in self.trained_operands:
+            return self.trained_operands[name]
         return Encoding.covering(float(finite.min(initial=0)), float(finite.max(initial=0)), bits)
-
-
-def clip_bounds(node: ir.Node) -> Range | None:
-    """The bounds of a Relu, or of a Clip between constants."""
-    if node.op_type == "Relu":
-        return (0.0, math.inf)
-    if node.op_type != "Clip":
-        return None
-    low = number_of(operand(node, 1)) if operand(node, 1) else -math.inf
-    high = number_of(operand(node, 2)) if operand(node, 2) else math.inf
-    return None if low is None or high is None else (low, high)
 
 
 class Network:
     """A normalised model and its layers. Tensors go by name, as in a session, and `values` has each one's value.
 
     `owner` leads from each tensor that is quantised to the layer output whose grid it has. `trained` has the grids
-    that FakeQuant gave activations. `bounded` has the ranges that follow from those of the `pixels` inputs.
+    that FakeQuant gave activations, and `inherited` those that their neighbours get from them. `bounded` has the ranges
+    that follow from those of the `pixels` inputs.
     """
 
     def __init__(self, model: ir.Model, pixels: Mapping[str, PixelInput] | None = None) -> None:
@@ -102,6 +95,7 @@ class Network:
         self.outputs = names(graph.outputs)
         clips = [node for node in graph if TRAINED in node.meta]
         self.trained: dict[str, Encoding] = {name_of(clip.outputs[0]): clip.meta[TRAINED] for clip in clips}
+        self.inherited: dict[str, Encoding] = {}
         self.trained_kernels: dict[str, Encoding] = {}
         self.layers: list[Layer] = []
         self.owner: dict[str, str] = {}
@@ -118,7 +112,6 @@ class Network:
             elif node not in fused and any(map(is_float, [*node.inputs, *node.outputs])):
                 self._add(self._layer(node))
                 fused.update(self.layers[-1].fused)
-        self._share_trained_grids()
         self.bounded = self._pixel_ranges()
         computed = [name for name in self.bounded if name not in self.pixels]
         self.wide = {layer.name for name in computed for layer in (self.producer[name], *self.readers[name])}
@@ -155,19 +148,26 @@ class Network:
             (self.level(layer, plan) for layer in (self.producer[tensor], *self.readers[tensor])), key=LEVELS.index
         )
 
+    def given_grid(self, tensor: str) -> Encoding | None:
+        """The 8-bit grid that leaves calibration no choice."""
+        return self.trained.get(tensor) or self.inherited.get(tensor)
+
     def encoding(self, tensor: str, recipe: Recipe, level: Level) -> Encoding:
         """The grid of a layer's output at an integer level."""
         bits = 8 if level == "w8a8" else 16
         layer = self.producer[tensor]
         if tensor in self.bounded:
             return Encoding.covering(*self.bounded[tensor], bits)
-        if trained := self.trained.get(tensor):
-            return trained if bits == 8 else Encoding.covering(*trained.range, bits)
+        given = self.given_grid(tensor)
+        if given and bits == 8:
+            return given
         if bits == 16 and layer.op in ("HardSigmoid", "Sigmoid", "Tanh"):
-            low, high = _FIXED_RANGES[layer.op]
+            low, high = FIXED_RANGES[layer.op]
             return Encoding(np.array((high - low) / 2**16, np.float32), round(-low * 2**15), bits)
         if layer.op == "Softmax":
             return Encoding.covering(*layer.bounds, bits)
+        if given:
+            return Encoding.covering(max(given.range[0], layer.bounds[0]), min(given.range[1], layer.bounds[1]), bits)
         low, high = recipe.ranges[tensor] if bits == 8 else (_HEADROOM_16 * end for end in recipe.extremes[tensor])
         return Encoding.covering(max(low, layer.bounds[0]), min(high, layer.bounds[1]), bits)
 
@@ -188,15 +188,6 @@ class Network:
                 ranges[layer.outputs[0]] = (max(ends[0], layer.bounds[0]), min(ends[1], layer.bounds[1]))
         return ranges
 
-    def _share_trained_grids(self) -> None:
-        """A tensor that only a FakeQuant reads, such as an input, takes its grid, so that it is rounded once."""
-        for name, layer in self.producer.items():
-            readers = self.readers[name]
-            if len(readers) == 1 and readers[0].op == "Clip" and layer.bounds == _UNBOUNDED and name not in self.pixels:
-                trained = self.trained.get(readers[0].outputs[0])
-                if trained and not set(self.results(layer)) & set(self.outputs):
-                    self.trained.setdefault(name, trained)
-
     def _only_moves(self, node: ir.Node) -> bool:
         if node.op_type not in _SHARING or name_of(node.inputs[0]) not in self.owner:
             return False
@@ -211,11 +202,11 @@ class Network:
         if self._has_kernel(node, constants):
             layer.kernel, layer.bias = constants
             layer.source = self.values[layer.kernel].meta.get(WEIGHTS)
-        elif node.op_type != "Clip":
+        elif node.op_type not in ("Clip", "QuantizeLinear"):
             layer.operands = constants
         layer.macs = count_macs(node)
-        layer.bounds = _FIXED_RANGES.get(node.op_type) or clip_bounds(node) or _UNBOUNDED
-        if len(layer.outputs) == 1 and node.op_type not in {*_FIXED_RANGES, *_SHARING, "Cast"}:
+        layer.bounds = FIXED_RANGES.get(node.op_type) or clip_bounds(node) or _UNBOUNDED
+        if len(layer.outputs) == 1 and node.op_type not in {*FIXED_RANGES, *_SHARING, "Cast"}:
             self._fuse_activations(layer)
         return layer
 

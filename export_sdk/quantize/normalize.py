@@ -7,10 +7,18 @@ ConvTranspose and Gemm with constant weights has a bias. A Gemm's weights are [o
 import onnx_ir as ir
 from onnx_ir.passes.common import RemoveUnusedNodesPass, ShapeInferencePass
 
+from export_sdk.lowering.float_rounding import restore_quantisers
 from export_sdk.lowering.fusions.prelu import fuse_prelu
+from export_sdk.quantize.folding import fold_into_layers
 from export_sdk.quantize.fused import split_hard_swish
 from export_sdk.quantize.optimizer import link_through_layouts, optimize
-from export_sdk.quantize.rewrites import hoist_activations, replace_fake_quantization, rewrite_nodes
+from export_sdk.quantize.rewrites import (
+    TRAINED,
+    hoist_activations,
+    merge_into_trained_clips,
+    replace_fake_quantization,
+    rewrite_nodes,
+)
 
 _prune = RemoveUnusedNodesPass()
 _infer_types = ShapeInferencePass(check_type=False, strict_mode=False)
@@ -19,6 +27,7 @@ _infer_types = ShapeInferencePass(check_type=False, strict_mode=False)
 def normalize(lowered: ir.Model) -> ir.Model:
     """A new model, with the links of the lowered one."""
     model = lowered.clone()
+    restore_quantisers(model.graph)
     replace_fake_quantization(model.graph)
     split_hard_swish(model.graph)
     _prune(model)
@@ -28,6 +37,12 @@ def normalize(lowered: ir.Model) -> ir.Model:
     rewrite_nodes(model.graph)
     _prune(model)
     hoist_activations(model.graph)
+    if any(TRAINED in node.meta for node in model.graph):
+        _infer_types(model)
+        fold_into_layers(model.graph)
+        hoist_activations(model.graph)
+        merge_into_trained_clips(model.graph)
+        _prune(model)
     link_through_layouts(model.graph)
     _infer_types(model)
     return model

@@ -10,7 +10,7 @@ from export_sdk.graph.ir import Graph, with_port
 from export_sdk.lowering.links import TENSOR
 from export_sdk.quantize.encodings import Encoding, Plan, Recipe
 from export_sdk.quantize.network import Network
-from export_sdk.quantize.trained import trained_grid
+from export_sdk.quantize.trained import grid_under, trained_grid
 
 _FP16 = {"bitwidth": 16, "dtype": "float"}
 
@@ -26,8 +26,11 @@ def build_overrides(network: Network, recipe: Recipe, plan: Plan, graph: Graph) 
     for layer in network.layers:
         if layer.source is None or (constant := layer.source.constant(graph)).value is None:
             continue
-        by_channel = Encoding.per_channel(layer.source.to_onnx(constant.value), layer.channel_axis)
-        grid = trained_grid(graph, graph[graph.origin(layer.source.tensor)], layer) or by_channel
+        kernel = layer.source.to_onnx(constant.value)
+        grid = trained_grid(graph, graph[graph.origin(layer.source.tensor)], layer)
+        if grid is None and layer.kernel in network.trained_kernels:
+            grid = grid_under(kernel, layer.channel_axis)
+        grid = grid or Encoding.per_channel(kernel, layer.channel_axis)
         parameters[constant.name] = [_FP16] if plan[layer.name] == "fp16" else _entries(grid)
     return {"activation_encodings": activations, "param_encodings": parameters}
 

@@ -11,9 +11,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from export_sdk.lowering.onnx_graph import names
 from export_sdk.quantize.encodings import Range
 from export_sdk.quantize.network import Network
+from export_sdk.quantize.saturation import within_use
 
 FOLDS = 8
 
@@ -31,26 +31,11 @@ class _Method:
     clipping_weight: float = 4.0
 
 
-# All of them also leave out what lies beyond `useful_range`.
+# All of them also leave out what no reader can tell apart.
 METHODS = {"widened": _Method(1, 2, 1, 16), "clipped": _Method(0.3, 2), "extremes": _Method(1, 1)}
-# Beyond these inputs, the result is within a quarter of an 8-bit step of its limit.
-_SATURATION = {"Sigmoid": 7.0, "Tanh": 3.5}
 _BINS = 512
 _HIDDEN_SHARE = 0.1
 _MOST_WIDENING = 3.0
-
-
-def useful_range(network: Network, tensor: str, ranges: Mapping[str, Range]) -> Range:
-    """The range beyond which a tensor's only reader cannot tell its values apart."""
-    readers = network.readers[tensor]
-    if len(readers) == 1 and (node := readers[0].node) and network.results(network.producer[tensor]) == [tensor]:
-        others = [network.owner.get(name, "") for name in names(node.inputs) if name != tensor]
-        if node.op_type in _SATURATION and tensor not in network.outputs:
-            return -_SATURATION[node.op_type], _SATURATION[node.op_type]
-        rectified_sum = node.op_type == "Add" and readers[0].bounds[0] == 0 and tensor not in network.outputs
-        if rectified_sum and len(others) == 1 and others[0] in ranges:
-            return -ranges[others[0]][1], math.inf
-    return -math.inf, math.inf
 
 
 def widened_under_noise(ends: Range, noise: float) -> Range:
@@ -69,10 +54,7 @@ def widened_under_noise(ends: Range, noise: float) -> Range:
 
 def choose_ranges(network: Network, observers: Mapping[str, "Observer"], method: str) -> dict[str, Range]:
     ranges = {name: observer.range(method) for name, observer in observers.items()}
-    if method not in METHODS:
-        return ranges
-    useful = {name: useful_range(network, name, ranges) for name in ranges}
-    return {name: (max(low, useful[name][0]), min(high, useful[name][1])) for name, (low, high) in ranges.items()}
+    return within_use(network, ranges) if method in METHODS else ranges
 
 
 class Observer:

@@ -6,9 +6,9 @@ from typing import Literal
 from typing_extensions import TypedDict
 
 from export_sdk.options.config import Precision
-from export_sdk.quantize.encodings import Level
+from export_sdk.quantize.encodings import LEVELS, Level
 
-SampleSource = Literal["split", "calibration", "random"]
+SampleSource = Literal["split", "calibration", "random", "trained"]
 
 
 class SamplesRecord(TypedDict):
@@ -72,3 +72,11 @@ class QuantizationRecord(TypedDict):
     rescaled: list[str]
     overrides_sqnr_db: float
     seconds: float
+
+
+def mac_share(layers: list[LayerRecord]) -> dict[Level, float]:
+    """A model without multiply-accumulates is counted by its layers."""
+    macs = [layer["macs"] for layer in layers]
+    weights = macs if any(macs) else [1] * len(layers)
+    pairs = list(zip(layers, weights, strict=True))
+    return {level: sum(w for layer, w in pairs if layer["precision"] == level) / sum(weights) for level in LEVELS}

@@ -16,6 +16,7 @@ from export_sdk.lowering.onnx_graph import (
     attribute,
     become,
     constant_for,
+    has_one_reader,
     insert,
     is_float,
     number_of,
@@ -48,6 +49,31 @@ def replace_fake_quantization(graph: ir.Graph) -> None:
             node.meta[TRAINED] = grid
         else:
             become(node, "Identity", [constant_for(node, "value", grid.snap(source))])
+
+
+def clip_bounds(node: ir.Node) -> Range | None:
+    """The bounds of a Relu, or of a Clip between constants."""
+    if node.op_type == "Relu":
+        return (0.0, math.inf)
+    if node.op_type != "Clip":
+        return None
+    low = number_of(operand(node, 1)) if operand(node, 1) else -math.inf
+    high = number_of(operand(node, 2)) if operand(node, 2) else math.inf
+    return None if low is None or high is None else (low, high)
+
+
+def merge_into_trained_clips(graph: ir.Graph) -> None:
+    """Relu6 -> FakeQuant becomes one Clip, so that no tensor between them needs a range."""
+    for node in graph:
+        while TRAINED in node.meta and has_one_reader(source := node.inputs[0]) and source:
+            before = source.producer()
+            inner, outer = clip_bounds(before) if before else None, clip_bounds(node)
+            if before is None or inner is None or outer is None or TRAINED in before.meta:
+                break
+            for position, bound in enumerate(np.clip(inner, *outer), 1):
+                node.replace_input_with(position, constant_for(before, f"merged{position}", np.float32(bound)))
+            node.replace_input_with(0, before.inputs[0])
+            graph.remove(before, safe=True)
 
 
 def rewrite_nodes(graph: ir.Graph) -> None:

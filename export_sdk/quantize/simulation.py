@@ -10,7 +10,7 @@ import numpy as np
 import onnx_ir as ir
 
 from export_sdk.graph.ir import with_port
-from export_sdk.lowering.onnx_graph import is_float, names, to_bytes
+from export_sdk.lowering.onnx_graph import is_float, names
 from export_sdk.quantize.encodings import Encoding, Plan, Recipe
 from export_sdk.quantize.network import INTERPOLATING, Network
 from export_sdk.records import Arrays
@@ -44,13 +44,16 @@ class Simulation:
         graph.inputs.extend(value for triple in controls.values() for value in triple)
         graph.outputs[:] = [value for value in dict.fromkeys(results) if value.name not in self._rounded]
         graph.sort()
-        self._session = cpu_session(to_bytes(model), optimize=False)
+        self.model = ir.to_proto(model)
+        self._session = cpu_session(self.model.SerializeToString(), optimize=False)
+
+    def inputs(self, feed: Arrays) -> Arrays:
+        inputs = {with_port(name): value for name, value in feed.items()}
+        return inputs | {name: pixels.real(inputs[name]) for name, pixels in self.network.pixels.items()}
 
     def run(self, settings: Arrays, feed: Arrays, fetch: Sequence[str]) -> Arrays:
         outputs = [f"{name}#rounded" if name in self._rounded else name for name in fetch]
-        inputs = {with_port(name): value for name, value in feed.items()}
-        inputs |= {name: pixels.real(inputs[name]) for name, pixels in self.network.pixels.items()}
-        values = self._session.run(outputs, settings | inputs) if fetch else []
+        values = self._session.run(outputs, settings | self.inputs(feed)) if fetch else []
         return dict(zip(fetch, values, strict=True))
 
     def exact(self, constants: Arrays) -> Arrays:

@@ -1,7 +1,8 @@
 """Decides which samples calibrate and which are judged. No sample does both."""
 
 import hashlib
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -13,7 +14,10 @@ from export_sdk.feeds.random import random_samples
 from export_sdk.feeds.samples import Samples
 from export_sdk.graph.inference import InferenceGraph
 from export_sdk.options.config import AccuracyOptions
+from export_sdk.quantize.coverage import uncovered_nodes
+from export_sdk.quantize.network import Network
 from export_sdk.quantize.record import SampleSource
+from export_sdk.quantize.refusal import lacks_samples, samples_needed
 from export_sdk.records import Arrays
 from export_sdk.runners.tensorflow import TensorFlowRunner
 
@@ -31,11 +35,29 @@ class Split:
     copies: int
 
 
+# Gives the split for a part of a model, which follows from that of the whole.
+Splitter = Callable[[], Split]
+
+
 def hold_out(count: int, seed: int) -> tuple[list[int], list[int]]:
     """The positions of about three quarters of the samples, and of the rest, each in a seeded random order."""
     order = np.random.default_rng(seed).permutation(count).tolist()
     held = max(1, count // _ONE_IN) if count > 1 else 0
     return order[held:], order[:held]
+
+
+def choose_split(
+    samples: Samples, network: Network, model: InferenceGraph, config: AccuracyOptions, splitter: Splitter | None
+) -> Split:
+    """A network that its trained ranges cover is calibrated only if there is data to spare, and a use for it."""
+    uncovered = uncovered_nodes(network) if network.trained else None
+    has_spare = config.calibration is not None or (config.samples is not None and len(samples) > 1)
+    has_use = config.precision == "auto" or any(map(network.is_tunable, network.layers))
+    if uncovered == [] and not (has_spare and has_use):
+        return Split("trained", samples.subset([]), list(range(len(samples))), 0)
+    if lacks_samples(config) or (uncovered and not has_spare and not config.random_calibration):
+        raise samples_needed(config, uncovered or ())
+    return splitter() if splitter else split_samples(samples, model, config)
 
 
 def split_samples(samples: Samples, model: InferenceGraph, config: AccuracyOptions) -> Split:
@@ -62,6 +84,16 @@ def split_samples(samples: Samples, model: InferenceGraph, config: AccuracyOptio
         cause = "Every calibration sample is also a judged one, so the verdict would say nothing about new data."
         raise InputError(cause, "Give different samples. Without --calibration, --samples is split.")
     return Split(source, calibration, judged, len(offered) - len(calibration))
+
+
+def split_at(whole: Splitter, model: InferenceGraph, part: InferenceGraph) -> Split:
+    """The whole model's split, with the values that its calibration samples give to this part."""
+    split = whole()
+    tensors = {end.name: end.name if end.name in model.graph else end.source for end in part.inputs}
+    with TensorFlowRunner(model.graph) as runner:
+        results = [runner.run(feed, list(tensors.values())) for feed in split.calibration]
+    feeds = [{name: values[tensor] for name, tensor in tensors.items()} for values in results]
+    return replace(split, calibration=replace(split.calibration, load=feeds.__getitem__, labels=None))
 
 
 def _with_real_states(samples: Samples, model: InferenceGraph) -> Samples:

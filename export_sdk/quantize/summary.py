@@ -5,10 +5,9 @@ from dataclasses import asdict
 from export_sdk.errors import listed
 from export_sdk.graph.ir import Graph
 from export_sdk.lowering.links import source_node
-from export_sdk.quantize.encodings import LEVELS, Level
 from export_sdk.quantize.fitting import NONE
-from export_sdk.quantize.ranges import useful_range
 from export_sdk.quantize.record import LayerRecord, SearchRecord
+from export_sdk.quantize.saturation import useful_ranges
 from export_sdk.quantize.scoring import sqnr
 from export_sdk.quantize.sensitivity import sqnr_by_layer
 from export_sdk.quantize.split import Split
@@ -22,6 +21,7 @@ _CHANGES = {
     "equalization": "scaled quiet channels up, and the weights that read them down",
     "rounding": "rounded the weights so that their errors cancel",
     "bias_correction": "corrected the biases for the rounding of the weights",
+    "means": "moved the biases so that each channel keeps its mean",
 }
 
 
@@ -29,12 +29,12 @@ def layer_records(tuner: Tuner, tuned: Tuned, graph: Graph) -> list[LayerRecord]
     """Errors are those of the simulation, on the worst of a few calibration samples."""
     network, simulation = tuner.network, tuner.simulation
     sides = simulation.exact(tuned.recipe.floats), simulation.quantized(tuned.recipe, tuned.plan)
+    useful = useful_ranges(network, tuned.recipe.ranges)
     errors: dict[str, list[float]] = {layer.name: [] for layer in network.layers}
     for feed in tuner.checked.subset(range(min(_SAMPLES_FOR_LAYERS, len(tuner.checked)))):
         exact, rounded = (simulation.run(settings, feed, list(network.producer)) for settings in sides)
         for name, layer in network.producer.items():
-            useful = useful_range(network, name, tuned.recipe.ranges)
-            errors[layer.name].append(sqnr(exact[name].clip(*useful), rounded[name].clip(*useful)))
+            errors[layer.name].append(sqnr(exact[name].clip(*useful[name]), rounded[name].clip(*useful[name])))
     alone = sqnr_by_layer(tuned.sensitivities)
     return [
         {
@@ -47,14 +47,6 @@ def layer_records(tuner: Tuner, tuned: Tuned, graph: Graph) -> list[LayerRecord]
         }
         for layer in network.layers
     ]
-
-
-def mac_share(layers: list[LayerRecord]) -> dict[Level, float]:
-    """A model without multiply-accumulates is counted by its layers."""
-    macs = [layer["macs"] for layer in layers]
-    weights = macs if any(macs) else [1] * len(layers)
-    pairs = list(zip(layers, weights, strict=True))
-    return {level: sum(w for layer, w in pairs if layer["precision"] == level) / sum(weights) for level in LEVELS}
 
 
 def obstacles(tuned: Tuned) -> list[str]:
@@ -77,7 +69,11 @@ def search_record(tuner: Tuner, tuned: Tuned) -> SearchRecord | None:
 def findings(split: Split, tuner: Tuner, tuned: Tuned, lost_grids: list[str]) -> list[Finding]:
     found = []
     count = len(split.calibration)
-    if split.source == "random":
+    if split.source == "trained":
+        found.append(
+            Finding("info", None, "The ranges that the model was trained with cover it: nothing was calibrated.")
+        )
+    elif split.source == "random":
         message = "The ranges were calibrated on random data, so this DLC may be wrong on real inputs."
         found.append(Finding("warning", None, message, "Give real samples with --samples or --calibration."))
     elif count < _FEW_SAMPLES:

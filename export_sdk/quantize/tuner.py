@@ -3,7 +3,7 @@
 import logging
 import math
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -15,7 +15,8 @@ from export_sdk.feeds.samples import Samples
 from export_sdk.quantize.emulation import Emulator
 from export_sdk.quantize.encodings import Level, Plan, Recipe
 from export_sdk.quantize.equalization import Equalizer
-from export_sdk.quantize.fitting import NONE, Fitter, Methods
+from export_sdk.quantize.fitting import NONE, Fitter, Methods, uncalibrated_recipe
+from export_sdk.quantize.means import match_means
 from export_sdk.quantize.network import Layer
 from export_sdk.quantize.scoring import REFUSED, Budget, NoiseMeter, Score
 from export_sdk.quantize.search import Search, safety_margin
@@ -90,6 +91,10 @@ class Tuner:
         selection, _ = self._select(level)
         return Tuned(selection, self._final(selection), self.network.uniform(level))
 
+    def as_trained(self, level: Level) -> Tuned:
+        """Nothing is fitted, so the samples serve only to describe the result."""
+        return Tuned(MethodChoice(Methods(), {}), uncalibrated_recipe(self.network), self.network.uniform(level))
+
     def automatic(self, levels: Sequence[Level]) -> Tuned:
         first = self._searched("w8a8", levels)
         assert first.score is not None
@@ -108,6 +113,20 @@ class Tuner:
         search.margin_db = max(search.margin_db, score.slack) + _HIGHER_DB
         plan, higher = search.run()
         return replace(tuned, plan=plan, score=higher) if plan != tuned.plan and higher > score else None
+
+    def with_matched_means(self, tuned: Tuned) -> Tuned:
+        """The last step, since it holds for one plan. Like every method, it stays only if it helps held-out samples."""
+        simulation, recipe, plan = self.simulation, tuned.recipe, tuned.plan
+        if not self.held_out or not any(map(self.network.is_tunable, self.network.layers)) or self.out_of_time():
+            return tuned
+        trials = [match_means(simulation, recipe, plan, samples) for samples in self._fitted]
+        gain = round(self._held_out_db(trials, plan) - self._held_out_db([recipe] * len(trials), plan), 2)
+        selection = replace(tuned.selection, gains=tuned.selection.gains | {"means": gain})
+        # A search has weighed the worst sample too.
+        if gain <= 0 or (tuned.search and self.score(trials, plan) < self.score([recipe], plan)):
+            return replace(tuned, selection=selection)
+        selection = replace(selection, methods=replace(selection.methods, means="layer_by_layer"))
+        return replace(tuned, selection=selection, recipe=match_means(simulation, recipe, plan, self.calibration))
 
     def score(self, recipes: Sequence[Recipe], plan: Plan) -> Score:
         return self.budget.score(self.expected, self.simulate(recipes, plan))
@@ -150,23 +169,27 @@ class Tuner:
         if not self.held_out or self.out_of_time():
             return MethodChoice(Methods(), {}), []
         self.progress(f"Measuring each improvement on {len(self.held_out)} held-out calibration samples")
-        simulation, network = self.simulation, self.network
-        plan, tensors = network.uniform(level), proxy_tensors(network, len(self.held_out))
-        fitters = [Fitter(simulation, self._equalizer, samples) for samples in self._fitted]
-        meters = [
-            NoiseMeter(simulation, network.constants, self.checked.subset(fold), tensors, self.budget.slices)
-            for fold in self._folds
-        ]
-        counts = np.sum([meter.counts for meter in meters], 0)
+        plan = self.network.uniform(level)
+        fitters = [Fitter(self.simulation, self._equalizer, samples) for samples in self._fitted]
 
         def held_out_db(methods: Methods) -> float:
-            pairs = zip(meters, (fitter.fit(methods) for fitter in fitters), strict=True)
-            noises = [meter.noise(simulation.quantized(recipe, plan), recipe.gains) for meter, recipe in pairs]
-            return overall_db(np.concatenate(noises), counts)
+            return self._held_out_db((fitter.fit(methods) for fitter in fitters), plan)
 
         selection = select_methods(held_out_db, bool(self._equalizer.observed), self.out_of_time)
         wanted = for_search and not self.out_of_time()
         return selection, [fitter.fit(selection.methods) for fitter in fitters if wanted]
+
+    @cached_property
+    def _meters(self) -> list[NoiseMeter]:
+        tensors, constants = proxy_tensors(self.network, len(self.held_out)), self.network.constants
+        folds = map(self.checked.subset, self._folds)
+        return [NoiseMeter(self.simulation, constants, fold, tensors, self.budget.slices) for fold in folds]
+
+    def _held_out_db(self, recipes: Iterable[Recipe], plan: Plan) -> float:
+        """Each recipe is measured on its fold."""
+        pairs = zip(self._meters, recipes, strict=True)
+        noises = [meter.noise(self.simulation.quantized(recipe, plan), recipe.gains) for meter, recipe in pairs]
+        return overall_db(np.concatenate(noises), np.sum([meter.counts for meter in self._meters], 0))
 
     def _count_affordable(self) -> int:
         sizes = {name: math.prod(shape) for name, shape in self.network.shapes.items()}

@@ -9,7 +9,9 @@ import onnx_ir as ir
 from onnx_ir.passes.common import RemoveUnusedNodesPass
 
 from export_sdk.lowering.onnx_graph import constant_for, insert, name_of, names, to_bytes
+from export_sdk.quantize.clips import keep_clipping
 from export_sdk.quantize.encodings import Encoding, Level, Plan, Recipe
+from export_sdk.quantize.integer_outputs import give_integers
 from export_sdk.quantize.network import Network
 from export_sdk.quantize.pixels import take_pixels
 from export_sdk.runners.onnx import import_onnxruntime, read_onnx
@@ -45,6 +47,12 @@ def write_quantized(network: Network, recipe: Recipe, plan: Plan, path: Path) ->
             result, activated = values[name_of(layer.node.outputs[0])], values[layer.outputs[0]]
             activated.replace_all_uses_with(result, replace_graph_outputs=True)
             result.name = activated.name
+    nodes = {node.name: node for node in model.graph}
+    for layer in integer:
+        if layer.op == "Clip" and layer.outputs and layer.inputs:
+            grid = network.encoding(layer.outputs[0], recipe, network.level(layer, plan))
+            bounds = keep_clipping(network, layer, nodes[layer.name], grid)
+            overrides |= {name: _entries(bound) for name, bound in bounds.items()}
     RemoveUnusedNodesPass()(model)
     in_fp16 = {layer.name for layer in network.layers if plan[layer.name] == "fp16"}
     for node in model.graph:
@@ -64,7 +72,7 @@ def write_quantized(network: Network, recipe: Recipe, plan: Plan, path: Path) ->
         tensors_range=TensorsData(CalibrationMethod.MinMax, ranges),
         nodes_to_quantize=[],
         nodes_to_exclude=[node.name for node in model.graph if node.name not in chosen],
-        op_types_to_quantize=list({node.op_type for node in model.graph} - {"Cast"}),
+        op_types_to_quantize=list({node.op_type for node in model.graph} - {"Cast", "QuantizeLinear"}),
         extra_options={
             "TensorQuantOverrides": overrides,
             "QDQKeepRemovableActivations": True,
@@ -77,9 +85,10 @@ def write_quantized(network: Network, recipe: Recipe, plan: Plan, path: Path) ->
         quantizer.quantize_activation_tensor(name)
     quantizer.quantize_model()
     quantizer.model.save_model_to_file(str(path))
-    if network.pixels:
+    if network.pixels or any(layer.op == "QuantizeLinear" for layer in network.layers):
         written = ir.from_proto(read_onnx(path))
         take_pixels(written.graph, network.pixels)
+        give_integers(written.graph)
         RemoveUnusedNodesPass()(written)
         path.write_bytes(to_bytes(written))
 

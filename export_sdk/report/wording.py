@@ -11,6 +11,7 @@ from export_sdk.quantize.record import QuantizationRecord
 from export_sdk.records import Check, Cost, DeviceRun, Hop, OutputParity, Shape
 
 RANDOM_ONLY = "Only random data was tried. Give --samples to prove the model on real inputs."
+PROCESSORS = {"host": "host", "npu": "NPU"}
 _HEADLINES = {"passed": "PASSED", "failed": "FAILED", "skipped": "NOT DEPLOYABLE"}
 _REASON_LENGTH = 300
 _TASK_SQNR = {
@@ -117,7 +118,8 @@ def quantization_text(record: QuantizationRecord) -> str:
     shares = ", ".join(f"{share:.0%} {precision}" for precision, share in record["mac_share"].items() if share)
     samples = record["samples"]
     calibrated = counted(len(samples["calibration"]), "random sample" if samples["source"] == "random" else "sample")
-    return f"{shares} of the multiply-accumulates; calibrated on {calibrated}, judged on {len(samples['judged'])}"
+    ranges = "with its trained ranges" if samples["source"] == "trained" else f"calibrated on {calibrated}"
+    return f"{shares} of the multiply-accumulates; {ranges}, judged on {len(samples['judged'])}"
 
 
 def bytes_text(count: int) -> str:

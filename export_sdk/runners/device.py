@@ -1,5 +1,6 @@
 """Reads what a run on a device left: a folder Result_N for each sample, with a .raw file for each tensor."""
 
+import math
 import os
 import re
 from collections.abc import Callable, Mapping, Sequence
@@ -12,7 +13,7 @@ from export_sdk.errors import InputError, listed
 from export_sdk.feeds.fitting import plain
 from export_sdk.feeds.raw import RAW, is_integer_bits, size_hint
 from export_sdk.graph.ir import with_port
-from export_sdk.records import Arrays
+from export_sdk.records import Arrays, Shape
 from export_sdk.runners.base import Runner
 
 _NATIVE = "_native"
@@ -63,10 +64,17 @@ class DeviceResults:
 
     `aliases` leads from an output to the tensor that it copies, whose name it gets where a converter drops the copy.
     `stems` are the bundle's own names for the outputs' files. `folder` is the one that holds the Result_N folders.
+    `shapes` are the outputs' own, in which a size that depends on the data is open.
     """
 
     def __init__(
-        self, folder: Path, count: int, batch: int, aliases: Mapping[str, str], stems: Mapping[str, str] | None = None
+        self,
+        folder: Path,
+        count: int,
+        batch: int,
+        aliases: Mapping[str, str],
+        stems: Mapping[str, str] | None = None,
+        shapes: Mapping[str, Shape] | None = None,
     ) -> None:
         if not folder.is_dir():
             cause = f"--results {str(folder)!r} {'is not a folder' if folder.exists() else 'does not exist'}."
@@ -76,7 +84,7 @@ class DeviceResults:
         except OSError as error:
             raise InputError(f"Cannot read {error.filename!r}: {error.strerror}.", "Check its permissions.") from error
         self.folder = next((path.absolute().parent for path in self._folders.values()), folder)
-        self._aliases, self._stems = aliases, stems or {}
+        self._aliases, self._stems, self._shapes = aliases, stems or {}, shapes or {}
         self.faults: dict[str, None] = {}
         self.notes: dict[str, None] = {}
         # snpe-net-run writes each row of a batch as a result of its own.
@@ -145,13 +153,25 @@ class DeviceResults:
                 self.faults[f"{folder.name} has no file for {name!r}{others}"] = None
         found: Arrays = {}
         for name, path in claimed.items():
-            values, size = _read(path, like[name]), path.stat().st_size
+            size = path.stat().st_size
+            values = _read(path, _with_open_size(like[name], self._shapes.get(name, ()), path))
             if values is not None:
                 found[name] = values
                 continue
             wanted = f"{like[name].size * RAW.itemsize:,} ({size_hint(size, like[name].shape)})"
             self.faults[f"the file for {name!r} in {folder.name} has {size:,} bytes, not {wanted}"] = None
         return found
+
+
+def _with_open_size(like: np.ndarray, declared: Shape, path: Path) -> np.ndarray:
+    """A detector may find a box more or fewer than TensorFlow does, so there the file's length sets the open size."""
+    if None not in declared or not like.ndim:
+        return like
+    axis = declared.index(None)
+    itemsize = like.dtype.itemsize if path.stem.endswith(_NATIVE) else RAW.itemsize
+    row = math.prod(like.shape[:axis] + like.shape[axis + 1 :]) * itemsize
+    rows, rest = divmod(path.stat().st_size, max(row, 1))
+    return like if rest or not row else np.empty((*like.shape[:axis], rows, *like.shape[axis + 1 :]), like.dtype)
 
 
 def _read(path: Path, like: np.ndarray) -> np.ndarray | None:

@@ -19,7 +19,7 @@ from export_sdk.runners.base import Runner
 _REEXPORT = "Export the model again."
 _NO_TELEMETRY = "ORT_DISABLE_TELEMETRY"
 _FATAL_ONLY = 4
-_QUANTISERS = ("QuantizeLinear", "DequantizeLinear")
+_QUANTISERS = ("QuantizeLinear", "DequantizeLinear", "Round")
 
 
 class OnnxRunError(InputError):

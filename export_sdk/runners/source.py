@@ -74,13 +74,17 @@ class SourceRunner(Runner):
         """Run with the rest of a baked batch filled from this variant of `other_sample`."""
         batch, feed = self._source.batch, preprocessed(feed, self._source.pixel_inputs)
         if batch is None:
-            return self._runner.run({**self._switches, **feed}, fetch)
+            return self._compute({**self._switches, **feed}, fetch)
         parts = []
         for start in range(0, batch.wanted, batch.size):
             rows = min(batch.size, batch.wanted - start)
             filled = {name: self._filled(batch, name, value, start, rows, variant) for name, value in feed.items()}
-            parts.append((rows, self._runner.run({**self._switches, **filled}, fetch)))
+            parts.append((rows, self._compute({**self._switches, **filled}, fetch)))
         return {name: self._joined(batch, name, [(rows, part[name]) for rows, part in parts]) for name in fetch}
+
+    def _compute(self, feed: Arrays, fetch: Sequence[str]) -> Arrays:
+        """One run, at the source's own batch."""
+        return self._runner.run(feed, fetch)
 
     def _filled(
         self, batch: BakedBatch, name: str, value: np.ndarray, start: int, rows: int, variant: int

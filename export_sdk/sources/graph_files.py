@@ -7,13 +7,15 @@ from typing import Any
 from google.protobuf.message import DecodeError
 from tensorboard.compat.proto import graph_pb2, meta_graph_pb2, variable_pb2
 
+from export_sdk.errors import InputError, listed
 from export_sdk.graph import protos
 from export_sdk.graph.inline import inline_functions
 from export_sdk.graph.ir import node_of, without_port_zero
 from export_sdk.graph.signatures import registered_op
 from export_sdk.graph.soundness import refuse_incomplete
-from export_sdk.sources.checkpoint.bindings import bind_variables
+from export_sdk.sources.checkpoint.bindings import bind_variables, unknown_keys
 from export_sdk.sources.checkpoint.reader import Checkpoint
+from export_sdk.sources.locate import meta_file_of
 from export_sdk.sources.messages import not_a, read_message
 from export_sdk.sources.model import Model, Weights
 
@@ -72,8 +74,8 @@ def load_checkpoint(prefix: Path, graph_file: Path | None = None) -> Model:
     """A checkpoint, with the graph of its .meta file or of --graph."""
     weights = Checkpoint(prefix)
     kind = "checkpoint_v1" if weights.is_v1 else "checkpoint"
-    meta_file = graph_file or prefix.with_name(prefix.name + ".meta")
-    if graph_file is None and not meta_file.exists():
+    meta_file = graph_file or meta_file_of(prefix)
+    if meta_file is None:
         return Model(kind, prefix, None, weights, files=tuple(weights.files))
     if meta_file.suffix == ".meta":
         meta = read_message(meta_file, meta_graph_pb2.MetaGraphDef, "graph")
@@ -81,4 +83,11 @@ def load_checkpoint(prefix: Path, graph_file: Path | None = None) -> Model:
     else:
         model = load_graph_file(meta_file)
         model = replace(model, weights=weights, bindings=bind_variables(model.require_graph(), weights))
+    if graph_file is None and meta_file.stem != prefix.name:
+        # A later run in the same folder may have trained another model.
+        if unknown := unknown_keys(model.require_graph(), weights, model.bindings):
+            cause = f"{prefix.name} has no .meta file, and holds {listed(unknown)}, which {meta_file.name} lacks."
+            fix = f"Give its graph with --graph or --builder. If the model is the same, add --graph {meta_file}."
+            raise InputError(cause, fix)
+        model = replace(model, notes=(f"{prefix.name} has no .meta file, so the graph is that of {meta_file.name}.",))
     return replace(model, kind=kind, path=prefix, files=(meta_file, *weights.files))

@@ -13,6 +13,7 @@ from export_sdk.graph.tensors import static
 from export_sdk.graph.tf_private import eager_mode
 from export_sdk.options.config import SourceOptions
 from export_sdk.sources.keras.models import from_keras_model, typed_specs
+from export_sdk.sources.mixed_precision import in_float32
 from export_sdk.sources.model import Binding, HeldWeights, Model, Stored
 from export_sdk.sources.traced import from_concrete_function, from_tf_graph, output_names
 
@@ -22,9 +23,9 @@ def from_live(live: Any, config: SourceOptions) -> Model:
         return _from_session(live)
     with eager_mode():
         if hasattr(live, "layers") and callable(live):
-            return from_keras_model(live, "keras", config)
+            return in_float32(from_keras_model(live, "keras", config))
         if hasattr(live, "get_concrete_function") or isinstance(live, tf.types.experimental.ConcreteFunction):
-            return _from_function(live, config)
+            return in_float32(_from_function(live, config))
     cause = f"A {type(live).__name__} cannot be exported."
     raise InputError(cause, "Pass a path, a Keras model, a tf.function or a tf.compat.v1.Session.")
 

@@ -5,6 +5,7 @@ from typing import Any
 
 from export_sdk.errors import InputError
 from export_sdk.options.config import SourceOptions
+from export_sdk.sources.frozen_updates import with_updated_variables
 from export_sdk.sources.graph_files import load_checkpoint, load_graph_file
 from export_sdk.sources.locate import Location, locate
 from export_sdk.sources.model import Model
@@ -34,10 +35,18 @@ def load_model(config: SourceOptions, live: Any = None) -> Model:
 
 def _load(location: Location, config: SourceOptions) -> Model:
     path = location.path
+    if location.format == "tflite" and not (config.tag or config.builder or config.graph):
+        from export_sdk.sources.tflite.load import load_tflite
+
+        return load_tflite(path, config.signature)
     if (config.signature or config.tag) and location.format != "saved_model":
         raise InputError(f"--signature and --tag are for SavedModels, and {path} is not one.", "Leave them out.")
     if config.builder and config.graph:
         raise InputError("--builder and --graph both give the graph.", "Leave one of them out.")
+    if location.format == "keras" and not config.builder:
+        from export_sdk.sources.keras.files import load_keras_file
+
+        return load_keras_file(path, config)
     if config.builder or config.graph:
         if location.format not in ("checkpoint", "saved_model"):
             cause = f"With --graph or --builder the model gives the weights, but {path} is no checkpoint."
@@ -48,10 +57,6 @@ def _load(location: Location, config: SourceOptions) -> Model:
 
             return build_model(config.builder, config.inputs, prefix)
         return load_checkpoint(prefix, config.graph)
-    if location.format == "keras":
-        from export_sdk.sources.keras.files import load_keras_file
-
-        return load_keras_file(path, config)
     if location.format == "saved_model":
         return load_saved_model(path, config.tag, config.signature)
-    return load_checkpoint(path) if location.format == "checkpoint" else load_graph_file(path)
+    return load_checkpoint(path) if location.format == "checkpoint" else with_updated_variables(load_graph_file(path))

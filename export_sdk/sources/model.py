@@ -4,13 +4,17 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
 from export_sdk.errors import InputError
 from export_sdk.graph.ir import Graph
+from export_sdk.records import Change
 from export_sdk.system.hashing import sha256
+
+if TYPE_CHECKING:
+    from export_sdk.sources.tflite.origin import TfliteOrigin
 
 
 class Stored(NamedTuple):
@@ -70,7 +74,8 @@ class Model:
     `graph` is flat, and None for a checkpoint alone; `original` still has its functions, where it had any.
     `bindings` and `trainable` go by variable node; `trainable` is None where the source does not say. `aliases` gives
     the tensor for other names that a user may type, such as Keras layers. `collected` are the tensors that the author
-    put into small collections, to find them again.
+    put into small collections, to find them again. `tflite` is the file that the graph was translated from.
+    `changes` are those that loading made.
     """
 
     kind: str
@@ -86,6 +91,8 @@ class Model:
     tensorflow_version: str | None = None
     notes: tuple[str, ...] = ()
     collected: tuple[str, ...] = ()
+    tflite: "TfliteOrigin | None" = None
+    changes: tuple[Change, ...] = ()
 
     @property
     def is_inference_function(self) -> bool:

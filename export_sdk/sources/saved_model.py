@@ -10,11 +10,14 @@ from tensorboard.compat.proto import meta_graph_pb2
 
 from export_sdk.errors import InputError, listed
 from export_sdk.graph.ir import without_port_zero
+from export_sdk.graph.tensors import dtype_name
 from export_sdk.sources.checkpoint.bindings import OBJECT_KEY_SUFFIX
 from export_sdk.sources.checkpoint.reader import Checkpoint
+from export_sdk.sources.examples import with_numeric_signature
 from export_sdk.sources.graph_files import from_meta_graph
 from export_sdk.sources.locate import SAVED_MODEL_FILES
 from export_sdk.sources.messages import is_text, message_type, not_a, read_message
+from export_sdk.sources.mixed_precision import in_float32
 from export_sdk.sources.model import Model, Signature
 
 _SavedModel = message_type(
@@ -35,7 +38,7 @@ def load_saved_model(folder: Path, tag: str | None, signature: str | None) -> Mo
         trainable = (name for name, bound in model.bindings.items() if _is_trainable(meta.object_graph_def, bound.key))
         model = replace(model, trainable=frozenset(trainable))
     files = (file, *(weights.files if weights else ()))
-    return replace(model, path=folder, files=files, signature=_choose_signature(meta, signature, model, is_tf2))
+    return _with_signature(in_float32(replace(model, path=folder, files=files)), meta, signature, is_tf2)
 
 
 def _meta_graphs(file: Path) -> Sequence[Any]:
@@ -62,7 +65,7 @@ def _choose_graph(metas: Sequence[Any], tag: str | None, file: Path) -> Any:
     raise InputError(f"{file} has no graph tagged {tag or 'serve'!r}.", f"Give --tag with one of {listed(known)}.")
 
 
-def _choose_signature(meta: Any, name: str | None, model: Model, keyed: bool) -> Signature | None:
+def _with_signature(model: Model, meta: Any, name: str | None, keyed: bool) -> Model:
     known = sorted(key for key in meta.signature_def if not key.startswith("__saved_model"))
     if name is None and keyed and not known:
         cause = "This SavedModel has no signature, so it does not say what to run."
@@ -70,7 +73,7 @@ def _choose_signature(meta: Any, name: str | None, model: Model, keyed: bool) ->
     if name is None:
         name = known[0] if len(known) == 1 else "serving_default"
         if name not in known and not keyed:
-            return None
+            return model
     if name not in known:
         cause = f"This SavedModel has no signature {name!r}."
         raise InputError(cause, f"Give --signature with one of {listed(known, 30)}.")
@@ -84,7 +87,9 @@ def _choose_signature(meta: Any, name: str | None, model: Model, keyed: bool) ->
         return found
 
     definition = meta.signature_def[name]
-    return Signature(f"the signature {name!r}", tensors(definition.inputs), tensors(definition.outputs), keyed)
+    signature = Signature(f"the signature {name!r}", tensors(definition.inputs), tensors(definition.outputs), keyed)
+    strings = [key for key in signature.outputs if dtype_name(definition.outputs[key].dtype) == "string"]
+    return with_numeric_signature(replace(model, signature=signature), strings)
 
 
 def _is_trainable(objects: Any, key: str) -> bool:

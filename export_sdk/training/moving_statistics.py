@@ -11,8 +11,9 @@ from dataclasses import dataclass, field
 
 from export_sdk.errors import listed
 from export_sdk.graph import ops
-from export_sdk.graph.cut import plain
+from export_sdk.graph.cut import bypass, plain
 from export_sdk.graph.ir import Graph, Node, make_node, node_of, type_attr
+from export_sdk.graph.loops import find_nesting
 from export_sdk.options.config import Unset
 from export_sdk.records import Decision, Finding
 from export_sdk.sources.model import Model
@@ -114,14 +115,35 @@ def use_moving_statistics(graph: Graph, whole: Graph, baked: Mapping[str, list[s
             return name
         return result.add(f"{name}/value", "ReadVariableOp", [name], dtype=variable.attrs["dtype"])
 
+    moving: dict[str, str] = {}
     for name, variables in baked.items():
         node = graph[name]
         if node.op in ops.FUSED_BATCH_NORMS:
-            inference = node.but(inputs=(*node.inputs[:3], *map(read, variables)))
+            mean, variance = map(read, variables)
+            inference = node.but(inputs=(*node.inputs[:3], mean, variance))
             result.put(inference.with_attrs(is_training=False, exponential_avg_factor=None))
+            moving |= {f"{name}:1": mean, f"{name}:2": variance}
         else:
             _replace_statistic(result, node, read(variables[0]), whole[variables[0]].attr("dtype"))
+    return _with_folded_statistics(result, moving)
+
+
+def _with_folded_statistics(graph: Graph, moving: Mapping[str, str]) -> Graph:
+    """Quantisation-aware training folds a batch's statistics into the weights, and its evaluation the moving ones."""
+    nesting = find_nesting(graph)
+    moving = {tensor: variable for tensor, variable in moving.items() if node_of(tensor) not in nesting}
+    products = (node for node in graph if node.op == "Mul" and node.inputs[0] in moving)
+    result = bypass(graph, {n.name: n.inputs[0] for n in products if _undoes_bessel(graph, graph[n.inputs[1]])})
+    result.rewire(moving)
     return result
+
+
+def _undoes_bessel(graph: Graph, factor: Node) -> bool:
+    """Whether it is (n - 1) / n."""
+    if factor.op not in ops.DIVISIONS or (less := graph[factor.inputs[0]]).op != "Sub":
+        return False
+    one = graph.value(less.inputs[1])
+    return less.inputs[0] == factor.inputs[1] and one is not None and bool((one == 1).all())
 
 
 def _replace_statistic(graph: Graph, node: Node, moving: str, dtype: str) -> None:

@@ -7,6 +7,7 @@ from typing import Literal
 from export_sdk.errors import listed
 from export_sdk.graph.ir import with_port
 from export_sdk.graph.safety import explain_hazards
+from export_sdk.training.augmentation import augmented_tensors
 from export_sdk.training.moving_statistics import BATCH_NORM_FIX
 from export_sdk.training.naming import spec_to_paste
 from export_sdk.training.state import State
@@ -26,6 +27,10 @@ class Obstacle:
 def find_obstacles(untrained: Untrained) -> Iterator[Obstacle]:
     """All of them. An earlier one may be the cause of later ones."""
     yield from _endpoint_obstacles(untrained.subgraph, has_state=bool(untrained.state))
+    if augmented := augmented_tensors(untrained.live, untrained.subgraph.own_inputs, untrained.random):
+        # The seeds of its random numbers would be reported as state.
+        yield _augmentation_obstacle(untrained, augmented)
+        return
     yield from _state_obstacles(untrained.state)
     for tensor, variables in untrained.statistics.ambiguous.items():
         cause = f"Batch norm has training baked in, and several variables average {tensor!r}: {listed(variables)}."
@@ -40,9 +45,25 @@ def find_obstacles(untrained: Untrained) -> Iterator[Obstacle]:
         yield Obstacle("unsafe", *explain_hazards(untrained.live, untrained.unsafe))
     if random := untrained.random:
         cause = f"Random numbers remain on the way to the outputs, from {listed(random, 4)}, and are no known dropout."
-        drawn = next((name for name in random if "KeyCounter" not in untrained.live[name].op), random[0])
-        fix = f"Feed them with --input {with_port(drawn)!r}, fix them with --const, or choose an earlier --output."
+        fix = f"Feed them with --input {_drawn(untrained)!r}, fix them with --const, or choose an earlier --output."
         yield Obstacle("random", cause, fix)
+
+
+def _drawn(untrained: Untrained) -> str:
+    random = untrained.random
+    return with_port(next((name for name in random if "KeyCounter" not in untrained.live[name].op), random[0]))
+
+
+def _augmentation_obstacle(untrained: Untrained, augmented: Sequence[str]) -> Obstacle:
+    names = untrained.subgraph.names
+    cause = "The model was saved with its data augmentation on: random numbers change the input before any layer."
+    cut = " ".join(f"--input {spec_to_paste(names.label(tensor), names.shape(tensor))}" for tensor in augmented)
+    fix = (
+        "Export its Keras file, or save it again with training=False. "
+        f"Or cut with {cut}, and scale the input yourself as the model does before there. "
+        f"If the noise is meant, feed it with --input {_drawn(untrained)!r}."
+    )
+    return Obstacle("random", cause, fix)
 
 
 def _state_obstacles(states: Sequence[State]) -> Iterator[Obstacle]:

@@ -1,19 +1,22 @@
 """The source model cut down to what its outputs need: the reference that parity judges against."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 
+from export_sdk.errors import InputError, listed
 from export_sdk.graph import ops
 from export_sdk.graph.cut import without_side_effects
 from export_sdk.graph.inference import BakedBatch
-from export_sdk.graph.ir import Graph, placeholder
+from export_sdk.graph.ir import Graph, node_of, placeholder, reachable
 from export_sdk.graph.safety import hazards
 from export_sdk.graph.shapes.declared import declared_shape
 from export_sdk.graph.tensors import is_numeric
 from export_sdk.records import Arrays, Endpoint
 from export_sdk.sources.model import Binding, Weights
+from export_sdk.sources.tflite.origin import Place, TfliteOrigin
+from export_sdk.training.naming import SourceTensor
 from export_sdk.training.state import Untouched
 from export_sdk.training.subgraph import Subgraph, checked
 from export_sdk.training.untrain import Untrained
@@ -39,6 +42,43 @@ class SourceGraph:
     rows_mix: bool = False
     pixel_inputs: tuple[Endpoint, ...] = ()
     untouched: Untouched | None = None
+
+
+@dataclass(frozen=True)
+class Interpreted:
+    """A .tflite file at an export's endpoints, which go by their labels. `pins` are its inputs that have a value."""
+
+    origin: TfliteOrigin
+    inputs: dict[str, Place]
+    outputs: dict[str, Place]
+    pins: Sequence[tuple[Place, np.ndarray]]
+
+
+def interpreted(subgraph: Subgraph) -> Interpreted | None:
+    """Refuses endpoints that the interpreter does not have, since nothing but the translation could judge them."""
+    origin, whole, endpoints = subgraph.names.model.tflite, subgraph.names.graph, subgraph.endpoints
+    if origin is None:
+        return None
+
+    def place(end: SourceTensor) -> Place:
+        if end.tensor in origin.places:
+            return origin.places[end.tensor]
+        readers = whole.consumers()
+        after = reachable(
+            [node_of(end.tensor)], lambda name: () if name in origin.places else (r.name for r in readers[name])
+        )
+        before = reachable(
+            [node_of(end.tensor)], lambda name: () if name in origin.places else whole[name].predecessors
+        )
+        near = [name for name in origin.places if name in before or name in after]
+        cause = f"{end.label!r} is a constant or a step inside a TFLite op, so the interpreter cannot take or give it."
+        raise InputError(cause, f"Name a tensor that the file computes; the nearest are {listed(near)}.")
+
+    inputs = {end.label: place(end) for end in subgraph.own_inputs.values()}
+    outputs = {end.label: place(end) for end in endpoints.outputs.values() if not end.is_state}
+    pinned = {**endpoints.inputs, **endpoints.consts}
+    pins = [(place(pinned[name]), value) for name, value in fed_values(subgraph).items() if name in pinned]
+    return Interpreted(origin, inputs, outputs, pins)
 
 
 def fed_values(subgraph: Subgraph) -> Arrays:

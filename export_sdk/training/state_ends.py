@@ -22,6 +22,7 @@ from export_sdk.training.state import STATE_INPUT, STATE_OUTPUT, STATE_REASON, C
 from export_sdk.training.state_rules import initial_value, state_evidence
 from export_sdk.training.subgraph import Subgraph, checked, with_switches
 from export_sdk.training.untrain import Untrained, untrain
+from export_sdk.training.weight_updates import find_weight_updates, with_record, without_weight_updates
 
 _AS_CHOSEN = {"carry": "inputs and outputs", "reset": "reset for each call"}
 _NO_STATE = Finding(
@@ -37,6 +38,19 @@ def untrain_with_state(subgraph: Subgraph, options: GraphOptions) -> Untrained:
     found = untrain(subgraph, options.batch_norm)
     if not found.state:
         return replace(found, findings=[*found.findings, _NO_STATE]) if options.state == "carry" else found
+    # The interpreter of a .tflite file would go on updating.
+    updates = {} if subgraph.names.model.tflite else find_weight_updates(found)
+    if not updates:
+        return _with_state_ends(found, options)
+    result = without_weight_updates(found, updates, options.batch_norm)
+    if result.state:
+        result = _with_state_ends(result, options)
+    elif options.state == "carry":
+        return _with_state_ends(found, options)
+    return with_record(result, updates)
+
+
+def _with_state_ends(found: Untrained, options: GraphOptions) -> Untrained:
     ends = _StateEnds(found, options)
     states = [replace(state, hindrance=ends.hindrance(state)) for state in found.state]
     evidence = [GIVEN if options.state else state_evidence(found, state) for state in states]

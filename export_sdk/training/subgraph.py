@@ -14,10 +14,12 @@ from export_sdk.graph.resolve import Resolved, resolve
 from export_sdk.graph.signatures import with_default_attrs
 from export_sdk.graph.soundness import refuse_misfits
 from export_sdk.graph.tensors import is_numeric
+from export_sdk.graph.writes import writes_to
 from export_sdk.options.config import GraphOptions
 from export_sdk.records import Arrays, Decision, Shape
 from export_sdk.sources.model import Model
 from export_sdk.training.choices import Choice
+from export_sdk.training.delays import end_delays
 from export_sdk.training.endpoints import Endpoints, choose_endpoints, likely_endpoints
 from export_sdk.training.loop_constants import enter_loops
 from export_sdk.training.naming import Names, SourceTensor
@@ -154,10 +156,13 @@ def with_switches(names: Names, endpoints: Endpoints, graph: Graph) -> Subgraph:
     spoken = split_text_flags(graph, _named_inputs(endpoints))
     graph = graph.pruned(outputs) if spoken else graph
     defaults = _take_defaults(graph, stored)
-    settings = find_settings(_search(names, endpoints, graph, spoken), endpoints.values)
-    pins = endpoints.values | pins_of([one for one in settings if not _restates_the_graph(graph, one, stored)])
+    search = _search(names, endpoints, graph, spoken)
+    delays = end_delays(search, endpoints.values)
+    pins = endpoints.values | pins_of(delays)
+    settings = [*delays, *(one for one in find_settings(search, pins) if one.node not in pins_of(delays))]
+    pins |= pins_of([one for one in settings if not _restates_the_graph(graph, one, stored)])
     pins |= {name: value for name, value in defaults.items() if name not in pins}
-    resolved = resolve(graph, _stored_scalars(graph, stored) | pins, outputs)
+    resolved = resolve(graph, _steady(graph, _stored_scalars(graph, stored), pins) | pins, outputs)
     choices = [*endpoints.choices, *(setting.choice for setting in settings)]
     return Subgraph(names, endpoints, graph, settings, pins, resolved, choices)
 
@@ -182,6 +187,15 @@ def _restates_the_graph(graph: Graph, setting: Setting, stored: StoredValue) -> 
         return False
     is_plain = node.op == "Const" or (not setting.switch and isinstance(setting.choice, Decision))
     return is_plain and not node.attr("shape") and np.array_equal(held, setting.value)
+
+
+def _steady(graph: Graph, scalars: Arrays, pins: Arrays) -> Arrays:
+    """Without those that the call writes: a count of frames may choose another branch next time."""
+    writes = {write.name: name for name in scalars if name not in pins for write in writes_to(graph, name)}
+    dead = resolve(graph, scalars | pins, list(writes)).dead_outputs if writes else ()
+    written = {name for write, name in writes.items() if write not in dead}
+    steady = {name: value for name, value in scalars.items() if name not in written}
+    return _steady(graph, steady, pins) if written else steady
 
 
 def _stored_scalars(graph: Graph, stored: StoredValue) -> Arrays:

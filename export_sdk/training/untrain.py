@@ -11,6 +11,7 @@ from export_sdk.graph.safety import hazards
 from export_sdk.records import Change, Finding
 from export_sdk.training.averages import find_averages
 from export_sdk.training.choices import Choice
+from export_sdk.training.empty_ranges import empty_ranges, with_lower_ends
 from export_sdk.training.fixed_dropout import fixed_noise, noise_changes, noise_choices, with_means
 from export_sdk.training.moving_statistics import Statistics, find_statistics, use_moving_statistics
 from export_sdk.training.state import Carried, State, find_state
@@ -54,6 +55,10 @@ def untrain(subgraph: Subgraph, batch_norm: str) -> Untrained:
         branched = bypass(branched, {node: resolved.ports.get(t, t) for node, t in shortcuts.items()})
         text = "FakeQuant nodes use their stored ranges, not each batch's."
         rewrites.append(Change("stored_ranges", text, tuple(shortcuts), alters_meaning=True))
+    if emptied := empty_ranges(live):
+        live, branched = with_lower_ends(live, emptied), with_lower_ends(branched, emptied)
+        text = "Constants whose quantised range is all but empty take its lower end, where TensorFlow gives NaN."
+        rewrites.append(Change("empty_ranges", text, tuple(emptied), alters_meaning=True))
 
     # State is looked for only now, since the seed of a dropout that went is none.
     used = live.upstream(outputs, controls=False)

@@ -42,7 +42,7 @@ def test_all_blockers_come_at_once_and_the_proposed_cut_converts(capsys, tmp_pat
         tf.math.lgamma(scores, "odd")
 
     path = frozen(tmp_path / "m.pb", detector, (1, 4))
-    result = check(path)
+    result = check(path, split=False)
     blocked = {name for finding in blockers(result) for name in finding.nodes}
     assert "odd" in blocked and any("NonMaxSuppression" in name for name in blocked)
     assert all(finding.fix and finding.evidence for finding in result.findings)
@@ -142,7 +142,7 @@ def test_state_randomness_and_a_loop_are_listed_together(tmp_path):
             0
         ]
 
-    found = blockers(check(checkpoint(tmp_path, troubled, (1, 4)), outputs="y"))
+    found = blockers(check(checkpoint(tmp_path, troubled, (1, 4)), outputs="y", split=False))
     assert len(found) == 3
     for finding, words in zip(found, ("keeps state", "Random numbers", "depends on the data"), strict=True):
         assert words in finding.message

@@ -82,7 +82,7 @@ def last_case(path):
 @pytest.mark.parametrize(
     ("build", "flags", "words"),
     [
-        (looping, [], "while loop"),
+        (looping, ["--no-split"], "while loop"),
         (dense, ["--no-dlc"], "--no-dlc"),
         (dense, ["--sdk", "1.68"], "Release 1.68"),
         (dense, ["--soc", "QCS6490"], "no fp16"),

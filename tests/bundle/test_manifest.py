@@ -80,6 +80,12 @@ def test_a_moved_bundle_replays_and_not_into_its_old_folder(tmp_path, monkeypatc
     assert recorded_source_hash(moved / "manifest.json") == "f00d"
 
 
+def test_custom_objects_in_a_bundle_move_with_it(tmp_path):
+    write_bundle(tmp_path / "out", manifest(config=make_config(custom_objects=str(tmp_path / "out/layers.py"))))
+    moved = (tmp_path / "out").rename(tmp_path / "moved")
+    assert make_config(moved).custom_objects == str(moved / "layers.py")
+
+
 def test_changed_missing_and_escaping_files_are_altered(tmp_path):
     folder = tmp_path / "bundle"
     written = write_bundle(folder)

@@ -243,9 +243,9 @@ def test_random_calibration_suits_the_input_too(tmp_path):
 
 @needs_shared
 @needs_emulator
-def test_a_byte_classifier_that_overflows_on_text_fails_without_samples(tmp_path):
+def test_a_byte_classifier_that_overflows_on_text_is_rescaled_without_samples(tmp_path):
     result = export_sdk.export(SHARED / "field-models/magika-onehot-h5/model.h5", out_dir=tmp_path)
-    assert [hop.status for hop in result.manifest.parity] == ["passed", "passed", "failed"]
+    assert result.manifest.deployable and "rescale" in [change.name for change in result.manifest.changes]
 
 
 def test_a_loop_that_is_kept_shows_its_lengths_too(tmp_path):

@@ -1,6 +1,9 @@
 import numpy as np
 import pytest
+import tensorflow as tf
 
+import export_sdk
+from export_sdk.errors import InputError
 from tests.feeds.helpers import load, raw, refusal, tensor
 
 RIGHT = ((2,), (0,), (1,))
@@ -24,6 +27,9 @@ def folder(tmp_path):
         'My labels\n\nFile;Label\n"B.RAW";0\n;\nsub\\é.raw ; 1\na 1;2\n',
         "sep=,\nid,file,label\n7,/old/place/b.raw,0\n8,é.raw,1\n9,a 1.raw,2\n",
         ",label\n0,2\n1,0\n2,1\n",
+        ",0\n0,2\n1,0\n2,1\n",
+        ",0\nb.raw,0\na 1.raw,2\né.raw,1\n",
+        ",0,1\n7,b.raw,0\n3,a 1.raw,2\n5,é.raw,1\n",
         "b.raw\t0\tcat\né.raw\t1\tdog\na 1.raw\t2\tfox\n",
     ],
 )
@@ -55,7 +61,9 @@ def test_labels_follow_the_rows_into_batches(folder, tmp_path):
     ("text", "words"),
     [
         ("2\n0\n", "2 labels for 3 samples"),
-        ("cat\ndog\nfox\n", "class names"),
+        ("cat\ndog\n", "2 class names for 3 samples"),
+        ("cat\n1\n0\n", "2 labels for 3 samples"),
+        ("a 1.raw,fox\nb.raw\né.raw,dog\n", "two columns"),
         ("2\n-1\n1\n", "Line 2 of 'labels.txt' has '-1'"),
         ("2\n0.5\n1\n", "'0.5'"),
         ("2\n1.000\n1\n", "'1.000'"),
@@ -82,3 +90,71 @@ def test_a_name_that_two_samples_share_labels_neither(tmp_path):
 def test_scores_are_no_labels(folder, tmp_path):
     np.save(tmp_path / "labels.npy", np.full((3, 2), 0.5))
     assert "not one-hot" in refusal(folder, labels=tmp_path / "labels.npy")
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("labels.txt", "red fox\ncat\ndog\n"),
+        ("labels.txt", "b.raw cat\na 1.raw red fox\né.raw dog\n"),
+        ("labels.csv", "label,file\ncat,b\nred fox,a 1\ndog,é\n"),
+        ("labels.csv", ",0\n0,red fox\n1,cat\n2,dog\n"),
+        ("labels.csv", ",file,class\n4,b.raw,cat\n2,a 1.raw,red fox\n9,é.raw,dog\n"),
+        ("labels.json", '{"b.raw": "cat", "a 1.raw": "red fox", "é.raw": "dog"}'),
+        ("labels.npy", ""),
+    ],
+)
+def test_class_names_are_numbered_in_sorted_order(folder, tmp_path, name, text):
+    np.save(tmp_path / "labels.npy", ["red fox", "cat", "dog"])
+    if text:
+        (tmp_path / name).write_text(text, "utf-8")
+    samples = load(folder, labels=tmp_path / name)
+    assert samples.labels == RIGHT and "'cat', 'dog', 'red fox'" in samples.notes[-1]
+
+
+@pytest.fixture
+def classes(tmp_path):
+    for name in ("cat/1.raw", "cat/more/2.raw", "dog/1.raw"):
+        raw(tmp_path / "data" / name, 1)
+    return tmp_path / "data"
+
+
+def test_subfolders_are_classes(classes, tmp_path):
+    assert load(classes, labels=classes).labels == ((0,), (0,), (1,))
+    assert "another folder" in refusal(classes, labels=tmp_path)
+    raw(classes / "loose.raw", 1)
+    assert "'loose.raw' is in no class subfolder" in refusal(classes, labels=classes)
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [("a.txt", "dog\nfox\ncat\n"), ("a.txt", "0 dog\n1 fox\n2 cat\n"), ("a.json", '{"cat": 2, "dog": 0}')],
+)
+def test_a_list_of_classes_gives_the_subfolders_their_order(classes, tmp_path, name, text):
+    (tmp_path / name).write_text(text)
+    samples = load(classes, labels=tmp_path / name)
+    assert samples.labels == ((2,), (2,), (0,)) and not samples.assumed
+
+
+@pytest.mark.parametrize(
+    ("names", "words"),
+    [
+        (["a", "b", "c", "d"], None),
+        (["0", "1", "2", "3"], None),
+        (["a", "b", "d", "c"], "'c' was given the index 2, but the source mostly answers 3"),
+        (["a", "b", None, "d"], "3 class names and the model 4"),
+    ],
+)
+def test_an_assumed_order_must_fit_the_model(tmp_path, names, words):
+    for index, name in enumerate(names):
+        for number in range(4 if name else 0):
+            (tmp_path / "data" / name).mkdir(parents=True, exist_ok=True)
+            np.save(tmp_path / "data" / name / f"{number}.npy", np.eye(4, dtype="float32")[index] * (number + 2))
+    function = tf.function(lambda x: tf.nn.softmax(x), input_signature=[tf.TensorSpec((1, 4))])
+    options = {"samples": tmp_path / "data", "out_dir": tmp_path / "out", "dlc": False}
+    if words:
+        with pytest.raises(InputError, match=words):
+            export_sdk.export(function, labels=tmp_path / "data", **options)
+    (tmp_path / "order.txt").write_text("\n".join(name or "absent" for name in names))
+    result = export_sdk.export(function, labels=tmp_path / ("order.txt" if words else "data"), **options)
+    assert result.manifest.samples.labels.count((3,)) == 4

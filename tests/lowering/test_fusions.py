@@ -74,6 +74,11 @@ MATCHES = {
     "layer norm of keras 3": (keras_norm(keras, 1e-3), NORM),
     "layer norm without weights": (normal, NORM),
     "layer norm by division": (lambda x: SCALE * (x - mean(x)) / tf.sqrt(variance(x) + 1e-5) + OFFSET, NORM),
+    "layer norm with the root of keras 2": (lambda x: (x - mean(x)) / tf_keras.backend.sqrt(variance(x) + 1e-7), NORM),
+    "layer norm with a clipped root": (
+        lambda x: (x - mean(x)) / tf.sqrt(tf.clip_by_value(variance(x) + 1e-7, 0, np.inf)),
+        NORM,
+    ),
     "layer norm by powers": (lambda x: (x - mean(x)) * (mean(x**2) - mean(x) ** 2 + 0.1) ** -0.5, NORM),
 }
 # With the fusions that are still right for a part of each.
@@ -95,6 +100,7 @@ NEAR_MISSES = {
     "a swish with another shift": (lambda x: x * (nn.relu6(x + 2) / 6), ["HardSigmoid"]),
     "a gate on another tensor": (lambda x: tf.sin(x) * (nn.relu6(x + 3) / 6), ["HardSigmoid"]),
     "a norm over another axis of that size": (lambda x: normal(x, 2), []),
+    "a norm with a bounded variance": (lambda x: (x - mean(x)) / tf.sqrt(tf.minimum(variance(x) + 0.1, 9.0)), []),
     "a norm over two axes": (lambda x: normal(x, [2, 3]), []),
     "moments of different axes": (lambda x: (x - mean(x)) * tf.math.rsqrt(variance(x, 2) + 1e-3), []),
     "means that broadcast along the wrong axis": (

@@ -9,6 +9,7 @@ import pytest
 import tensorflow as tf
 
 from export_sdk.lowering import lower as lowering
+from export_sdk.lowering.float_rounding import restore_quantisers
 from export_sdk.lowering.lower import NodesRefused, lower, write_onnx
 from export_sdk.lowering.onnx_graph import to_bytes
 from export_sdk.parity.verdict import Mark, judge
@@ -62,7 +63,7 @@ def test_the_backend_takes_the_form_and_computes_it_rightly(name, worker, tmp_pa
 
 def test_a_form_that_is_only_similar_is_refused(monkeypatch):
     """tf2onnx turns an area resize into a bilinear one."""
-    monkeypatch.delitem(lowering._RULES, "ResizeArea")
+    monkeypatch.delitem(lowering.RULES, "ResizeArea")
     with pytest.raises(NodesRefused) as refusal:
         lower(case("area").model)
     assert "only a similar one" in refusal.value.reasons["y0"]
@@ -86,7 +87,10 @@ def test_every_node_without_a_form_is_named_but_not_those_that_only_follow_it():
 
 
 def test_eight_bit_fake_quant_keeps_its_range_for_the_quantiser():
-    graph = ir.to_proto(lower(case("fake quant").model)).graph
+    lowered = lower(case("fake quant").model)
+    assert [node.op_type for node in lowered.graph][:4] == ["Clip", "Mul", "Round", "Mul"]
+    restore_quantisers(lowered.graph)
+    graph = ir.to_proto(lowered).graph
     values = {weight.name: onnx.numpy_helper.to_array(weight) for weight in graph.initializer}
     (node,) = (node for node in graph.node if node.op_type == "QuantizeLinear")
     assert [values[name] for name in node.input[1:]] == [pytest.approx(1.6 / 255), np.uint8(112)]

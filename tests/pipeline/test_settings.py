@@ -2,6 +2,7 @@ from pathlib import Path
 
 import pytest
 
+from export_sdk import export
 from export_sdk.errors import InputError
 from export_sdk.options.config import ExportConfig
 from export_sdk.pipeline.settings import settle_export
@@ -30,7 +31,6 @@ def test_the_precision_follows_the_chip_and_the_samples(options, precision):
 @pytest.mark.parametrize(
     ("options", "words"),
     [
-        ({"precision": "w8a8"}, "needs real samples"),
         ({"precision": "auto", "samples": DATA, "max_accuracy_drop": 1}, "--labels"),
         ({"precision": "auto", "calibration": DATA, "random_calibration": True}, "exclude each other"),
         ({"calibration": DATA}, "Add --precision"),
@@ -44,3 +44,10 @@ def test_options_that_cannot_work_are_refused(options, words):
 def test_calibration_data_alone_is_split_like_samples():
     resolved, _ = settle_export(ExportConfig(precision="w8a8", calibration=DATA))
     assert (resolved.samples, resolved.calibration) == (DATA, None)
+
+
+def test_a_model_without_trained_ranges_needs_samples_before_any_work(tmp_path):
+    said = []
+    with pytest.raises(InputError, match="needs real samples"):
+        export(precision="w8a8", out_dir=tmp_path / "out", progress=said.append)
+    assert (len(said), list(tmp_path.iterdir())) == (1, [])

@@ -9,7 +9,7 @@ from export_sdk.feeds.samples import Samples
 from export_sdk.graph.inference import InferenceGraph
 from export_sdk.options.config import ExportConfig
 from export_sdk.parity.examiner import Examiner
-from export_sdk.pipeline.lowered import build_target
+from export_sdk.pipeline.placing import build_target
 from export_sdk.pipeline.prepare import prepare_model
 from export_sdk.pipeline.settings import settle_export
 from export_sdk.sources.load import load_model
@@ -24,9 +24,10 @@ class Tiny:
 
     def build(self, folder, findings=(), **options):
         """What the stage made, with its files moved into `folder`."""
-        config, target = settle_export(ExportConfig(**{"precision": "float", **options}))
+        config, target = settle_export(ExportConfig(**{"precision": "float", "split": False, **options}))
         with scratch_folder(folder) as workspace:
-            made = build_target(Examiner(self.model, self.samples, self.expected), target, config, workspace, findings)
+            made = build_target(Examiner(self.model, self.samples, self.expected), target, config, workspace)
+            made.findings = made.findings_beside(findings)
             made.files = {name: path.rename(folder / name) for name, path in made.files.items()}
         return made
 

@@ -51,6 +51,21 @@ def test_what_a_relu_after_a_sum_would_erase_is_left_out_at_no_loss():
     assert net.quantized_db(trimmed) > net.quantized_db(plain) + 6
 
 
+GATES = "c = Conv(x, w, b) r = Tanh(x) s = Add(c, r) p, q = Split<axis = 1>(s) g = Sigmoid(p) h = {}(q) y = Mul(g, h)"
+
+
+def test_a_product_that_only_gates_read_keeps_the_range_in_which_they_change():
+    net = Net((1, 2, 8, 8), GATES.format("Tanh"), w=noise(2, 2, 1, 1) * 100, b=[0.0, 0.0])
+    plain, trimmed = net.fit(), net.fit(ranges="extremes")
+    assert plain.ranges["c"][1] > 100 and trimmed.ranges["c"][1] < 8.1 and trimmed.extremes["c"][0] > -8.1
+    assert net.quantized_db(trimmed, "w8a16") > 35
+
+
+def test_one_reader_that_does_not_saturate_keeps_the_whole_range():
+    net = Net((1, 2, 8, 8), GATES.format("Abs"), w=noise(2, 2, 1, 1) * 100, b=[0.0, 0.0])
+    assert net.fit(ranges="extremes").ranges["c"] == net.fit().ranges["c"]
+
+
 def test_an_output_gets_the_room_that_its_noise_hides():
     assert widened_under_noise((-1, 1), 1e-9) == (-1, 1)
     low, high = widened_under_noise((-1, 1), 2e-4)

@@ -51,7 +51,7 @@ class Case:
             self.expected = Samples.of(runner.run(feed, ["y0"]) for feed in self.samples)
 
     def quantize(self, samples=None, progress=silent, **options):
-        config = ExportConfig(**{"precision": "w8a8", **options})
+        config = ExportConfig(**{"precision": "w8a8", "samples": self.folder, **options})
         target = resolve_target(config)
         emulator = emulator_of(target.chip.soc_model, config.emulator_timeout)
         examiner = Examiner(self.model, samples or self.samples, self.expected)

@@ -160,3 +160,43 @@ def test_the_index_reader_agrees_with_tensorflow(tmp_path_factory, tensors):
     assert {key: list(entry.shape) for key, entry in ours.entries.items()} == theirs.get_variable_to_shape_map()
     for key in tensors:
         np.testing.assert_array_equal(ours.read(key), theirs.get_tensor(key), strict=True)
+
+
+@pytest.mark.parametrize("first_step", [None, 5])
+def test_a_graph_that_was_saved_once_serves_the_later_steps(tmp_path, first_step):
+    with trained_session() as finish:
+        kernel = weight("kernel", 4, 2)
+        tf.matmul(tf.placeholder(tf.float32, (1, 4), "x"), kernel, name="y")
+        saver, session = tf.train.Saver(), finish()
+        saver.save(session, str(tmp_path / "net"), first_step)
+        kernel.load(noise(4, 2), session)
+        saver.save(session, str(tmp_path / "net"), 100, write_meta_graph=False)
+        saver.save(session, str(tmp_path / "other"), 200, "elsewhere", write_meta_graph=False)
+    result = prepared(tmp_path)
+    assert_close(exported_result(result, noise(1, 4)), noise(1, 4) @ noise(4, 2))
+    assert "net-100 has no .meta file, so the graph is that of net" in result.notes[1]
+    assert "is older" not in result.notes[0]
+    with pytest.raises(InputError, match="no graph"):
+        prepared(tmp_path / "other-200")
+
+
+def test_the_graph_of_an_earlier_and_smaller_model_is_not_borrowed(tmp_path):
+    for step, layers in (1, ["first"]), (2, ["first", "second"]):
+        with trained_session() as finish:
+            y = tf.placeholder(tf.float32, (1, 4), "x")
+            for name in layers:
+                y = y @ weight(name, 4, 4)
+            tf.train.Saver().save(finish(), str(tmp_path / "net"), step, write_meta_graph=step == 1)
+    with pytest.raises(InputError, match=r"holds 'second', which net-1.meta lacks.*--graph"):
+        prepared(tmp_path)
+    assert prepared(tmp_path, graph=tmp_path / "net-1.meta").model.path.name == "net-2"
+
+
+def test_a_checkpoint_file_that_lags_behind_says_so(tmp_path):
+    with trained_session() as finish:
+        tf.matmul(tf.placeholder(tf.float32, (1, 4), "x"), weight("kernel", 4, 2), name="y")
+        saver, session = tf.train.Saver(), finish()
+        for step in (100, 20):
+            saver.save(session, str(tmp_path / "net"), step)
+    result = prepared(tmp_path)
+    assert result.model.path.name == "net-20" and "older than net-100" in result.notes[0]

@@ -46,7 +46,7 @@ def test_a_text_graph_as_editors_save_it(frozen, encoding):
         (b"hello", "not a TensorFlow graph"),
         (b"\x89PNG\r\n\x1a\n" + bytes(40), "not a TensorFlow graph"),
         (b"version https://git-lfs.github.com/spec/v1", "git lfs pull"),
-        (b"\x1c\0\0\0TFL3", "TFLite"),
+        (b"\x1c\0\0\0TFL3", "TFLite model, or it is damaged"),
         (b"PK\x03\x04", "zip"),
     ],
 )

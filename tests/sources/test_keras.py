@@ -80,10 +80,10 @@ def test_an_unsafe_archive_is_refused_before_keras_sees_it(tmp_path, config, mem
 
 def test_weights_alone_and_links_out_of_the_file_are_refused(tmp_path):
     with h5py.File(tmp_path / "model.h5", "w") as file:
-        file["weights"] = h5py.ExternalLink(str(tmp_path / "other.h5"), "/")
+        file["kernel"] = X
     with pytest.raises(InputError, match="weights but no model"):
         prepared(tmp_path / "model.h5")
     with h5py.File(tmp_path / "model.h5", "a") as file:
-        file.attrs["model_config"] = "{}"
+        file["weights"] = h5py.ExternalLink(str(tmp_path / "other.h5"), "/")
     with pytest.raises(InputError, match="points outside"):
         prepared(tmp_path / "model.h5")

@@ -15,10 +15,12 @@ from tests.building import (
     batch_norm,
     checkpoint,
     control_flow,
+    noise,
     old_dropout,
     prepared,
     weight,
 )
+from tests.tflite_files import convert, in_integers
 
 ROUNDS = int(os.environ.get("MUTATION_ROUNDS", "25"))
 
@@ -27,6 +29,11 @@ def network(x):
     flag = tf.placeholder(tf.bool, [])
     y = batch_norm(tf.nn.atrous_conv2d(x, weight("w", 3, 3, 2, 2), 2, "SAME"), "bn", flag)
     return tf.reshape(old_dropout(y, 0.5), [2, -1]) @ weight("head", 32, 2)
+
+
+def inference_network(x):
+    y = tf.nn.max_pool2d(tf.nn.relu(tf.nn.conv2d(x, noise(3, 3, 2, 2), 1, "SAME")), 2, 2, "VALID")
+    return tf.reshape(y, [1, -1]) @ noise(8, 3)
 
 
 def save(kind, folder):
@@ -41,6 +48,10 @@ def save(kind, folder):
         folder.mkdir()
         (folder / "model.pb").write_bytes(data if kind == "frozen" else str(tf.GraphDef.FromString(data)).encode())
         return folder / "model.pb"
+    if kind.endswith("tflite"):
+        folder.mkdir()
+        settings = in_integers([noise(1, 4, 4, 2)]) if kind == "int8 tflite" else {}
+        return convert(folder / "model.tflite", inference_network, noise(1, 4, 4, 2), **settings)
     library = keras if kind == "keras" else tf_keras
     model = library.Sequential(
         [library.Input((4, 4, 2)), library.layers.Conv2D(2, 3), library.layers.BatchNormalization()]
@@ -115,7 +126,7 @@ def ends_well(path, out):
     return True
 
 
-@pytest.mark.parametrize("kind", ["v1", "v2", "frozen", "text", "saved", "h5", "keras"])
+@pytest.mark.parametrize("kind", ["v1", "v2", "frozen", "text", "saved", "h5", "keras", "tflite", "int8 tflite"])
 def test_damaged_files_end_in_an_export_or_a_refusal(tmp_path, kind):
     path, chance = save(kind, tmp_path / "model"), random.Random(kind)
     originals = {

@@ -55,6 +55,21 @@ def test_a_reset_starts_each_call_anew(tmp_path, linked, resource):
     assert len(result.clean.inputs) == len(result.clean.outputs) == 1
 
 
+@RESOURCE
+def test_a_count_of_calls_that_chooses_a_branch_is_state(tmp_path, resource):
+    def warming_up(x):
+        count = tf.get_variable("count", initializer=0, trainable=False)
+        is_warm = count >= 2
+        with tf.control_dependencies([is_warm]), tf.control_dependencies([tf.assign_add(count, 1)]):
+            return tf.where_v2(is_warm, 2 * x, x)
+
+    path = checkpoint(tmp_path, warming_up, (1, 4), resource)
+    with pytest.raises(InputError, match=r"keeps state.*'count'"):
+        prepared(path, outputs="y")
+    result = prepared(path, outputs="y", state="carry")
+    assert_close(calls(result), np.stack(CALLS) * np.reshape([1, 1, 2, 2], (4, 1, 1)))
+
+
 def test_a_constant_takes_the_place_of_the_state(tmp_path):
     result = prepared(checkpoint(tmp_path, accumulate, (1, 4)), outputs="y", consts="total=0")
     assert_close(exported_result(result, CALLS[0]), np.tanh(CALLS[0]))

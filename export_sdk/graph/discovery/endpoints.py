@@ -11,7 +11,7 @@ from dataclasses import replace
 from export_sdk.graph import ops
 from export_sdk.graph.discovery.flow import LAYERS, Flow, flow_of, is_source
 from export_sdk.graph.discovery.outputs.devices import find_devices
-from export_sdk.graph.discovery.outputs.followers import unread_ends
+from export_sdk.graph.discovery.outputs.followers import detection_counts, unread_ends
 from export_sdk.graph.discovery.outputs.heads import sources_of
 from export_sdk.graph.discovery.outputs.meetings import LOSS_OPS, added_inputs, fed_targets, find_meetings
 from export_sdk.graph.discovery.outputs.predictions import OF_ERRORS
@@ -113,7 +113,8 @@ def _inference_ends(flow: Flow, inputs: Collection[str]) -> Discovery:
     if not ends:
         return Discovery()
     if frozenset.intersection(*map(flow.of, ends)):
-        return Discovery([ends], evidence=["the graph has no loss"])
+        counts = dict.fromkeys(detection_counts(flow), "nothing reads it")
+        return Discovery([ends | counts], evidence=["the graph has no loss"])
     by_sources: dict[frozenset[str], dict[str, str]] = {}
     for tensor, reason in ends.items():
         by_sources.setdefault(flow.of(tensor), {})[tensor] = reason

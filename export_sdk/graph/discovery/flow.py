@@ -53,6 +53,16 @@ class Flow:
         self.sweeps = 2 if has_loop(graph) else 1
         for node in self.order * self.sweeps:
             self._visit(node)
+        # A loop after another loop is reached a sweep later.
+        while any(map(self._is_unreached_head, self.order)):
+            self.sweeps += 1
+            for node in self.order:
+                self._visit(node)
+
+    def _is_unreached_head(self, node: Node) -> bool:
+        if node.op not in ops.MERGES or node.name in self.sources or node.name in self.excluded:
+            return False
+        return any(map(self.of, node.inputs))
 
     @cached_property
     def readers(self) -> dict[str, list[Node]]:

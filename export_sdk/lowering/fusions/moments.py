@@ -5,6 +5,7 @@ variance or a normalisation comes out as the same terms.
 """
 
 import itertools
+import math
 from collections import deque
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -52,6 +53,8 @@ class Moments:
                 yield node, result
 
     def _evaluate(self, node: ir.Node) -> Polynomial | None:
+        if node.op_type == "Min" and len(node.inputs) == 2 and number_of(node.inputs[1]) == math.inf:
+            return self._known.get(node.inputs[0])
         if node.op_type not in ("Add", "Sub", "Neg", "Mul", "Div", "Pow", "Sqrt", "Max", "ReduceMean"):
             return None
         operands = [found for value in node.inputs if (found := self._operand(value)) is not None]
@@ -72,7 +75,7 @@ class Moments:
                 return self._deviation(only)
             case "Pow", [base, _]:
                 return self._power(base, number_of(node.inputs[1]))
-            case "Max", [left, right] if not (left and right) and _is_variance(left or right):
+            case "Max", [left, right] if not (left and right) and _is_raised_variance(left or right):
                 # A bound of 0 only guards against rounding.
                 return left or right
             case "ReduceMean", [only] if first_row_axis(node) == self._axis:
@@ -121,6 +124,11 @@ def row_of(array: np.ndarray, shape: tuple[int, ...], axis: int) -> np.ndarray |
 
 def _is_variance(polynomial: Polynomial) -> bool:
     return polynomial.keys() == _VARIANCE.keys() and all(np.all(polynomial[t] == f) for t, f in _VARIANCE.items())
+
+
+def _is_raised_variance(polynomial: Polynomial) -> bool:
+    rest = {term: factor for term, factor in polynomial.items() if term != ONE}
+    return _is_variance(rest) and bool(np.all(polynomial.get(ONE, 0) >= 0))
 
 
 def _sum(*parts: Polynomial) -> Polynomial:

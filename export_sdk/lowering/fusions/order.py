@@ -11,6 +11,7 @@ from onnx_ir.passes.common import RemoveUnusedNodesPass
 
 from export_sdk.errors import listed
 from export_sdk.lowering.fusions.clamps import fuse_clamps
+from export_sdk.lowering.fusions.l2_norm import fuse_l2_norm
 from export_sdk.lowering.fusions.layer_norm import fuse_layer_norm
 from export_sdk.lowering.fusions.prelu import fuse_prelu
 from export_sdk.lowering.links import FUSED, source_node
@@ -18,7 +19,7 @@ from export_sdk.lowering.onnx_graph import name_of
 from export_sdk.records import Change
 
 # Layer norm is first, since the others could take single steps out of it.
-_FUSIONS = (fuse_layer_norm, fuse_prelu, fuse_clamps)
+_FUSIONS = (fuse_layer_norm, fuse_l2_norm, fuse_prelu, fuse_clamps)
 
 
 def fuse(model: ir.Model) -> None:

@@ -1,10 +1,10 @@
 """Every finding for a model and a target, the gravest first."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Sequence, Set
 
 from export_sdk.feeds.samples import Samples
 from export_sdk.graph.inference import InferenceGraph
-from export_sdk.graph.ir import Graph
+from export_sdk.graph.ir import Graph, Node
 from export_sdk.qualcomm.findings import fp16
 from export_sdk.qualcomm.findings.control_flow import branch_findings, loop_findings, shape_arithmetic_after
 from export_sdk.qualcomm.findings.cuts import largest_cut
@@ -22,31 +22,39 @@ def target_findings(
     *,
     refused: Sequence[Finding] = (),
     source: Graph | None = None,
+    on_host: Set[str] = frozenset(),
 ) -> list[Finding]:
     """What the manuals say against this model, what leaves fp16's range, and the cut that avoids the blockers.
 
     Activations are measured only on `samples`. `refused` are the validator's findings: they join the list unless it
     blocks their nodes already. With `source`, the graph before the rewrites, a cut names only tensors of that graph.
+    Nothing is held against the nodes `on_host`.
     """
     graph = model.graph
-    loops = loop_findings(model)
+    # Constants that only the host reads are the host's too.
+    readers = graph.consumers()
+    hosted = {name for name, nodes in readers.items() if graph[name].op == "Const" and _names(nodes) <= on_host}
+    hosted |= on_host
+    loops = [loop for loop in loop_findings(model) if loop.node not in hosted]
     in_loops = _nodes(loops)
-    branches = branch_findings(graph, in_loops)
+    branches = branch_findings(graph, in_loops | hosted)
     control_flow = in_loops | _nodes(branches)
-    host = host_op_findings(model, [node for node in graph if node.name not in control_flow])
+    elsewhere = control_flow | hosted
+    host = host_op_findings(model, [node for node in graph if node.name not in elsewhere])
     symptoms = shape_arithmetic_after(model, control_flow)
-    explained = control_flow | symptoms | _nodes(host)
+    explained = elsewhere | symptoms | _nodes(host)
     rest = [node for node in graph if node.name not in explained]
 
     findings = [*fp16.chip_findings(target), *host, *loops, *branches]
     findings += [*op_findings(rest, target), *form_findings(graph, rest), *tensor_findings(model, explained, target)]
-    blocked = _blocked(findings) | symptoms
+    blocked = _blocked(findings) | symptoms | hosted
     findings += [finding for finding in refused if not (_nodes([finding]) and _nodes([finding]) <= blocked)]
     if target.runtime != "cpu" and not target.quantised:
-        findings += fp16.weight_findings(graph)
+        findings += fp16.weight_findings(graph, hosted)
         if samples is not None:
             switches = [name for name in _nodes(branches) if graph[name].op == "Switch"]
-            findings += fp16.activation_findings(model, samples, in_loops | graph.downstream(switches, ("Merge",)))
+            unmeasured = hosted | in_loops | graph.downstream(switches, ("Merge",))
+            findings += fp16.activation_findings(model, samples, unmeasured)
 
     # Where a blocker lies in the middle, the head and the tail are still worth cutting off.
     unwanted = {name for name in _blocked(findings) | _nodes(host) if name in graph.nodes}
@@ -56,6 +64,10 @@ def target_findings(
     if not model.state and (cut := next(filter(None, cuts), None)):
         findings.append(cut.finding(cut.kept.isdisjoint(unwanted)))
     return gravest_first(findings)
+
+
+def _names(nodes: Iterable[Node]) -> set[str]:
+    return {node.name for node in nodes}
 
 
 def _nodes(findings: Iterable[Finding]) -> set[str]:

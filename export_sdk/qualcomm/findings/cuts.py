@@ -5,14 +5,17 @@ import shlex
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
 
+from export_sdk.graph import ops
 from export_sdk.graph.inference import InferenceGraph
+from export_sdk.graph.inline import inline_functions
 from export_sdk.graph.ir import Graph, node_of, with_port
+from export_sdk.graph.partition import control_flow_groups
 from export_sdk.graph.tensors import static
 from export_sdk.records import Finding, Shape
 
 # A smaller part is not "the model without its head and tail", and is not proposed.
 _MIN_SHARE = 0.5
-_MAX_RETREATS = 8
+_MAX_RETREATS = 24
 
 
 @dataclass(frozen=True)
@@ -54,7 +57,7 @@ def largest_cut(
         return None
     names = _source_names(model, source)
     sizes = _sizes(model, unwanted)
-    removed = set(unwanted)
+    removed, groups = set(unwanted), control_flow_groups(model)
     for _ in range(_MAX_RETREATS):
         kept = _largest_part(graph, sizes, removed)
         dropped = sizes.keys() - kept.keys()
@@ -64,6 +67,8 @@ def largest_cut(
         # A tensor that a rewrite made has no name in the source: give up one more layer there.
         nameless = {name for name in kept if any(t in inputs and t not in names for t in graph[name].inputs)}
         nameless |= {node_of(tensor) for tensor in outputs if tensor not in names}
+        # Nor can a model end inside a branch, whose tensors have no value when it is not taken.
+        nameless |= {name for group in groups if group & dropped for name in group if name in kept}
         if not nameless:
             break
         removed |= nameless
@@ -82,7 +87,9 @@ def largest_cut(
 
 
 def _source_names(model: InferenceGraph, source: Graph | None) -> dict[str, str]:
-    names = {new: with_port(old) for old, new in model.renames.items()}
+    # A switch that was taken out has left its name on the tensor, but may have no value at that port.
+    switches = {node.name for node in inline_functions(source)[0] if node.op in ops.SWITCHES} if source else set()
+    names = {new: with_port(old) for old, new in model.renames.items() if node_of(old) not in switches}
     names |= {tensor: with_port(tensor) for tensor in model.types if source is None or tensor in source}
     return names | {endpoint.name: endpoint.source for endpoint in (*model.inputs, *model.outputs)}
 

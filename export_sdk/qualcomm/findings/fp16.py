@@ -12,9 +12,8 @@ from export_sdk.graph.ir import Graph, node_of
 from export_sdk.qualcomm.findings.grouping import grouped
 from export_sdk.qualcomm.target import Target
 from export_sdk.records import Finding
-from export_sdk.runners.base import Runner
 
-_LARGEST = float(np.finfo(np.float16).max)
+LARGEST = float(np.finfo(np.float16).max)
 _SMALLEST = float(np.finfo(np.float16).smallest_normal)
 # The result of these is no larger than their input, or is bounded.
 _NEVER_GROW = frozenset({
@@ -39,28 +38,31 @@ def chip_findings(target: Target) -> list[Finding]:
     return [Finding("blocker", None, f"The {chip.part} has no fp16: its {unit} runs no float model.", fix, evidence)]
 
 
-def weight_findings(graph: Graph) -> list[Finding]:
-    peaks = {node.name: _peak(node.value) for node in graph if node.value is not None and node.value.dtype.kind == "f"}
-    beyond = {name: peak for name, peak in peaks.items() if peak > _LARGEST}
-    reason = f"Weights reach {max(beyond.values(), default=0):.3g}, beyond fp16's range of {_LARGEST:.0f}"
+def weight_findings(graph: Graph, on_host: Collection[str]) -> list[Finding]:
+    """An infinite bound of a clip is no weight."""
+    readers, peaks = graph.consumers(), {}
+    for node in graph:
+        if node.value is not None and node.value.dtype.kind == "f" and node.name not in on_host:
+            is_bound = all(reader.op in ("Minimum", "Maximum", "ClipByValue") for reader in readers[node.name])
+            peaks[node.name] = _peak(node.value[np.isfinite(node.value)] if is_bound else node.value)
+    beyond = {name: peak for name, peak in peaks.items() if peak > LARGEST}
+    reason = f"Weights reach {max(beyond.values(), default=0):.3g}, beyond fp16's range of {LARGEST:.0f}"
     fix = "Rescale them; for a mask, -1e4 does the work of -1e9."
     return grouped("warning", list(beyond), reason, fix, "the weights' values")
 
 
 def activation_findings(model: InferenceGraph, samples: Samples, unfetchable: Collection[str]) -> list[Finding]:
     """Where values first leave fp16's range on the samples; the nodes after those only inherit the fault."""
-    from export_sdk.runners.tensorflow import GraphRunError, TensorFlowRunner
+    from export_sdk.runners.tensorflow import GraphRunError
 
     evidence = f"TensorFlow's values on {len(samples)} {'random ' if samples.random else ''}samples"
-    graph, stacks = _with_gauges(model, unfetchable)
     try:
-        with TensorFlowRunner(graph) as runner:
-            peaks = _activation_peaks(runner, stacks, samples)
+        peaks = activation_peaks(model, samples, unfetchable)
     except GraphRunError as error:
         message = f"The range of the activations was not measured. {error.cause}"
         return [Finding("warning", None, message, "Give --samples that the model accepts.", evidence)]
-    beyond = _origins(model.graph, {name for name, peak in peaks.items() if peak > _LARGEST})
-    reason = f"Activations reach {max(peaks.values(), default=0):.3g}, beyond fp16's range of {_LARGEST:.0f}, first at"
+    beyond = _origins(model.graph, {name for name, peak in peaks.items() if peak > LARGEST})
+    reason = f"Activations reach {max(peaks.values(), default=0):.3g}, beyond fp16's range of {LARGEST:.0f}, first at"
     fix = "Scale the values down before this node, or quantise: an overflow on the HTP is finite, and wrong."
     findings = grouped("warning", beyond, reason, fix, evidence)
 
@@ -73,12 +75,17 @@ def _peak(values: np.ndarray) -> float:
     return max(float(values.max(initial=0)), -float(values.min(initial=0)))
 
 
-def _activation_peaks(runner: Runner, stacks: dict[str, list[str]], samples: Samples) -> dict[str, float]:
+def activation_peaks(model: InferenceGraph, samples: Samples, unfetchable: Collection[str]) -> dict[str, float]:
+    """The largest magnitude of each float result that may be larger than its operands."""
+    from export_sdk.runners.tensorflow import TensorFlowRunner
+
+    graph, stacks = _with_gauges(model, unfetchable)
     peaks: dict[str, float] = defaultdict(float)
-    for sample in samples:
-        for stack, rows in runner.run(sample, list(stacks)).items():
-            for name, values in zip(stacks[stack], rows, strict=True):
-                peaks[name] = max(peaks[name], _peak(values))
+    with TensorFlowRunner(graph) as runner:
+        for sample in samples:
+            for stack, rows in runner.run(sample, list(stacks)).items():
+                for name, values in zip(stacks[stack], rows, strict=True):
+                    peaks[name] = max(peaks[name], _peak(values))
     return peaks
 
 

@@ -9,14 +9,23 @@ from export_sdk.qualcomm.findings.grouping import MANUAL, grouped
 from export_sdk.qualcomm.findings.tensors import NO_SUCH_TYPE
 from export_sdk.records import Finding
 
-_FAMILIES = {
+_IN_THE_APP = {
     "Audio decoding and features": re.compile(r"(De|En)codeWav|AudioSpectrogram|Mfcc|AudioMicrofrontend"),
     "Image decoding": re.compile(r"(De|En)code(AndCrop)?(Jpeg|Png|Gif|Bmp|Image|WebP)"),
     "Parsing and text": re.compile(r"Parse\w+|Decode(Raw|PaddedRaw|CSV|Base64)|String\w+|AsString|\w*Regex\w+"),
     "Lookup tables": re.compile(r"\w*(Hash|Lookup)Table\w*"),
     "Input pipelines": re.compile(r"\w*(Iterator|Queue|Dataset)\w*"),
+}
+_FAMILIES = _IN_THE_APP | {
     "Fourier transforms and complex numbers": re.compile(r"I?R?FFT(\dD)?|Complex(Abs)?|Real|Imag|Angle|Conj"),
 }
+
+
+def belongs_in_app(model: InferenceGraph, node: Node) -> bool:
+    """Whether neither the NPU nor a plain ONNX op on the host can do this."""
+    kinds = (model.types.get(tensor) for tensor in (node.name, *node.inputs))
+    has_text = any(kind and kind.dtype == "string" for kind in kinds)
+    return has_text or any(pattern.fullmatch(node.op) for pattern in _IN_THE_APP.values())
 
 
 def host_op_findings(model: InferenceGraph, nodes: Sequence[Node]) -> list[Finding]:

@@ -48,6 +48,10 @@ def op_findings(nodes: Sequence[Node], target: Target) -> list[Finding]:
     return findings
 
 
+def _rounds_constant(graph: Graph, node: Node) -> bool:
+    return node.op.startswith("FakeQuant") and all(graph.value(name) is not None for name in node.inputs)
+
+
 def form_findings(graph: Graph, nodes: Sequence[Node]) -> list[Finding]:
     """Documented ops in a form that the converter does not match."""
 
@@ -64,6 +68,7 @@ def form_findings(graph: Graph, nodes: Sequence[Node]) -> list[Finding]:
     findings += grouped("blocker", computed(("FusedBatchNorm",), slice(1, 5)), reason, fix, REPORTS)
 
     convolutions = computed(("Conv2D", "Conv3D", "DepthwiseConv2d"), slice(1, 2))
+    convolutions = [name for name in convolutions if not _rounds_constant(graph, graph[graph[name].inputs[1]])]
     reason = "The converter expects constant weights, and these convolutions compute theirs"
     findings += grouped("warning", convolutions, reason, f"Pin the weights with --const, or {_CUT}.", MANUAL)
 

@@ -32,16 +32,16 @@ class Precompiled:
 class PrecompiledRunner(Runner):
     """A runner of a precompiled model on the emulator. Only its inputs can be fed, and only its outputs fetched.
 
-    `timeout` covers all runs together. Raises the kinds of WorkerError.
+    Only a `split` one may use the CPU. `timeout` covers all runs together. Raises the kinds of WorkerError.
     """
 
-    def __init__(self, model: Path, soc_model: int, timeout: float) -> None:
-        self._model, self._soc_model = model.absolute(), soc_model
+    def __init__(self, model: Path, soc_model: int, timeout: float, split: bool = False) -> None:
+        self._model, self._soc_model, self._split = model.absolute(), soc_model, split
         self._loader = start_worker(timeout)
 
     def run(self, feed: Arrays, fetch: Sequence[str]) -> Arrays:
         arguments = {"path": str(self._model), "soc_model": self._soc_model, "fetch": list(fetch)}
-        return self._loader.ask("run_precompiled", feed, **arguments)[1]
+        return self._loader.ask("run_precompiled", feed, split=self._split, **arguments)[1]
 
     def close(self) -> None:
         self._loader.close()

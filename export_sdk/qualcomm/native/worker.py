@@ -24,6 +24,7 @@ from export_sdk.runners.onnx import OnnxRunError, OnnxRunner, import_onnxruntime
 Answer = tuple[dict[str, Any], Arrays]
 # Only at this level does the compiler tell its memory traffic.
 _VERBOSE = 0
+_NO_CPU = "session.disable_cpu_ep_fallback"
 
 
 def _die_with_parent(lifeline: int) -> None:
@@ -58,7 +59,7 @@ def _session(model: bytes | str, soc_model: int, config: Mapping[str, str] | Non
     }
     options = runtime.SessionOptions()
     options.intra_op_num_threads = 1
-    for key, value in {"session.disable_cpu_ep_fallback": "1", **(config or {})}.items():
+    for key, value in {_NO_CPU: "1", **(config or {})}.items():
         options.add_session_config_entry(key, value)
     devices = [device for device in runtime.get_ep_devices() if device.ep_name == plugin.EP_NAME]
     options.add_provider_for_devices(devices, provider)
@@ -91,14 +92,14 @@ def _compile(_: Arrays, path: str, soc_model: int, model: str, notes: str) -> An
 
 
 @functools.lru_cache(maxsize=1)
-def _precompiled(path: Path, soc_model: int) -> Any:
+def _precompiled(path: Path, soc_model: int, split: bool) -> Any:
     # The binaries are found through the file's name, which must be UTF-8.
     with contextlib.chdir(path.parent):
-        return _session(f"./{path.name}", soc_model)
+        return _session(f"./{path.name}", soc_model, {_NO_CPU: "0"} if split else None)
 
 
-def _run_precompiled(feed: Arrays, path: str, soc_model: int, fetch: list[str]) -> Answer:
-    session = _precompiled(Path(path), soc_model)
+def _run_precompiled(feed: Arrays, path: str, soc_model: int, fetch: list[str], split: bool) -> Answer:
+    session = _precompiled(Path(path), soc_model, split)
     values = {with_port(name): np.asarray(value, order="C") for name, value in feed.items()}
     results = session.run(list(map(with_port, fetch)), {one.name: values[one.name] for one in session.get_inputs()})
     return {}, dict(zip(fetch, results, strict=True))

@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 
 import numpy as np
 
@@ -36,6 +36,14 @@ def bind_variables(graph: Graph, weights: Weights, restore_op: str = "") -> dict
         if binding and binding.key not in taken:
             bindings[node.name] = binding
     return bindings
+
+
+def unknown_keys(graph: Graph, weights: Weights, bindings: Mapping[str, Binding]) -> list[str]:
+    """The stored tensors that no variable takes and no saver of the graph restores."""
+    lists = (graph.value(node.inputs[1]) for node in graph if node.op in _RESTORES and len(node.inputs) > 1)
+    restored = (key for keys in lists if keys is not None and keys.dtype == object for key in keys.flat)
+    known = {key.decode(errors="replace") for key in restored} | {binding.key for binding in bindings.values()}
+    return [key for key in weights.entries if key not in known]
 
 
 def _restored(graph: Graph, tensor: str) -> Binding | None:

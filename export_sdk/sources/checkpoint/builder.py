@@ -1,8 +1,5 @@
 """A graph built by the user's own function, with the weights of a checkpoint."""
 
-import importlib
-import importlib.util
-import sys
 import traceback
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -21,6 +18,7 @@ from export_sdk.sources.checkpoint.objects import bind_objects, new_trackables, 
 from export_sdk.sources.checkpoint.reader import Checkpoint
 from export_sdk.sources.model import Model, Signature
 from export_sdk.sources.traced import flatten_named, from_tf_graph
+from export_sdk.sources.user_code import imported
 
 
 def build_model(builder: str, inputs: Sequence[str], prefix: Path) -> Model:
@@ -79,26 +77,7 @@ def _function(builder: str) -> Iterator[Callable[..., Any]]:
     source, _, name = builder.replace("：", ":").rpartition(":")
     if not source or not name.isidentifier():
         raise InputError(f"--builder {builder!r} is not understood.", "Write MODULE:FUNCTION or FILE.py:FUNCTION.")
-    folder = str(Path(source).resolve().parent if source.endswith(".py") else Path.cwd())
-    sys.path.insert(0, folder)
-    try:
-        module = _import(source, builder)
+    with imported(source, f"--builder {builder}") as module:
         if not callable(getattr(module, name, None)):
             raise InputError(f"{source} has no function {name!r}.", suggestion(name, dir(module)))
         yield getattr(module, name)
-    finally:
-        sys.path.remove(folder)
-
-
-def _import(source: str, builder: str) -> Any:
-    try:
-        if not source.endswith(".py"):
-            return importlib.import_module(source)
-        spec = importlib.util.spec_from_file_location("export_sdk_builder", source)
-        assert spec and spec.loader
-        module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
-        spec.loader.exec_module(module)
-    except Exception as error:
-        cause = f"--builder {builder} cannot be imported: {type(error).__name__}: {one_line(error)}"
-        raise InputError(cause, "Give a .py file, or a module that imports from the working directory.") from error
-    return module

@@ -1,135 +1,172 @@
-"""Keras files, `.h5` and `.keras`. They are searched for code and for hostile sizes before Keras opens them."""
+"""Keras files: `.keras`, `.h5`, and weights with a JSON architecture. Keras gets a config that was searched first."""
 
 import importlib
 import json
-import re
 import shutil
+import sys
 import zipfile
-import zlib
-from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import nullcontext
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import h5py
 
-from export_sdk import limits
 from export_sdk.errors import InputError, listed, one_line
 from export_sdk.options.config import SourceOptions
+from export_sdk.sources.keras import code, known, namesakes, releases
+from export_sdk.sources.keras.custom import Objects, is_installed, missing_text
+from export_sdk.sources.keras.description import entries, reason_of
+from export_sdk.sources.keras.order import require_same_order
+from export_sdk.sources.keras.pairs import whole_model
+from export_sdk.sources.keras.stored import Stored
+from export_sdk.sources.keras.training_only import drop_training_only
+from export_sdk.sources.mixed_precision import in_float32
 from export_sdk.sources.model import Model
+from export_sdk.sources.user_code import importable, imported
 from export_sdk.system.scratch import scratch_folder
-
-_COPY_AGAIN = "Copy it again, or save the whole model again with model.save()."
-_CODE_CLASSES = ("Lambda", "__lambda__", "TFSMLayer", "TorchModuleWrapper", "JaxLayer", "FlaxLayer")
-_OWN_PACKAGES = (
-    "layers|models|engine|initializers|regularizers|constraints|activations|ops|legacy|backend|dtype_policies"
-    "|mixed_precision|applications"
-)
-_OWN_MODULES = re.compile(rf"(keras|tf_keras)(\.src)?(\.({_OWN_PACKAGES})\b.*)?|builtins")
-_PURE_FUNCTIONS = re.compile(
-    r"(compat\.v1\.)?((math|nn|linalg|image|signal|dtypes|bitwise|quantization|__operators__)\.)?\w+"
-)
-_IMPURE_WORDS = re.compile(r"py_func|numpy_function|file|load|print|save|restore|Session", re.IGNORECASE)
 
 
 def load_keras_file(path: Path, config: SourceOptions) -> Model:
-    is_zip = not h5py.is_hdf5(path)
-    try:
-        description, version = _read_zip(path) if is_zip else _read_h5(path)
-    except (OSError, KeyError, ValueError, TypeError, RuntimeError, EOFError, zipfile.BadZipFile, zlib.error) as error:
-        raise InputError(f"{path} is damaged, cut off or no Keras model: {one_line(error)}.", _COPY_AGAIN) from error
-    if (code := sorted(set(_embedded_code(description)))) and not config.trust_code:
-        cause = f"{path} holds code that loading would run: {listed(code)}."
-        raise InputError(cause, "If you trust where it came from, add --trust-code.")
+    stored, notes = whole_model(path, config.graph)
+    releases.refuse_theano(stored)
+    releases.keep_old_defaults(stored.description)
+    is_mixed = releases.drop_mixed_precision(stored.description)
 
     from export_sdk.graph.tf_private import eager_mode
     from export_sdk.sources.keras.models import from_keras_model
 
-    with eager_mode(), _named_as_keras_needs(path, ".keras" if is_zip else ".h5") as named:
-        keras_model = _load(named, version, config.trust_code)
-        model = from_keras_model(keras_model, "keras_v3" if is_zip else "keras_h5", config)
-    return replace(model, path=path, files=(path,), tensorflow_version=f"Keras {version}")
+    source = config.custom_objects
+    with eager_mode(), imported(source, f"--custom-objects {source}") if source else nullcontext() as module:
+        objects = Objects(importlib.import_module("tf_keras" if stored.release < (3,) else "keras"), module)
+        notes += _make_loadable(stored, objects, config.trust_code)
+        keras_model = _load(stored, objects, config.trust_code)
+        try:
+            model = from_keras_model(keras_model, "keras_v3" if stored.is_zip else "keras_h5", config)
+        except InputError as error:
+            raise InputError(error.cause, _lambda_fix(stored, objects) or error.fix) from error
+    files = tuple(filter(None, (stored.path, stored.architecture)))
+    model = replace(model, path=path, files=files, tensorflow_version=f"Keras {stored.version or 2}")
+    return in_float32(replace(model, notes=(*model.notes, *notes)), is_mixed)
 
 
-def _load(path: Path, version: str, trust_code: bool) -> Any:
-    is_keras_2 = version.startswith(("1.", "2."))
-    keras = importlib.import_module("tf_keras" if is_keras_2 else "keras")
-    plain_layers = importlib.import_module("export_sdk.sources.keras.cudnn").PLAIN_LAYERS if is_keras_2 else {}
+def _make_loadable(stored: Stored, objects: Objects, trust_code: bool) -> list[str]:
+    """Changes the description in place, and returns notes. What is left in it is the user's, Keras's or trusted."""
+    description = stored.description
+    if stored.release < (3,):
+        objects.given = importlib.import_module("export_sdk.sources.keras.cudnn").PLAIN_LAYERS | objects.given
+    else:
+        known.give_operations(description, objects)
+        known.give_activations(description, objects)
+    notes = namesakes.prefer_given_activations(stored, objects)
+    code.number_lambdas(description)
+    replaced = code.replace_lambdas(description, objects)
+    drop_training_only(description, objects)
+    if trust_code:
+        known.give_tfmot(description, objects)
+    with importable(Path.cwd(), stored.path.resolve().parent):
+        namesakes.tell_classes_apart(stored, objects, trust_code)
+        if trust_code:
+            objects.import_named(description)
+        objects.bind(description)
+        modules = {entry.foreign_module for entry in entries(description)} - {None}
+        absent = sorted(str(module) for module in modules if not is_installed(str(module)))
+    if absent or code.foreign_bytecode(description) or (modules and trust_code):
+        raise _needs_code(stored, objects, absent)
+    if not trust_code and (found := sorted(set(code.embedded_code(description, objects)))):
+        causes = [f"{stored.path} holds code that loading would run: {listed(found)}."]
+        causes += [missing_text(missing)] if (missing := objects.missing(description)) else []
+        fix = "If you trust where it came from, add --trust-code; or give your own code with --custom-objects."
+        raise InputError(" ".join(causes), fix)
+    namesakes.refuse_lookalikes(stored, objects)
+    if replaced:
+        notes.append(f"--custom-objects gives the code of the Lambda layers {listed(replaced)}.")
+    return notes
+
+
+def _needs_code(stored: Stored, objects: Objects, absent_modules: list[str]) -> InputError:
+    causes, wanted = [f"{stored.path} needs code that is not here."], []
+    if missing := objects.missing(stored.description):
+        causes.append(missing_text(missing))
+        wanted.append(f"defines or imports those, built on {objects.keras.__name__}")
+    if absent_modules:
+        causes.append(f"They were in {listed(absent_modules)}, which cannot be imported.")
+    if foreign := code.foreign_bytecode(stored.description):
+        here = f"Python {sys.version_info.major}.{sys.version_info.minor}"
+        causes.append(f"Its Lambda layers hold bytecode of {min(foreign.values())}, which {here} cannot run.")
+        wanted.append(f"has a function that does the same for each, named {listed(list(foreign), len(foreign))}")
+    fix = f"Add --custom-objects FILE.py, with a file that {', and '.join(wanted)}."
+    return InputError(" ".join(causes), known.TFMOT_FIX if known.is_of_tfmot(missing) else fix)
+
+
+def _load(stored: Stored, objects: Objects, trust_code: bool) -> Any:
     try:
-        return keras.models.load_model(str(path), plain_layers, compile=False, safe_mode=not trust_code)
+        if trust_code and stored.release >= (3,):
+            code.give_lambdas_their_globals(stored.description, objects)
+        with scratch_folder() as folder, objects.keras.utils.custom_object_scope(objects.given):
+            if stored.architecture:
+                return _from_architecture(stored, objects, trust_code, folder)
+            copy = _rewritten(stored, folder)
+            model = objects.keras.models.load_model(str(copy), objects.given, compile=False, safe_mode=not trust_code)
+            if not stored.is_zip:
+                require_same_order(model, stored)
+            return model
+    except InputError:
+        raise
     except Exception as error:
-        cause = f"Keras cannot load {path.name}, written by Keras {version}: {one_line(error)}"
-        fix = "For custom layers, load it yourself and pass the model to export_sdk.export; otherwise copy it again."
-        raise InputError(cause, fix) from error
+        if objects.missing(stored.description):
+            raise _needs_code(stored, objects, []) from error
+        cause = f"Keras cannot load {stored.path.name}, written by Keras {stored.version or 2}: "
+        raise InputError(cause + reason_of(error), _fix(stored, objects)) from error
 
 
-@contextmanager
-def _named_as_keras_needs(path: Path, suffix: str) -> Iterator[Path]:
-    """Keras chooses its reader by the extension."""
-    if path.suffix == suffix:
-        yield path
-        return
-    with scratch_folder() as folder:
-        yield Path(shutil.copyfile(path, folder / (path.stem + suffix)))
+def _from_architecture(stored: Stored, objects: Objects, trust_code: bool, folder: Path) -> Any:
+    keras = objects.keras
+    if stored.release < (3,):
+        model = keras.models.model_from_json(json.dumps(stored.description), objects.given)
+    else:
+        model = keras.saving.deserialize_keras_object(stored.description, objects.given, safe_mode=not trust_code)
+    require_same_order(model, stored)
+    # Keras chooses its reader by the extension.
+    name = "weights.h5" if stored.arrays is None else "model.weights.h5"
+    try:
+        model.load_weights(str(shutil.copyfile(stored.path, folder / name)))
+        if (stored.arrays or 0) > len(model.variables):
+            raise ValueError(f"it has {stored.arrays} weights, and the model {len(model.variables)}")
+    except Exception as error:
+        cause = f"{stored.path.name} does not fit the architecture: {one_line(error)}"
+        raise InputError(cause, "Name the two files of one model, the second with --graph.") from error
+    return model
 
 
-def _read_zip(path: Path) -> tuple[Any, str]:
-    with zipfile.ZipFile(path) as archive:
-        members = archive.infolist()
-        for member in members:
-            limit = limits.CONFIG_BYTES if member.filename.endswith(".json") else limits.GRAPH_BYTES
-            if member.file_size > limit or sum(other.file_size for other in members) > limits.UNPACKED_BYTES:
-                raise InputError(f"{path} unpacks to {member.file_size:,} bytes or more, past the limit.", _COPY_AGAIN)
-            if member.filename.endswith(".npz"):
-                raise InputError(f"{path} keeps its weights in a pickle, which is never loaded.", _COPY_AGAIN)
-            if member.filename.endswith(".h5"):
-                with archive.open(member) as stream, h5py.File(stream) as file:
-                    _check_datasets(file, path)
-        return json.loads(archive.read("config.json")), str(json.loads(archive.read("metadata.json"))["keras_version"])
+def _lambda_fix(stored: Stored, objects: Objects) -> str | None:
+    layers = code.lambdas(stored.description)
+    if names := [name for layer in layers if (name := code.function_name(layer)) not in objects.given]:
+        return (
+            f"If a Lambda fails, give --custom-objects FILE.py the names that it uses, or a function: {listed(names)}."
+        )
+    return None
 
 
-def _read_h5(path: Path) -> tuple[Any, str]:
-    with h5py.File(path) as file:
-        if "model_config" not in file.attrs:
-            cause = f"{path} holds weights but no model."
-            raise InputError(cause, "Build the model, load these weights, and pass it to export_sdk.export.")
-        _check_datasets(file, path)
-        version = file.attrs.get("keras_version", "2.0")
-        return json.loads(file.attrs["model_config"]), version.decode() if isinstance(version, bytes) else str(version)
+def _fix(stored: Stored, objects: Objects) -> str:
+    if stored.release[:1] == (1,):
+        return releases.RESAVE
+    if fix := _lambda_fix(stored, objects):
+        return fix
+    if any(objects.supplied(entry.key) for entry in entries(stored.description)):
+        return "Check that the custom objects take the stored arguments, and make the stored weights."
+    return "If the Keras that wrote it loads it, save it as a SavedModel there; if not, copy it again."
 
 
-def _check_datasets(file: Any, path: Path) -> None:
-    names: list[str] = []
-    file.visit_links(names.append)
-    size = 0
-    for name in names:
-        item = file[name] if isinstance(file.get(name, getlink=True), h5py.HardLink) else None
-        if item is None or (isinstance(item, h5py.Dataset) and (item.external or item.is_virtual)):
-            raise InputError(f"In {path}, {name!r} points outside the model's own data.", _COPY_AGAIN)
-        size += item.nbytes if isinstance(item, h5py.Dataset) and "optimizer" not in name else 0
-    if size > limits.GRAPH_BYTES:
-        raise InputError(f"{path} holds {size:,} bytes of weights, and a .pb holds 2 GB.", "Export it in parts.")
-
-
-def _embedded_code(description: Any) -> Iterator[str]:
-    """The layers that carry bytecode, import a foreign module or call a TensorFlow function with side effects."""
-    pending = [(description, 0)]
-    while pending:
-        item, depth = pending.pop()
-        if depth > limits.NESTING:
-            raise InputError(f"The Keras model nests more than {limits.NESTING} deep.", _COPY_AGAIN)
-        if isinstance(item, list):
-            pending += [(inner, depth + 1) for inner in item]
-        elif isinstance(item, dict):
-            skipped = ("compile_config", "optimizer")
-            pending += [(inner, depth + 1) for key, inner in item.items() if key not in skipped]
-            settings = item["config"] if isinstance(item.get("config"), dict) else {}
-            kind, module, function = item.get("class_name"), item.get("module"), str(settings.get("function"))
-            impure = not _PURE_FUNCTIONS.fullmatch(function) or _IMPURE_WORDS.search(function)
-            if kind == "TensorFlowOpLayer":
-                impure = re.search("PyFunc|File|Save|Restore|Debug|Print", str(settings.get("node_def")))
-            if kind in _CODE_CLASSES or (kind in ("TFOpLambda", "SlicingOpLambda", "TensorFlowOpLayer") and impure):
-                yield f"{kind} layer {settings.get('name', '')}".strip()
-            elif kind and module and not _OWN_MODULES.fullmatch(str(module)):
-                yield f"{kind} from the module {module}"
+def _rewritten(stored: Stored, folder: Path) -> Path:
+    """A copy with the description as it is now, and with the extension by which Keras chooses its reader."""
+    text = json.dumps(stored.description)
+    if not stored.is_zip:
+        copy = Path(shutil.copyfile(stored.path, folder / "model.h5"))
+        with h5py.File(copy, "r+") as file:
+            file.attrs["model_config"] = text
+        return copy
+    with zipfile.ZipFile(stored.path) as archive, zipfile.ZipFile(folder / "model.keras", "w") as other:
+        for name in archive.namelist():
+            other.writestr(name, text if name == "config.json" else archive.read(name))
+    return folder / "model.keras"

@@ -8,10 +8,11 @@ from typing import Any
 
 import tensorflow as tf
 
-from export_sdk.errors import InputError, one_line
+from export_sdk.errors import InputError
 from export_sdk.graph.ir import without_port_zero
 from export_sdk.options.config import SourceOptions
 from export_sdk.options.specs import parse_sized_inputs
+from export_sdk.sources.keras.description import reason_of
 from export_sdk.sources.model import Model
 from export_sdk.sources.traced import from_concrete_function, output_names
 
@@ -54,7 +55,7 @@ def from_keras_model(keras_model: Any, kind: str, options: SourceOptions) -> Mod
         with _recording(keras_model, results):
             function = model.get_concrete_function(*specs)
     except Exception as error:
-        cause = f"The Keras model cannot be traced: {one_line(error)}"
+        cause = f"The Keras model cannot be traced: {reason_of(error)}"
         raise InputError(cause, "Check that it runs inside a tf.function, on the TensorFlow backend.") from error
     paths = {id(weight.value): weight.path for weight in keras_model.weights if hasattr(weight, "path")}
     outputs = _output_names(keras_model, function.structured_outputs)

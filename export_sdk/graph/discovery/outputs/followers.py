@@ -1,16 +1,18 @@
 """Finds the outputs that no loss reads: what follows from a prediction and is unread, shown or singled out."""
 
+import re
 from collections.abc import Collection, Sequence
 
 from export_sdk.graph import ops
 from export_sdk.graph.discovery.flow import Flow
 from export_sdk.graph.discovery.outputs import steps as kinds
 from export_sdk.graph.discovery.outputs.heads import Head
-from export_sdk.graph.discovery.outputs.marks import Mark, is_call_port
+from export_sdk.graph.discovery.outputs.marks import Mark, is_call_port, mark_of
 from export_sdk.graph.discovery.outputs.meetings import Meeting
 from export_sdk.graph.discovery.outputs.traits import Traits
 from export_sdk.graph.discovery.outputs.views import Views
 from export_sdk.graph.ir import Node, node_of
+from export_sdk.graph.loops import find_nesting
 
 _HOST_WORDS = ("PyFunc", "Lookup", "String", "Encode", "CTC", "Sparse", "Optional")
 _VARYING_SIZE = ("Where", "NonMaxSuppression", "Unique")
@@ -22,8 +24,19 @@ def is_end(flow: Flow, node: Node) -> bool:
         all("Summary" in reader.op for reader in flow.readers[node.name])
         and not (node.op == "Identity" and flow.graph[node.inputs[0]].op in ops.SWITCHES)
         and node.op not in ops.SWITCHES | {"Exit", "NextIteration"}
-        and node.attr("T") != "string"
+        and node.attr("T") not in ("string", "variant")
+        and not _is_spare_loop_result(flow, node)
     )
+
+
+def _is_spare_loop_result(flow: Flow, node: Node) -> bool:
+    """TensorFlow 2 copies each variable of a loop, even its counter. The model is in those that it goes on with."""
+    copy = re.fullmatch(r"(.+)/Identity(_\d+)?", node.name)
+    if not copy or copy[1] not in flow.graph or flow.graph[flow.graph.origin(copy[1])].op not in ops.EXITS:
+        return False
+    ports = {copy[1], *(name for name in flow.graph.nodes if name.startswith(f"{copy[1]}/output_"))}
+    copies = [reader for port in ports for reader in flow.readers[port]]
+    return node in copies and any(flow.readers[other.name] for other in copies)
 
 
 class Followers:
@@ -157,8 +170,21 @@ class Followers:
 def unread_ends(flow: Flow, inputs: Collection[str]) -> list[str]:
     """Where an inference graph ends, deepest first."""
     ends = [node.name for node in flow.order if node.name in flow.sources and is_end(flow, node)]
+    # What a loop's body leaves unread never gets out of the loop.
+    in_loops = {name for name, place in find_nesting(flow.graph).items() if place.frames}
+    ends = [name for name in ends if name not in in_loops]
     if any(flow.depth[name] for name in ends):
         ends = [name for name in ends if flow.depth[name]]
     if inputs:
         ends = [name for name in ends if not flow.of(name).isdisjoint(inputs)]
     return sorted(ends, key=lambda name: -flow.depth[name])
+
+
+def detection_counts(flow: Flow) -> list[str]:
+    """Ends that follow only from how many boxes a suppression kept. Of unread sizes, only those with a name count."""
+    graph = flow.graph
+    after = graph.downstream(node.name for node in graph if node.op in ops.SUPPRESSIONS and flow.of(node.name))
+    sizes = (node for node in flow.order if node.name in after and not flow.of(node.name))
+    ends = [node for node in sizes if node.name not in flow.excluded and is_end(flow, node)]
+    nesting = find_nesting(graph)
+    return [node.name for node in ends if node.name not in nesting and mark_of(graph, node)]

@@ -1,0 +1,41 @@
+"""Runs a graph on several samples side by side, one stretch of nodes at a time, so that a tensor can be changed."""
+
+from collections.abc import Collection, Iterator, Sequence
+
+import numpy as np
+import onnx
+from onnx import helper
+
+from export_sdk.records import Arrays
+from export_sdk.runners.onnx import cpu_session
+
+
+def run_in_stretches(
+    model: onnx.ModelProto, settings: Arrays, feeds: Sequence[Arrays], stops: Collection[str]
+) -> Iterator[tuple[str, list[np.ndarray]]]:
+    """Yields each of the `stops` with its value for every feed. The run goes on from those arrays, as they are then."""
+    nodes = list(model.graph.node)
+    last_read = {name: position for position, node in enumerate(nodes) for name in node.input}
+    shared = {tensor.name: onnx.numpy_helper.to_array(tensor) for tensor in model.graph.initializer} | settings
+    held, start = [dict(feed) for feed in feeds], 0
+    for end, stop in ((at, name) for at, node in enumerate(nodes, 1) for name in node.output if name in stops):
+        stretch = nodes[start:end]
+        made = [name for node in stretch for name in node.output if name]
+        read = {name for node in stretch for name in node.input if name}.difference(made)
+        kept = [name for name in made if name == stop or last_read.get(name, -1) >= end]
+        given = {name: shared[name] for name in read & shared.keys()}
+        fed = sorted(read - given.keys())
+        session = cpu_session(_as_model(model, stretch, given | {n: held[0][n] for n in fed}, kept), optimize=False)
+        for index, values in enumerate(held):
+            results = session.run(kept, given | {name: values[name] for name in fed})
+            still_needed = {name: value for name, value in values.items() if last_read.get(name, -1) >= end}
+            held[index] = still_needed | dict(zip(kept, results, strict=True))
+        yield stop, [values[stop] for values in held]
+        start = end
+
+
+def _as_model(whole: onnx.ModelProto, nodes: Sequence[onnx.NodeProto], inputs: Arrays, outputs: Sequence[str]) -> bytes:
+    kinds = {name: helper.np_dtype_to_tensor_dtype(value.dtype) for name, value in inputs.items()}
+    taken = [helper.make_tensor_value_info(name, kind, None) for name, kind in kinds.items()]
+    graph = helper.make_graph(nodes, "stretch", taken, [onnx.ValueInfoProto(name=name) for name in outputs])
+    return helper.make_model(graph, opset_imports=whole.opset_import, ir_version=whole.ir_version).SerializeToString()

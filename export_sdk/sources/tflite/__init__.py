@@ -1,0 +1,1 @@
+"""TFLite files, read into the TensorFlow graph that computes the same."""

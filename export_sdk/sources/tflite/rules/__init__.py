@@ -1,0 +1,1 @@
+"""The TensorFlow form of each op, by its name in the file."""

@@ -1,0 +1,43 @@
+"""Imports the Python that the user names or trusts."""
+
+import importlib
+import importlib.util
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from types import ModuleType
+
+from export_sdk.errors import InputError, one_line
+
+
+@contextmanager
+def importable(*folders: Path) -> Iterator[None]:
+    names = [str(folder) for folder in folders]
+    sys.path[:0] = names
+    importlib.invalidate_caches()
+    try:
+        yield
+    finally:
+        for name in names:
+            sys.path.remove(name)
+
+
+@contextmanager
+def imported(source: str, option: str) -> Iterator[ModuleType]:
+    """A module or a .py file, with its own folder importable while this lasts. `option` is what named it."""
+    with importable(Path(source).resolve().parent if source.endswith(".py") else Path.cwd()):
+        try:
+            module = _from_file(source) if source.endswith(".py") else importlib.import_module(source)
+        except Exception as error:
+            cause = f"{option} cannot be imported: {type(error).__name__}: {one_line(error)}"
+            raise InputError(cause, "Give a .py file, or a module that imports from the working directory.") from error
+        yield module
+
+
+def _from_file(source: str) -> ModuleType:
+    spec = importlib.util.spec_from_file_location("export_sdk_user_code", source)
+    assert spec and spec.loader
+    module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(module)
+    return module
