@@ -108,7 +108,7 @@ def _quantise(job: _Job, build: FloatBuild, examiner: Examiner) -> None:
     emulator = None if target.obstacle else Emulator(open_emulator, target.emulator_timeout, build.compiler.runner)
     quantised = quantize(build.lowered, examiner, options, target.may_use_fp16, emulator, workspace, progress, splitter)
     overrides = fresh_path(workspace, layout.OVERRIDES)
-    overrides.write_text(json.dumps(quantised.overrides, indent=1) + "\n", encoding="utf-8")
+    overrides.write_text(json.dumps(quantised.vendor.overrides, indent=1) + "\n", encoding="utf-8")
     made = build.made
     made.files |= {layout.QUANTISED_ONNX: quantised.path, layout.OVERRIDES: overrides}
     made.findings += quantised.findings

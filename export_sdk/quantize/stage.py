@@ -4,14 +4,12 @@ import time
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
 
 import onnx_ir as ir
 
 from export_sdk.bundle import layout
 from export_sdk.errors import listed
 from export_sdk.feeds.samples import Samples
-from export_sdk.graph.inference import InferenceGraph
 from export_sdk.graph.ir import with_port, without_port_zero
 from export_sdk.lowering.links import source_node
 from export_sdk.options.config import AccuracyOptions
@@ -19,16 +17,15 @@ from export_sdk.parity.examiner import Examiner
 from export_sdk.parity.verdict import numbered_as_in_bundle, skipped, target_mark
 from export_sdk.quantize import blame, summary
 from export_sdk.quantize.emulation import Emulator
-from export_sdk.quantize.encodings import LEVELS, Level, Recipe
-from export_sdk.quantize.fitting import Methods
+from export_sdk.quantize.encodings import LEVELS, Level
 from export_sdk.quantize.loading import load_network
-from export_sdk.quantize.overrides import build_overrides
 from export_sdk.quantize.record import QuantizationRecord, mac_share
 from export_sdk.quantize.scoring import Budget
 from export_sdk.quantize.simulation import Simulation
 from export_sdk.quantize.split import Split, Splitter, choose_split
 from export_sdk.quantize.trained import pin_trained_kernels
 from export_sdk.quantize.tuner import Tuned, Tuner
+from export_sdk.quantize.vendor_route import VendorRoute, vendor_route
 from export_sdk.quantize.writer import write_quantized
 from export_sdk.records import Change, Finding, Hop, Progress
 from export_sdk.runners.worker_errors import WorkerRefusal, WorkerTimeout
@@ -46,7 +43,7 @@ class Quantized:
     """
 
     path: Path
-    overrides: dict[str, Any]
+    vendor: VendorRoute
     hop: Hop | None
     record: QuantizationRecord
     calibration: Samples | None
@@ -98,8 +95,7 @@ def quantize(
             break
         planned = higher
 
-    plain = tuned.recipe if as_trained else tuner.fit(Methods(ranges=tuned.selection.methods.ranges))
-    overrides, vendor_sqnr, vendor_findings = _overrides(tuner, tuned, plain, model)
+    vendor = vendor_route(tuner, tuned, examiner, split.judged, workspace)
     layers = summary.layer_records(tuner, tuned, model.graph)
     record: QuantizationRecord = {
         "precision": config.precision,
@@ -116,15 +112,15 @@ def quantize(
         "mac_share": mac_share(layers),
         "search": summary.search_record(tuner, tuned),
         "rescaled": [without_port_zero(name) for name in tuned.recipe.gains if without_port_zero(name) in model.types],
-        "overrides_sqnr_db": round(vendor_sqnr, 2),
+        "overrides_sqnr_db": vendor.sqnr_db,
         "seconds": round(time.monotonic() - started, 1),
     }
-    findings = [*summary.findings(split, tuner, tuned, lost_grids), *vendor_findings]
+    findings = [*summary.findings(split, tuner, tuned, lost_grids), *vendor.findings]
     if judgings > 1:
         message = "The judged samples failed a plan that met the budget in calibration, "
         message += f"so {judgings} plans were judged."
         findings.append(Finding("warning", None, message, "Calibrate on more samples, and confirm on fresh ones."))
-    return Quantized(path, overrides, hop, record, split.calibration or None, findings, summary.changes(tuned))
+    return Quantized(path, vendor, hop, record, split.calibration or None, findings, summary.changes(tuned))
 
 
 def _budget(examiner: Examiner, config: AccuracyOptions) -> Budget:
@@ -166,20 +162,3 @@ def _named_refusal(error: WorkerRefusal, tuner: Tuner, tuned: Tuned, graph: Path
     cause = f"Qualcomm's backend refuses the layer {source_node(layer.name)!r} ({layer.op}) at {level} on this chip."
     other_level = "" if tuned.search else "Try --precision auto, which avoids that level if the chip has another. "
     return WorkerRefusal(cause, f"{other_level}--input and --output can cut the layer off.")
-
-
-def _overrides(
-    tuner: Tuner, tuned: Tuned, recipe: Recipe, model: InferenceGraph
-) -> tuple[dict[str, Any], float, list[Finding]]:
-    """The overrides, what they reach by themselves in simulation, and a warning if only they miss the budget."""
-    overrides = build_overrides(tuner.network, recipe, tuned.plan, model.graph)
-    theirs, ours = tuner.score([recipe], tuned.plan), tuner.score([tuned.recipe], tuned.plan)
-    if theirs.slack >= 0 or ours.slack < 0:
-        return overrides, theirs.sqnr_db, []
-    message = (
-        f"convert.sh starts from model.pb, which is neither equalised nor re-rounded. With {layout.OVERRIDES} alone, "
-        f"the simulation gives {theirs.sqnr_db:.1f} dB, against {ours.sqnr_db:.1f} dB for model.dlc, "
-        "and misses the budget."
-    )
-    fix = "Use model.dlc, or judge that DLC with `verify --results`."
-    return overrides, theirs.sqnr_db, [Finding("warning", None, message, fix)]

@@ -81,7 +81,7 @@ def test_auto_raises_the_one_layer_that_matters(mixed):
     assert (result.hop.status, raised) == ("passed", {"y0": "w8a16"})
     assert result.record["mac_share"] == {"w8a8": 1, "w8a16": 0, "fp16": 0}
     assert result.record["search"]["steps"][-1]["on"] == "emulator"
-    assert result.overrides["activation_encodings"]["y0:0"][0]["bitwidth"] == 16
+    assert result.vendor.overrides["activation_encodings"]["y0:0"][0]["bitwidth"] == 16
     assert any("Layers raised: 1" in line for line in said)
 
 
@@ -145,11 +145,11 @@ def test_the_time_limit_ends_the_search_and_says_so(mixed):
 def test_the_overrides_describe_model_pb_and_not_the_equalised_graph(tmp_path):
     case = Case(uneven, tmp_path)
     result = case.quantize(dlc=False)
-    kernel = result.overrides["param_encodings"]["kernel"]
+    kernel = result.vendor.overrides["param_encodings"]["kernel"]
     np.testing.assert_allclose(
         [entry["max"] for entry in kernel], np.abs(noise(1, 1, 3, 4) * GAINS).max((0, 1, 2)), 1e-6
     )
-    activations = result.overrides["activation_encodings"]
+    activations = result.vendor.overrides["activation_encodings"]
     with TensorFlowRunner(case.model.graph) as runner:
         peak = max(runner.run(feed, ["hidden"])["hidden"].max() for feed in result.calibration)
     assert 0.7 * peak < activations["hidden:0"][0]["max"] < 2 * peak
@@ -163,7 +163,7 @@ def test_the_overrides_describe_model_pb_and_not_the_equalised_graph(tmp_path):
 def test_trained_ranges_are_kept(tmp_path):
     case = Case(trained, tmp_path)
     result = case.quantize()
-    ranges = {name: (e["min"], e["max"]) for part in result.overrides.values() for name, (e,) in part.items()}
+    ranges = {name: (e["min"], e["max"]) for part in result.vendor.overrides.values() for name, (e,) in part.items()}
     assert ranges["y0:0"] == pytest.approx((0, 12.75))
     assert ranges["kernel"] == pytest.approx((-1, 1.55))
     assert ranges["first:0"] == ranges["x0:0"] == pytest.approx((-4, 4), abs=0.02)
@@ -192,5 +192,5 @@ def test_the_overrides_name_a_dilated_kernel_and_no_constant_that_is_not_one(tmp
         dilated = tf.nn.depthwise_conv2d(x, kernel, (1, 1, 1, 1), "SAME", dilations=(6, 5))
         return tf.image.resize(dilated, (9, 9), "bicubic")
 
-    parameters = Case(function, tmp_path).quantize(dlc=False).overrides["param_encodings"]
+    parameters = Case(function, tmp_path).quantize(dlc=False).vendor.overrides["param_encodings"]
     assert {name: len(entries) for name, entries in parameters.items()} == {"kernel": 6}
