@@ -11,6 +11,7 @@ from export_sdk.options.config import ExportConfig
 from export_sdk.version import __version__
 
 if TYPE_CHECKING:
+    from export_sdk.api.batch import BatchResult, batch, export_for_chips
     from export_sdk.api.check import CheckResult, check
     from export_sdk.api.compare import Comparison, compare
     from export_sdk.api.doctor import DoctorResult, doctor
@@ -18,10 +19,12 @@ if TYPE_CHECKING:
     from export_sdk.api.inspect import Inspection, inspect
     from export_sdk.api.run import RunResult, run
     from export_sdk.api.verify import VerifyResult, verify
+    from export_sdk.bundle.batch_entry import BatchEntry
     from export_sdk.bundle.manifest import Manifest
     from export_sdk.records import Change, Check, Decision, Endpoint, Finding, Hop
 
 _HOMES = {
+    "api.batch": ("BatchResult", "batch", "export_for_chips"),
     "api.check": ("CheckResult", "check"),
     "api.compare": ("Comparison", "compare"),
     "api.doctor": ("DoctorResult", "doctor"),
@@ -29,11 +32,14 @@ _HOMES = {
     "api.inspect": ("Inspection", "inspect"),
     "api.run": ("RunResult", "run"),
     "api.verify": ("VerifyResult", "verify"),
+    "bundle.batch_entry": ("BatchEntry",),
     "bundle.manifest": ("Manifest",),
     "records": ("Change", "Check", "Decision", "Endpoint", "Finding", "Hop"),
 }
 
 __all__ = [
+    "BatchEntry",
+    "BatchResult",
     "BlockedError",
     "Change",
     "Check",
@@ -54,10 +60,12 @@ __all__ = [
     "RunResult",
     "VerifyResult",
     "__version__",
+    "batch",
     "check",
     "compare",
     "doctor",
     "export",
+    "export_for_chips",
     "inspect",
     "run",
     "verify",

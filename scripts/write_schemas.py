@@ -50,6 +50,25 @@ def config_schema() -> dict[str, Any]:
     return schema | {"additionalProperties": False}
 
 
+def batch_schema() -> dict[str, Any]:
+    """The top level and each model's table have the config's keys; only the top level says where to write."""
+    config = config_schema()
+    destinations = ("out_dir", "out-dir", "junit", "$schema")
+    keys = {key: {"$ref": f"#/properties/{key}"} for key in config["properties"] if key not in destinations}
+    models = {
+        "description": "The options of each model, under the name of its folder. They win over the top level's.",
+        "type": "object",
+        "minProperties": 1,
+        "additionalProperties": {"type": "object", "properties": keys, "additionalProperties": False},
+    }
+    return config | {
+        "title": "export-sdk batch file",
+        "description": "Options for all models, and a table for each. Relative paths start at the file's folder.",
+        "properties": config["properties"] | {"models": models},
+        "required": ["models"],
+    }
+
+
 def manifest_schema() -> dict[str, Any]:
     description = "Later releases may add keys; readers pass over those that they do not know."
     schema = _schema(Manifest, _Stored, "export-sdk bundle manifest", description)
@@ -57,7 +76,7 @@ def manifest_schema() -> dict[str, Any]:
 
 
 def schemas() -> dict[str, dict[str, Any]]:
-    return {"config": config_schema(), "manifest": manifest_schema()}
+    return {"config": config_schema(), "batch": batch_schema(), "manifest": manifest_schema()}
 
 
 if __name__ == "__main__":

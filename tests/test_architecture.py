@@ -97,4 +97,4 @@ def test_private_tensorflow_stays_in_one_module():
 
 def test_the_public_names_load():
     calls = {name for name in export_sdk.__all__ if inspect.isfunction(getattr(export_sdk, name))}
-    assert calls == {"check", "compare", "doctor", "export", "inspect", "run", "verify"}
+    assert calls == {"batch", "check", "compare", "doctor", "export", "export_for_chips", "inspect", "run", "verify"}

@@ -1,6 +1,5 @@
 """`export`: from a model to a verified bundle."""
 
-import logging
 import shutil
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -10,9 +9,11 @@ from export_sdk.bundle import layout
 from export_sdk.bundle.atomic import staged
 from export_sdk.bundle.deployable import deployable
 from export_sdk.bundle.manifest import Manifest
+from export_sdk.errors import InputError
+from export_sdk.options.batch_file import chip_names
 from export_sdk.options.config import ExportConfig
 from export_sdk.options.files import recorded_source_hash, require_recorded_model
-from export_sdk.pipeline.opening import names_no_model, settled
+from export_sdk.pipeline.opening import logged, names_no_model, settled
 from export_sdk.pipeline.settings import require_ranges, settle_export
 from export_sdk.records import Progress, silent
 from export_sdk.report.junit import check_destination, write_junit
@@ -48,6 +49,16 @@ def export(
     cannot be exported safely, and BlockedError when `dlc=True` cannot be met.
     """
     settings, live = settled(model, config, options)
+    if len(chip_names(settings.soc)) > 1:
+        cause = f"export() writes one bundle, but soc names several chips: {settings.soc!r}."
+        raise InputError(cause, "Call export_for_chips() with the same arguments.")
+    return export_settled(settings, live, config, progress)
+
+
+def export_settled(
+    settings: ExportConfig, live: Any, config: ExportConfig | Path | str | None, progress: Progress
+) -> ExportResult:
+    """`config` is where the settings came from, which may be a manifest that records a source."""
     settings, target = settle_export(settings)
     if settings.junit:
         check_destination(settings.junit)
@@ -55,7 +66,7 @@ def export(
     if is_reference:
         require_recorded_model(config)
     recorded_hash = None if is_reference else recorded_source_hash(config)
-    progress = _logged(progress)
+    progress = logged(progress)
     with chatter.captured() as log:
         progress("Building the reference model" if is_reference else "Reading the model")
         source = None if is_reference else load_model(settings, live)
@@ -70,11 +81,3 @@ def export(
     if settings.junit:
         write_junit(settings.junit, manifest.parity, [*manifest.checks, deployable(manifest)])
     return ExportResult(settings.out_dir, manifest)
-
-
-def _logged(progress: Progress) -> Progress:
-    def report(message: str) -> None:
-        logging.getLogger(__name__).info("%s", message)
-        progress(message)
-
-    return report

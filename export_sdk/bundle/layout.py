@@ -43,6 +43,11 @@ DEVICE_HASH = "model.sha256"
 DEVICE_RUN = "run.json"
 DEVICE_REPORT = "device_report.html"
 
+# What a batch writes beside its bundles. Each bundle has a stamp next to its folder.
+INDEX = "index.html"
+BATCH_JUNIT = "junit.xml"
+STAMP = ".{bundle}.stamp"
+
 
 def part_of(path: Path, parts: Collection[str]) -> tuple[Path, str]:
     """The folder in which `path` would be one of these files of a bundle, and which. deploy/ stands for its model."""

@@ -4,9 +4,10 @@ from typing import Any
 
 import click
 
-import export_sdk
 from export_sdk.cli import options, output
+from export_sdk.cli.batch import show_batch
 from export_sdk.cli.summary import failure_line, summary
+from export_sdk.options.batch_file import chip_names
 from export_sdk.system.jsonable import to_json
 
 
@@ -22,13 +23,21 @@ from export_sdk.system.jsonable import to_json
 @options.config_options("loops", "io", "fold_preprocessing", "rename")
 @options.config_options("out_dir", "junit", "config")
 @options.json_option
-def command(model: str | None, as_json: bool, **given: Any) -> int:
+def command(model: str | None, as_json: bool, config: str | None, **given: Any) -> int:
     """Write a verified bundle.
 
     MODEL is a checkpoint, a frozen graph, a SavedModel or a Keras file. With no MODEL, the reference model is built,
-    saved, restored and exported.
+    saved, restored and exported. With --soc A,B each chip gets a bundle, in a folder of its name, as from `batch`.
     """
-    result = export_sdk.export(model, progress=output.progress, **given)
+    # Slow to import, and of no use to --help.
+    from export_sdk.api.batch import export_settled_for_chips
+    from export_sdk.api.export import export_settled
+    from export_sdk.pipeline.opening import settled
+
+    settings, _ = settled(model, config, given)
+    if len(chip_names(settings.soc)) > 1:
+        return show_batch(export_settled_for_chips(settings, None, config, output.progress), as_json)
+    result = export_settled(settings, None, config, output.progress)
     document = {"bundle": result.bundle, **to_json(result.manifest)}
     output.show(document, [summary(result.bundle, result.manifest)], as_json)
     if result.manifest.status == "passed":

@@ -1,7 +1,6 @@
 """The command line's frame: finds the command, and turns every outcome into a message and an exit status."""
 
 import atexit
-import errno
 import gc
 import importlib
 import os
@@ -9,7 +8,6 @@ import signal
 import sys
 import tempfile
 import threading
-import traceback
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
@@ -17,13 +15,15 @@ from pathlib import Path
 import click
 
 from export_sdk.cli import output
-from export_sdk.errors import ExportSdkError, InputError, InternalError, one_line, suggestion
+from export_sdk.errors import ExportSdkError, InputError, suggestion
 from export_sdk.system import chatter
+from export_sdk.system.failures import as_our_error
 
 _OBJECTS_BETWEEN_COLLECTIONS = 20_000
 # A command's module is imported only when it runs.
 _COMMANDS = {
     "export": "Write a verified bundle.",
+    "batch": "Export many models for many chips, from one file.",
     "inspect": "Show a model's variables, nodes, likely inputs and outputs, and switches.",
     "run": "Show the values of any tensors.",
     "compare": "Judge the parity of two models.",
@@ -104,25 +104,8 @@ def _run(arguments: list[str], log: Path) -> int:
     except click.ClickException as error:
         usage = getattr(error, "ctx", None)
         raise InputError(error.format_message(), f"See `{usage.command_path} --help`." if usage else "") from None
-    except MemoryError:
-        raise InputError("This machine ran out of memory.", "Use smaller inputs or a larger machine.") from None
     except Exception as error:
-        if isinstance(error, ExportSdkError) and not isinstance(error, InternalError):
-            raise
-        if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
-            raise InputError(f"A disk is full: {one_line(error)}.", "Free some space, or set TMPDIR.") from error
-        cause = f"A bug in export-sdk: {type(error).__name__}: {one_line(error).rstrip('.')}."
-        raise InternalError(cause, _keep_log(log)) from error
-
-
-def _keep_log(log: Path) -> str:
-    try:
-        with tempfile.NamedTemporaryFile(prefix="export_sdk-bug-", suffix=".log", delete=False) as kept:
-            kept.write(log.read_bytes())
-            kept.write(traceback.format_exc().encode("utf-8", "backslashreplace"))
-    except OSError as error:
-        return f"The log could not be kept: {error.strerror}."
-    return f"Please report it with the log {kept.name}"
+        raise as_our_error(error, log) from None
 
 
 def _report(error: ExportSdkError, as_json: bool) -> int:

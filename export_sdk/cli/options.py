@@ -3,12 +3,30 @@
 make_config parses and checks the values, so flags, config files and API calls get the same messages.
 """
 
-from collections.abc import Callable
+import shlex
+from collections.abc import Callable, Mapping
 from typing import Any, TypeVar
 
 import click
 
+from export_sdk.cli import output
+
 Command = TypeVar("Command", bound=Callable[..., Any])
+
+
+class _LastWithWarning(click.Option):
+    """An option of one value, which says so when it is given several."""
+
+    def add_to_parser(self, parser: Any, ctx: click.Context) -> None:
+        parser.add_option(obj=self, opts=self.opts, dest=self.name, action="append")
+
+    def handle_parse_result(self, ctx: click.Context, opts: Mapping[str, Any], args: list[str]) -> Any:
+        if given := opts.get(str(self.name)):
+            if len(set(given)) > 1:
+                several = f"`export {self.opts[0]} {shlex.quote(','.join(given))}` writes a bundle for each."
+                output.progress(f"Warning: {self.opts[0]} is repeated, and only {given[-1]!r} counts. {several}")
+            opts = {**opts, str(self.name): given[-1]}
+        return super().handle_parse_result(ctx, opts, args)
 
 
 def _value(flag: str, metavar: str, text: str) -> dict[str, Any]:
@@ -49,7 +67,8 @@ _OPTIONS = {
     "mean": _value("--mean", "X[,X,X]", "One value, or one for each channel. Default: 0."),
     "std": _value("--std", "X[,X,X]", "One value, or one for each channel. Default: 1."),
     "labels": _value("--labels", "PATH", "Each sample's class: a file, or the folder of class subfolders."),
-    "soc": _value("--soc", "NAME", "The chip, by part number or name. Default: SM8650."),
+    "soc": _value("--soc", "NAME", "The chip, by part number or name; `export` takes A,B too. Default: SM8650.")
+    | {"cls": _LastWithWarning},
     "sdk": _value("--sdk", "VERSION", "The release of Qualcomm's SDK. Default: 2.51."),
     "converter": _value("--converter", "snpe|qairt|qnn", "The vendor's tools for convert.sh. Default: snpe."),
     "runtime": _value("--runtime", "cpu|gpu|htp", "The processor that will run the model. Default: htp."),

@@ -32,9 +32,9 @@ class Reader:
         self._config, self._inputs, self._calibrating = config, inputs, calibrating
         self._spool = Spool()
         path, self._key = split_key(given)
-        files = self._files(path)
+        self.files = self._files(path)
         for endpoint in inputs:
-            for file, name in files[endpoint.name]:
+            for file, name in self.files[endpoint.name]:
                 self.columns[endpoint.name] += self._items(file, name, endpoint)
                 check_count(len(self.columns[endpoint.name]), repr(str(given)))
         self._check_options(path)

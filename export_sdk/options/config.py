@@ -75,7 +75,7 @@ class SampleOptions:
 class TargetOptions:
     """The options that a Target is resolved from."""
 
-    soc: values.Text = "SM8650"
+    soc: values.Chips = "SM8650"
     sdk: values.Text = "2.51"
     converter: values.Choice[Converter] = "snpe"
     runtime: values.Choice[Runtime] = "htp"

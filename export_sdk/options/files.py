@@ -59,7 +59,7 @@ def require_recorded_model(config_path: Path | str | ExportConfig | None) -> Non
 def _recorded_source(config_path: Path | str | ExportConfig | None) -> Mapping[str, Any]:
     if config_path is None or isinstance(config_path, ExportConfig):
         return {}
-    document = _read(_config_path(config_path))
+    document = read_document(_config_path(config_path))
     return document["source"] if _is_manifest(document) and isinstance(document.get("source"), dict) else {}
 
 
@@ -102,7 +102,7 @@ def _given(items: Iterable[tuple[str, Any]], holder: str) -> dict[str, Any]:
     return options
 
 
-def _typed(options: dict[str, Any], origin: Path | None = None) -> dict[str, Any]:
+def _typed(options: dict[str, Any], origin: str | None = None) -> dict[str, Any]:
     """The options in their fields' types, and within their bounds. `origin` is the file that held them."""
     # `inspect` needs only these, and pydantic is slow to import. What they cannot read goes on, for its message.
     with suppress(KeyError, TypeError, ValueError):
@@ -124,14 +124,20 @@ def _is_manifest(document: Mapping[str, Any]) -> bool:
 
 
 def _file_options(path: Path) -> dict[str, Any]:
-    document = _read(path)
+    document = read_document(path)
     if is_manifest := _is_manifest(document):
         document = {key: value for key, value in document["config"].items() if key not in _DESTINATIONS}
-    document.pop("$schema", None)
-    options = _typed(_given(document.items(), str(path)), path)
+    elif isinstance(document.get("models"), dict):
+        raise InputError(f"{path} is a batch file: it has a table of models.", "Run it with the command `batch`.")
+    return table_options(document, path, str(path), is_manifest)
+
+
+def table_options(table: Mapping[str, Any], path: Path, holder: str, is_manifest: bool = False) -> dict[str, Any]:
+    """The options in a table of the file at `path`, which messages call `holder`."""
+    options = _typed(_given(((key, value) for key, value in table.items() if key != "$schema"), holder), holder)
     for name in options.keys() & PATHS:
         if not is_manifest and min(str(options[name])) < " ":
-            raise InputError(f"{name} in {path} holds a control character: {str(options[name])!r}.", _SLASHES)
+            raise InputError(f"{name} in {holder} holds a control character: {str(options[name])!r}.", _SLASHES)
         options[name] = _beside(path, options[name])
     if builder := builder_file(options.get("builder")):
         options["builder"] = f"{_beside(path, builder[0])}:{builder[1]}"
@@ -146,7 +152,7 @@ def _beside(config: Path, path: Path) -> Path:
     return as_written if os.path.lexists(as_written) else config.parent / str(path).replace("\\", "/")
 
 
-def _read(path: Path) -> dict[str, Any]:
+def read_document(path: Path) -> dict[str, Any]:
     try:
         text = read_text(path)
     except (OSError, ValueError) as error:

@@ -120,6 +120,10 @@ def _specs(value: Any, sign: str = "") -> Any:
     return value if isinstance(value, Iterable) and not isinstance(value, str) else [value]
 
 
+def _chips(value: Any) -> str:
+    return as_text(",".join(as_texts(value)) if isinstance(value, list | tuple) else value)
+
+
 _Words = TypeVar("_Words")
 _CHANNELS = "one number, or one for each channel, such as 123.7,116.3,103.5"
 _INPUTS = "a name with an optional shape, such as input0:1,6,6,3, or a list of them"
@@ -133,6 +137,7 @@ number = partial(_Form, "a number", _number)
 
 File = Annotated[Path, _Form("a path", as_path)]
 Text = Annotated[str, _Form("text", as_text, float, json_schema_extra={"minLength": 1})]
+Chips = Annotated[str, _Form("a chip or a list of chips", _chips, float | list[str | float], min_length=1)]
 Choice = Annotated[_Words, _Form("one of {choices}", _word)]
 Switch = Annotated[bool, _Form("true or false", lambda value: str(value).strip())]
 Number = Annotated[float, number()]

@@ -1,5 +1,6 @@
 """What the commands that take a model do first: settle the options, and quieten the libraries."""
 
+import logging
 import os
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -11,6 +12,7 @@ from export_sdk.options.config import ExportConfig
 from export_sdk.options.files import make_config
 from export_sdk.options.renames import parse_renames
 from export_sdk.options.specs import parse_const, parse_input, parse_tensor
+from export_sdk.records import Progress
 from export_sdk.sources import reference
 from export_sdk.system import chatter
 from export_sdk.system.scratch import scratch_folder
@@ -36,6 +38,14 @@ def settled(
 
 def names_no_model(config: ExportConfig, live: Any) -> bool:
     return live is None and not (config.model or config.graph or config.builder)
+
+
+def logged(progress: Progress) -> Progress:
+    def report(message: str) -> None:
+        logging.getLogger(__name__).info("%s", message)
+        progress(message)
+
+    return report
 
 
 @contextmanager

@@ -10,12 +10,12 @@ from export_sdk.sources.model import Model
 from export_sdk.system import chatter
 
 
-def with_own_precision(config: ExportConfig) -> ExportConfig:
+def with_own_precision(config: ExportConfig, loaded: Model | None = None) -> ExportConfig:
     """Where the file leaves layers in float and there is no calibration for them, the chip's default stays."""
     if config.precision or config.runtime != "htp" or not (config.model and is_tflite(config.model)):
         return config
     with chatter.captured():
-        model = load_model(config)
+        model = loaded or load_model(config)
         if not (model.tflite and model.tflite.is_8_bit):
             return config
         calibrates = config.calibration is not None or config.random_calibration

@@ -12,11 +12,16 @@ from export_sdk.sources.model import Model
 
 def settle_export(config: ExportConfig) -> tuple[ExportConfig, Target]:
     """The config as the manifest records it, and its target. Refuses options that cannot work together."""
+    return settle_for_chip(with_own_precision(config))
+
+
+def settle_for_chip(config: ExportConfig) -> tuple[ExportConfig, Target]:
+    """For a config that already has the model's own precision."""
     if config.max_accuracy_drop is not None and config.labels is None:
         raise InputError("--max-accuracy-drop needs the class of each sample.", "Give them with --labels.")
     if config.calibration is not None and config.random_calibration:
         raise InputError("--calibration and --random-calibration exclude each other.", "Give only one of them.")
-    target = resolve_target(with_own_precision(config))
+    target = resolve_target(config)
     config = replace(config, soc=target.chip.part, precision=target.precision)
     if config.samples is None and config.calibration is not None:
         # Ranges fitted to real data say nothing about random data, so a part of the real data is judged.

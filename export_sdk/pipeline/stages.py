@@ -2,7 +2,7 @@
 
 import platform
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from importlib import metadata
 from pathlib import Path
 
@@ -25,7 +25,7 @@ from export_sdk.parity.proofs import weak_outputs
 from export_sdk.parity.verdict import float_mark
 from export_sdk.pipeline.artifacts import Artifacts
 from export_sdk.pipeline.compiler import on_device
-from export_sdk.pipeline.frozen import write_frozen
+from export_sdk.pipeline.frozen import Frozen, write_frozen
 from export_sdk.pipeline.interface import with_interface
 from export_sdk.pipeline.prepare import Prepared, prepare_model
 from export_sdk.pipeline.source_faults import with_source_fault
@@ -47,12 +47,40 @@ _UNTRIED = (
 )
 
 
+@dataclass(frozen=True)
+class Proved:
+    """An export as far as it is the same for every chip: model.pb, the samples, and the `frozen` hop."""
+
+    source: SourceRecord
+    prepared: Prepared
+    frozen: Frozen
+    source_faults: list[Finding]
+
+
 def write_bundle(
     model: Model, config: ExportConfig, target: Target, folder: Path, recorded_hash: str | None, progress: Progress
 ) -> Manifest:
-    prepared = with_interface(prepare_model(model, config, progress), config)
+    proved = write_proved(prepare_for_export(model, config, progress), config, folder, progress)
+    return write_for_target(proved, config, target, folder, recorded_hash, progress)
+
+
+def prepare_for_export(model: Model, config: ExportConfig, progress: Progress) -> Prepared:
+    return with_interface(prepare_model(model, config, progress), config)
+
+
+def write_proved(prepared: Prepared, config: ExportConfig, folder: Path, progress: Progress) -> Proved:
+    """The result reads its samples from `folder`."""
+    model = prepared.model
+    source = SourceRecord(model.path, model.kind, model.sha256(), model.tensorflow_version)
     frozen = write_frozen(prepared, samples_for(prepared, config), folder, float_mark(config), progress)
-    frozen, source_faults = with_source_fault(frozen, config)
+    return Proved(source, prepared, *with_source_fault(frozen, config))
+
+
+def write_for_target(
+    proved: Proved, config: ExportConfig, target: Target, folder: Path, recorded_hash: str | None, progress: Progress
+) -> Manifest:
+    """Completes the bundle in `folder`, which holds what `write_proved` wrote."""
+    source, prepared, frozen, source_faults = proved.source, proved.prepared, proved.frozen, proved.source_faults
     clean, samples, expected = frozen.examiner.model, frozen.examiner.samples, frozen.examiner.expected
 
     with scratch_folder(folder) as workspace:
@@ -73,7 +101,6 @@ def write_bundle(
     if made.calibration is not None:
         files.append(write_calibration(folder, clean.inputs, made.calibration))
     write_info(folder, clean.inputs, clean.outputs)
-    source = SourceRecord(model.path, model.kind, model.sha256(), model.tensorflow_version)
     findings += [*weak_outputs(expected), *_changed(source, recorded_hash)]
     manifest = Manifest(
         status="passed" if passed else "failed",

@@ -26,7 +26,7 @@ def write_report(bundle_folder: Path, manifest: Manifest, destination: Path, dev
     if device_hop:
         manifest = manifest.with_hop(device_hop)
     source = manifest.source
-    page = _environment().get_template("report.html.j2")
+    page = environment().get_template("report.html.j2")
     text = page.render(
         manifest=manifest,
         title=source.path.name if source.path else source.kind or "model",
@@ -40,12 +40,12 @@ def write_report(bundle_folder: Path, manifest: Manifest, destination: Path, dev
     destination.write_text(text, "utf-8")
 
 
-def _environment() -> jinja2.Environment:
+def environment() -> jinja2.Environment:
     loader = jinja2.FileSystemLoader(Path(__file__).parent)
-    environment = jinja2.Environment(loader=loader, autoescape=True, trim_blocks=True, lstrip_blocks=True)
-    environment.finalize = lambda value: value if isinstance(value, Markup) else safe(value)
-    environment.filters |= {"figure": _figure, "shell": shlex.join, "gravest_first": gravest_first}
-    return environment
+    pages = jinja2.Environment(loader=loader, autoescape=True, trim_blocks=True, lstrip_blocks=True)
+    pages.finalize = lambda value: value if isinstance(value, Markup) else safe(value)
+    pages.filters |= {"figure": _figure, "shell": shlex.join, "gravest_first": gravest_first}
+    return pages
 
 
 def _figure(value: object, layout: str = ".2g") -> str:

@@ -1,14 +1,19 @@
 """The verdicts as JUnit XML, for a CI server."""
 
 import os
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from xml.etree import ElementTree
 
+from export_sdk.bundle.batch_entry import BatchEntry
+from export_sdk.bundle.deployable import deployable
 from export_sdk.errors import InputError
 from export_sdk.parity.verdict import describe
 from export_sdk.records import Check, Hop
 from export_sdk.system.text import safe
+
+_SUITE = "export_sdk"
 
 
 def check_destination(path: Path) -> None:
@@ -24,18 +29,44 @@ def check_destination(path: Path) -> None:
 
 def write_junit(path: Path, hops: Sequence[Hop], checks: Sequence[Check] = ()) -> None:
     """One test case for each hop and each check."""
-    check_destination(path)
     verdicts: list[Hop | Check] = [*hops, *checks]
-    totals = {
-        "name": "export_sdk",
-        "tests": str(len(verdicts)),
-        "failures": str(sum(verdict.status == "failed" for verdict in verdicts)),
-        "errors": "0",
-        "skipped": str(sum(verdict.status == "skipped" for verdict in verdicts)),
-        "time": f"{sum(hop.seconds for hop in hops):.3f}",
+    _write(path, {_SUITE: [_case(verdict, _SUITE) for verdict in verdicts]})
+
+
+def write_batch_junit(path: Path, entries: Sequence[BatchEntry]) -> None:
+    """One suite for each bundle. One that was not made, or not yet, is an error."""
+    _write(path, {entry.name: _batch_cases(entry) for entry in entries})
+
+
+def _batch_cases(entry: BatchEntry) -> list[ElementTree.Element]:
+    # CI servers group by the class name, and take its dots for packages.
+    suite = ".".join([_SUITE, *(part.replace(".", "_") for part in entry.name.split("/"))])
+    if manifest := entry.manifest:
+        verdicts: list[Hop | Check] = [*manifest.parity, *manifest.checks, deployable(manifest)]
+        return [_case(verdict, suite) for verdict in verdicts]
+    case = ElementTree.Element("testcase", classname=safe(suite), name="export", time="0.000")
+    ElementTree.SubElement(case, "error", message=" ".join(map(safe, entry.error.splitlines())))
+    return [case]
+
+
+def _totals(name: str, cases: Sequence[ElementTree.Element]) -> dict[str, str]:
+    counts = Counter(outcome.tag for case in cases for outcome in case)
+    return {
+        "name": safe(name),
+        "tests": str(len(cases)),
+        "failures": str(counts["failure"]),
+        "errors": str(counts["error"]),
+        "skipped": str(counts["skipped"]),
+        "time": f"{sum(float(case.attrib['time']) for case in cases):.3f}",
     }
-    suites = ElementTree.Element("testsuites", totals)
-    ElementTree.SubElement(suites, "testsuite", totals).extend([_case(verdict) for verdict in verdicts])
+
+
+def _write(path: Path, cases_by_suite: Mapping[str, Sequence[ElementTree.Element]]) -> None:
+    check_destination(path)
+    every_case = [case for cases in cases_by_suite.values() for case in cases]
+    suites = ElementTree.Element("testsuites", _totals(_SUITE, every_case))
+    for name, cases in cases_by_suite.items():
+        ElementTree.SubElement(suites, "testsuite", _totals(name, cases)).extend(cases)
     ElementTree.indent(suites)
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
@@ -44,13 +75,13 @@ def write_junit(path: Path, hops: Sequence[Hop], checks: Sequence[Check] = ()) -
         raise InputError(f"Cannot write --junit {path}: {error.strerror}.", "Choose another file.") from error
 
 
-def _case(verdict: Hop | Check) -> ElementTree.Element:
+def _case(verdict: Hop | Check, suite: str) -> ElementTree.Element:
     kind, seconds, details = "checks", 0.0, []
     if isinstance(verdict, Hop):
         kind, seconds, details = "parity", verdict.seconds, [describe(output) for output in verdict.outputs]
         details += [f"Pass mark: {verdict.mark}"] if verdict.mark else []
         details += [f"First layer that diverges: {verdict.first_divergence}"] if verdict.first_divergence else []
-    attributes = {"classname": f"export_sdk.{kind}", "name": safe(verdict.name), "time": f"{seconds:.3f}"}
+    attributes = {"classname": safe(f"{suite}.{kind}"), "name": safe(verdict.name), "time": f"{seconds:.3f}"}
     case = ElementTree.Element("testcase", attributes)
     if verdict.status != "passed":
         tag = "failure" if verdict.status == "failed" else "skipped"

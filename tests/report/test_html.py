@@ -1,11 +1,6 @@
 import base64
 import io
-import json
-import os
 import re
-import shutil
-import subprocess
-from html import unescape
 
 import numpy as np
 import pytest
@@ -17,8 +12,7 @@ from export_sdk.report.html import write_report
 from export_sdk.report.plots import layer_plot, value_plot
 from export_sdk.report.thumbnails import as_pixels
 from tests.bundle.made_up import HOSTILE, failed_manifest, hop, manifest, write_bundle
-
-CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome")
+from tests.report.browser import measured, needs_chromium
 
 
 def report(folder, record=None, device_hop=None):
@@ -101,22 +95,10 @@ onload = () => document.body.textContent = JSON.stringify([...document.querySele
 }));</script>"""  # noqa: E501
 
 
-@pytest.mark.skipif(not CHROMIUM, reason="Chromium is not on the PATH")
+@needs_chromium
 def test_500_layers_and_hostile_names_in_a_browser(tmp_path):
     report(tmp_path, failed_manifest(HOSTILE + "x" * 200))
-    (tmp_path / "measure.html").write_text(MEASURING_PAGE, "utf-8")
-    flags = (
-        "--headless --disable-gpu --disable-quic --no-first-run --disable-background-networking "
-        "--disable-component-update --disable-sync --allow-file-access-from-files --dump-dom"
-    ) + " --no-sandbox" * (os.geteuid() == 0)
-    command = [
-        CHROMIUM,
-        *flags.split(),
-        f"--user-data-dir={tmp_path / 'profile'}",
-        (tmp_path / "measure.html").as_uri(),
-    ]
-    dom = subprocess.run(command, capture_output=True, encoding="utf-8", check=True, timeout=300).stdout
-    narrow, wide = json.loads(unescape(re.search(r"<body>(.*)</body>", dom, re.DOTALL)[1]))
+    narrow, wide = measured(tmp_path, MEASURING_PAGE)
     for view in (narrow, wide):
         assert (view["overflow"], view["scripts"], view["pictures"]) == (0, 0, [8, 8])
         assert view["height"] < 8000 and view["verdictTop"] < 200
