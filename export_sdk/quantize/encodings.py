@@ -65,7 +65,7 @@ class Recipe:
 
     `floats` are the constants that fp16 layers use, and `rounded` the kernels (on their `grids`) and biases of the
     others. A tensor has its `ranges` at 8 bits; `extremes` are the least and greatest values seen. `gains` say by how
-    much equalisation scaled a tensor's channels.
+    much equalisation scaled a tensor's channels; one that only has copies in its spare channels has a gain of 1.
     """
 
     floats: Arrays

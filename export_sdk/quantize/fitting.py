@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from itertools import islice
 
 import numpy as np
@@ -17,6 +18,7 @@ from export_sdk.quantize.ranges import FOLDS, Observer, choose_ranges, widened_u
 from export_sdk.quantize.rounding import InputMoments
 from export_sdk.quantize.saturation import within_use
 from export_sdk.quantize.simulation import Simulation
+from export_sdk.quantize.spare_channels import Chain, dead_channels, find_chains, with_copies
 from export_sdk.records import Arrays
 
 NONE = "none"
@@ -29,21 +31,22 @@ _UNLIKE = 4
 class Methods:
     """A choice of methods. With none of them, this is per-channel min-max with rounding to nearest.
 
-    A Fitter leaves out `means`, which depends on the plan.
+    A Fitter leaves out `reconstruction`, which depends on the plan.
     """
 
     equalization: str = NONE
     rounding: str = NONE
     bias_correction: str = NONE
     ranges: str = NONE
-    means: str = NONE
+    spare_channels: str = NONE
+    reconstruction: str = NONE
 
 
 @dataclass
 class _Statistics:
-    """The statistics of the samples in the network after one kind of equalisation."""
+    """The statistics of the samples in the network after the methods that change its float constants."""
 
-    equalization: str
+    rewrites: tuple[str, str]
     floats: Arrays
     gains: Arrays
     observers: dict[str, Observer]
@@ -75,13 +78,15 @@ class Fitter:
         self._network = simulation.network
         self._equalizer = equalizer
         self._samples = samples
+        self._chains = list(find_chains(self._network))
         self._peaks: Arrays | None = None
         self._last: _Statistics | None = None
 
     def fit(self, methods: Methods) -> Recipe:
-        if self._last is None or self._last.equalization != methods.equalization:
+        rewrites = methods.equalization, methods.spare_channels
+        if self._last is None or self._last.rewrites != rewrites:
             self._last = None
-            self._last = self._observe(methods.equalization)
+            self._last = self._observe(*rewrites)
         seen = self._last
         if methods.ranges != NONE and not seen.counted:
             for index, run in enumerate(self._runs(seen.floats, list(seen.observers))):
@@ -104,6 +109,20 @@ class Fitter:
         recipe = Recipe(seen.floats, rounded, grids, ranges, extremes, seen.gains)
         return recipe if methods.ranges == NONE else replace(recipe, ranges=ranges | self._widened_outputs(recipe))
 
+    @cached_property
+    def spares(self) -> dict[Chain, np.ndarray]:
+        """The dead channels of each chain that has some."""
+        dead = {chain: dead_channels(self._network, chain, self._plain_extremes) for chain in self._chains}
+        return {chain: channels for chain, channels in dead.items() if channels.size}
+
+    @cached_property
+    def _plain_extremes(self) -> dict[str, Range]:
+        observers = {name: Observer(1) for chain in self._chains for name in chain.tensors}
+        for run in self._runs(self._network.constants, list(observers)):
+            for name, observer in observers.items():
+                observer.add_extremes(0, run[name])
+        return {name: observer.extremes for name, observer in observers.items()}
+
     def _widened_outputs(self, recipe: Recipe) -> dict[str, Range]:
         """One clipped value ruins an output of a few, so it gets all the room that the noise before it can hide."""
         network, simulation = self._network, self._simulation
@@ -119,12 +138,15 @@ class Fitter:
         powers = {name: float(min(noise.mean(), _UNLIKE * noise.min())) for name, noise in noises.items()}
         return {name: widened_under_noise(recipe.ranges[name], power) for name, power in powers.items()}
 
-    def _observe(self, equalization: str) -> _Statistics:
+    def _observe(self, equalization: str, spare_channels: str) -> _Statistics:
         network = self._network
         floats, gains = network.constants, Arrays()
         if equalization != NONE and self._equalizer.observed:
             self._peaks = self._peaks or self._equalizer.peaks(self._runs(floats, self._equalizer.observed))
             floats, gains = self._equalizer.apply(self._peaks, equalization)
+        for chain, dead in self.spares.items() if spare_channels != NONE else ():
+            floats = floats | with_copies(floats, chain, dead, self._plain_extremes)
+            gains = dict.fromkeys(chain.tensors[1:], np.ones((), np.float32)) | gains
         tunable = {layer: layer.node for layer in network.layers if layer.node and network.is_tunable(layer)}
         moments = {layer: InputMoments(node, floats[layer.kernel].shape) for layer, node in tunable.items()}
         sources = {layer: name_of(node.inputs[0]) for layer, node in tunable.items()}
@@ -135,7 +157,7 @@ class Fitter:
                 observer.add_extremes(index, run[name])
             for layer, source in sources.items():
                 moments[layer].add(run[source])
-        return _Statistics(equalization, floats, gains, observers, moments)
+        return _Statistics((equalization, spare_channels), floats, gains, observers, moments)
 
     def _runs(self, constants: Arrays, fetch: Sequence[str]) -> Iterator[Arrays]:
         settings = self._simulation.exact(constants)

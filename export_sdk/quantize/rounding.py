@@ -36,11 +36,9 @@ class InputMoments:
         self._products = np.zeros((self._groups * self._blocks, size, size), np.float32)
         self._sums = np.zeros((self._groups, self._width))
         self._rows = 0
-        self._random = np.random.default_rng(0)
 
     def add(self, values: np.ndarray) -> None:
-        patches = np.nan_to_num(self._patches(values), copy=False, posinf=0, neginf=0).clip(-_LARGEST, _LARGEST)
-        rows = patches.reshape(-1, self._groups, self._width).transpose(1, 0, 2)
+        rows = self._rows_of(values)
         blocks = self._split(rows)
         self._products += blocks.transpose(0, 2, 1) @ blocks
         self._sums += rows.sum(1)
@@ -48,8 +46,7 @@ class InputMoments:
 
     def mean_shift(self, error: np.ndarray) -> np.ndarray:
         """How far an error in the kernel moves the mean of each output channel."""
-        shift = error.reshape(self._groups, -1, self._width) @ (self._sums / self._rows)[:, :, None]
-        return shift.reshape(-1).astype(np.float32)
+        return self._applied(error, self._sums / self._rows)
 
     def round(self, kernel: np.ndarray, grid: Encoding) -> np.ndarray:
         """The kernel on its grid, which has a step for each output channel."""
@@ -59,8 +56,10 @@ class InputMoments:
         order = np.argsort(-np.einsum("bii->bi", self._products), axis=1, kind="stable")
         chosen = _round_in_turn(np.take_along_axis(wanted, order[:, :, None], 1), self._feedback(order), grid.limits)
         whole = np.take_along_axis(chosen, np.argsort(order, axis=1)[:, :, None], 1)
-        whole = whole.reshape(self._groups, -1, whole.shape[2])[:, : self._width]
-        return whole.transpose(0, 2, 1).reshape(kernel.shape) * steps
+        return self._joined(whole, kernel.shape) * steps
+
+    def _applied(self, kernel: np.ndarray, row: np.ndarray) -> np.ndarray:
+        return (kernel.reshape(self._groups, -1, self._width) @ row[:, :, None]).reshape(-1).astype(np.float32)
 
     def _feedback(self, order: np.ndarray) -> np.ndarray:
         """[block, k, j]: the share of the error at input j that is passed on to the later input k."""
@@ -83,6 +82,16 @@ class InputMoments:
         blocks = padded.reshape(self._groups, -1, self._blocks, size).transpose(0, 2, 1, 3)
         return np.ascontiguousarray(blocks).reshape(self._groups * self._blocks, -1, size)
 
+    def _joined(self, blocks: np.ndarray, kernel_shape: tuple[int, ...]) -> np.ndarray:
+        """[groups * blocks, block size, outputs] as a kernel."""
+        whole = blocks.reshape(self._groups, -1, blocks.shape[2])[:, : self._width]
+        return whole.transpose(0, 2, 1).reshape(kernel_shape)
+
+    def _rows_of(self, values: np.ndarray) -> np.ndarray:
+        """[groups, positions, width]. The positions stay the same until rows are added."""
+        patches = np.nan_to_num(self._patches(values), copy=False, posinf=0, neginf=0).clip(-_LARGEST, _LARGEST)
+        return patches.reshape(-1, self._groups, self._width).transpose(1, 0, 2)
+
     def _patches(self, values: np.ndarray) -> np.ndarray:
         """[positions, channels, *window], at no more than _ROWS_PER_SAMPLE positions."""
         rank = len(self._window)
@@ -93,7 +102,7 @@ class InputMoments:
         windows = np.moveaxis(windows[:, :, *(slice(None, None, step) for step in (*strides, *dilations))], 1, rank + 1)
         positions = windows.shape[: rank + 1]
         count = math.prod(positions)
-        picked = np.sort(self._random.choice(count, min(count, _ROWS_PER_SAMPLE), replace=False))
+        picked = np.sort(np.random.default_rng(self._rows).choice(count, min(count, _ROWS_PER_SAMPLE), replace=False))
         return windows[np.unravel_index(picked, positions)]
 
     def _padding(self, sizes: tuple[int, ...], spans: list[int], strides: list[int]) -> list[tuple[int, int]]:

@@ -1,13 +1,13 @@
 """Keeps each improvement on min-max only if it helps on samples that it was not fitted to."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import asdict, dataclass, replace
 
 import numpy as np
 
 from export_sdk.lowering.onnx_graph import name_of, operand
-from export_sdk.quantize import equalization, ranges
+from export_sdk.quantize import equalization, ranges, spare_channels
 from export_sdk.quantize.fitting import NONE, Methods
 from export_sdk.quantize.network import Network
 from export_sdk.quantize.record import MethodRecord
@@ -16,6 +16,7 @@ from export_sdk.quantize.scoring import decibels
 _MANY_VALUES = 500
 # They help each other, so each is tried with the others on. The first choice of each is where the trials start.
 _CHOICES = {
+    "spare_channels": (spare_channels.COPIES, NONE),
     "equalization": (*equalization.STRENGTHS, NONE),
     "rounding": ("error_feedback", NONE),
     "bias_correction": ("mean_shift", NONE),
@@ -78,9 +79,9 @@ def overall_db(noise: np.ndarray, counts: np.ndarray) -> float:
 
 
 def select_methods(
-    held_out_db: Callable[[Methods], float], can_equalize: bool, out_of_time: Callable[[], bool]
+    held_out_db: Callable[[Methods], float], idle: Collection[str], out_of_time: Callable[[], bool]
 ) -> MethodChoice:
-    """Tries each method's choices in turn. What there is no time to try is left out."""
+    """Tries each method's choices in turn. Left out are the `idle` ones, and what there is no time to try."""
     scores: dict[Methods, float] = {}
 
     def score(methods: Methods) -> float:
@@ -88,7 +89,7 @@ def select_methods(
             scores[methods] = held_out_db(methods)
         return scores[methods]
 
-    choices = {name: listed for name, listed in _CHOICES.items() if can_equalize or name != "equalization"}
+    choices = {name: listed for name, listed in _CHOICES.items() if name not in idle}
     best = Methods(**{name: listed[0] for name, listed in choices.items()})
     gains: dict[str, float] = {}
     for name, listed in choices.items():

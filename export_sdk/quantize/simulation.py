@@ -51,9 +51,12 @@ class Simulation:
         inputs = {with_port(name): value for name, value in feed.items()}
         return inputs | {name: pixels.real(inputs[name]) for name, pixels in self.network.pixels.items()}
 
+    def as_read(self, tensor: str) -> str:
+        """The name that `model` has for what the tensor's readers get."""
+        return f"{tensor}#rounded" if tensor in self._rounded else tensor
+
     def run(self, settings: Arrays, feed: Arrays, fetch: Sequence[str]) -> Arrays:
-        outputs = [f"{name}#rounded" if name in self._rounded else name for name in fetch]
-        values = self._session.run(outputs, settings | self.inputs(feed)) if fetch else []
+        values = self._session.run(list(map(self.as_read, fetch)), settings | self.inputs(feed)) if fetch else []
         return dict(zip(fetch, values, strict=True))
 
     def exact(self, constants: Arrays) -> Arrays:

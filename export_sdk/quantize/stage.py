@@ -86,7 +86,7 @@ def quantize(
     else:
         planned = tuner.uniform(level)
     for judgings in range(1, _MOST_JUDGINGS + 1):
-        tuned = planned if as_trained else tuner.with_matched_means(planned)
+        tuned = planned if as_trained else tuner.reconstructed(planned)
         path = fresh_path(workspace, layout.QUANTISED_ONNX)
         write_quantized(network, tuned.recipe, tuned.plan, path)
         hop = _judge(tuner, tuned, path, examiner, split) if emulator else None

@@ -1,6 +1,6 @@
-"""Runs a graph on several samples side by side, one stretch of nodes at a time, so that a tensor can be changed."""
+"""Runs a graph on several samples side by side, one stretch of nodes at a time, so that later weights can change."""
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 
 import numpy as np
 import onnx
@@ -11,26 +11,27 @@ from export_sdk.runners.onnx import cpu_session
 
 
 def run_in_stretches(
-    model: onnx.ModelProto, settings: Arrays, feeds: Sequence[Arrays], stops: Collection[str]
-) -> Iterator[tuple[str, list[np.ndarray]]]:
-    """Yields each of the `stops` with its value for every feed. The run goes on from those arrays, as they are then."""
+    model: onnx.ModelProto, sides: Sequence[Mapping[str, np.ndarray]], feeds: Sequence[Arrays], stops: Collection[str]
+) -> Iterator[tuple[str, list[list[np.ndarray]]]]:
+    """Yields each of the `stops` with its values by side and feed. A side's settings are read when they are needed."""
     nodes = list(model.graph.node)
     last_read = {name: position for position, node in enumerate(nodes) for name in node.input}
-    shared = {tensor.name: onnx.numpy_helper.to_array(tensor) for tensor in model.graph.initializer} | settings
-    held, start = [dict(feed) for feed in feeds], 0
+    constants = {tensor.name: onnx.numpy_helper.to_array(tensor) for tensor in model.graph.initializer}
+    held, start = [[dict(feed) for feed in feeds] for _ in sides], 0
     for end, stop in ((at, name) for at, node in enumerate(nodes, 1) for name in node.output if name in stops):
         stretch = nodes[start:end]
         made = [name for node in stretch for name in node.output if name]
         read = {name for node in stretch for name in node.input if name}.difference(made)
-        kept = [name for name in made if name == stop or last_read.get(name, -1) >= end]
-        given = {name: shared[name] for name in read & shared.keys()}
-        fed = sorted(read - given.keys())
-        session = cpu_session(_as_model(model, stretch, given | {n: held[0][n] for n in fed}, kept), optimize=False)
-        for index, values in enumerate(held):
-            results = session.run(kept, given | {name: values[name] for name in fed})
-            still_needed = {name: value for name, value in values.items() if last_read.get(name, -1) >= end}
-            held[index] = still_needed | dict(zip(kept, results, strict=True))
-        yield stop, [values[stop] for values in held]
+        kept = [name for name in made if name in stops or last_read.get(name, -1) >= end]
+        session = None
+        for settings, runs in zip(sides, held, strict=True):
+            shared = {name: known[name] for known in (constants, settings) for name in read if name in known}
+            for index, values in enumerate(runs if stretch else ()):
+                given = shared | {name: values[name] for name in read - shared.keys()}
+                session = session or cpu_session(_as_model(model, stretch, given, kept), optimize=False)
+                still_needed = {name: value for name, value in values.items() if last_read.get(name, -1) >= end}
+                runs[index] = still_needed | dict(zip(kept, session.run(kept, given), strict=True))
+        yield stop, [[values[stop] for values in runs] for runs in held]
         start = end
 
 

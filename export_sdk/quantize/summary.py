@@ -21,7 +21,8 @@ _CHANGES = {
     "equalization": "scaled quiet channels up, and the weights that read them down",
     "rounding": "rounded the weights so that their errors cancel",
     "bias_correction": "corrected the biases for the rounding of the weights",
-    "means": "moved the biases so that each channel keeps its mean",
+    "spare_channels": "filled dead channels with copies of those whose rounding costs most",
+    "reconstruction": "fitted each layer to the inputs that the quantised layers before it give",
 }
 
 

@@ -16,8 +16,8 @@ from export_sdk.quantize.emulation import Emulator
 from export_sdk.quantize.encodings import Level, Plan, Recipe
 from export_sdk.quantize.equalization import Equalizer
 from export_sdk.quantize.fitting import NONE, Fitter, Methods, uncalibrated_recipe
-from export_sdk.quantize.means import match_means
 from export_sdk.quantize.network import Layer
+from export_sdk.quantize.reconstruction import BIASES, WEIGHTS, reconstruct
 from export_sdk.quantize.scoring import REFUSED, Budget, NoiseMeter, Score
 from export_sdk.quantize.search import Search, safety_margin
 from export_sdk.quantize.selection import MethodChoice, overall_db, proxy_tensors, scores_behind, select_methods
@@ -114,19 +114,28 @@ class Tuner:
         plan, higher = search.run()
         return replace(tuned, plan=plan, score=higher) if plan != tuned.plan and higher > score else None
 
-    def with_matched_means(self, tuned: Tuned) -> Tuned:
+    def reconstructed(self, tuned: Tuned) -> Tuned:
         """The last step, since it holds for one plan. Like every method, it stays only if it helps held-out samples."""
         simulation, recipe, plan = self.simulation, tuned.recipe, tuned.plan
         if not self.held_out or not any(map(self.network.is_tunable, self.network.layers)) or self.out_of_time():
             return tuned
-        trials = [match_means(simulation, recipe, plan, samples) for samples in self._fitted]
-        gain = round(self._held_out_db(trials, plan) - self._held_out_db([recipe] * len(trials), plan), 2)
-        selection = replace(tuned.selection, gains=tuned.selection.gains | {"means": gain})
+        self.progress("Fitting each layer to the quantised layers before it")
+        # Weights that are fitted to noise would know nothing of real inputs.
+        choices = [BIASES] if self.calibration.random else [BIASES, WEIGHTS]
+        trials = {
+            choice: [reconstruct(simulation, recipe, plan, samples, choice) for samples in self._fitted]
+            for choice in choices
+            if choice == BIASES or not self.out_of_time()
+        }
+        figures = {choice: self._held_out_db(recipes, plan) for choice, recipes in trials.items()}
+        best = max(figures, key=figures.__getitem__)
+        gain = round(figures[best] - self._held_out_db([recipe] * len(self._fitted), plan), 2)
+        selection = replace(tuned.selection, gains=tuned.selection.gains | {"reconstruction": gain})
         # A search has weighed the worst sample too.
-        if gain <= 0 or (tuned.search and self.score(trials, plan) < self.score([recipe], plan)):
+        if gain <= 0 or (tuned.search and self.score(trials[best], plan) < self.score([recipe], plan)):
             return replace(tuned, selection=selection)
-        selection = replace(selection, methods=replace(selection.methods, means="layer_by_layer"))
-        return replace(tuned, selection=selection, recipe=match_means(simulation, recipe, plan, self.calibration))
+        selection = replace(selection, methods=replace(selection.methods, reconstruction=best))
+        return replace(tuned, selection=selection, recipe=reconstruct(simulation, recipe, plan, self.calibration, best))
 
     def score(self, recipes: Sequence[Recipe], plan: Plan) -> Score:
         return self.budget.score(self.expected, self.simulate(recipes, plan))
@@ -175,7 +184,8 @@ class Tuner:
         def held_out_db(methods: Methods) -> float:
             return self._held_out_db((fitter.fit(methods) for fitter in fitters), plan)
 
-        selection = select_methods(held_out_db, bool(self._equalizer.observed), self.out_of_time)
+        has_work = {"equalization": self._equalizer.observed, "spare_channels": fitters[0].spares}
+        selection = select_methods(held_out_db, [name for name, work in has_work.items() if not work], self.out_of_time)
         wanted = for_search and not self.out_of_time()
         return selection, [fitter.fit(selection.methods) for fitter in fitters if wanted]
 

@@ -10,13 +10,13 @@ def worth(methods):
 
 
 def test_only_what_helps_is_kept():
-    selection = select_methods(worth, True, lambda: False)
+    selection = select_methods(worth, ["spare_channels"], lambda: False)
     assert selection.methods == Methods(equalization="half", rounding="error_feedback")
     assert selection.gains == {"equalization": 2, "rounding": 3, "bias_correction": -0.5, "ranges": 0}
 
 
 def test_what_was_not_measured_is_left_out():
-    selection = select_methods(worth, True, lambda: True)
+    selection = select_methods(worth, ["spare_channels"], lambda: True)
     assert (selection.methods, selection.gains) == (Methods(), {})
 
 
