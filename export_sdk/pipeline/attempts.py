@@ -89,7 +89,9 @@ def with_finer_weights(
     from export_sdk.quantize.two_terms import in_two_terms
 
     made = first.build.made
-    mark_db = target_mark(options, quantised=True).min_sqnr_db or 0
+    assert first.failed is not None
+    # A mark of accuracy can ask for more than the one in decibels.
+    mark_db = max(target_mark(options, quantised=True).min_sqnr_db or 0, worst_sqnr_db(first.failed))
     if not (found := made.calibration and in_two_terms(examiner.model, made.calibration, mark_db)):
         return first
     progress("Trying again, with finer weights in the layers that 8 bits harm")

@@ -1,6 +1,7 @@
 """A whole model, or one NPU part: its ONNX graphs, the DLC and their hops, or the reason why there are none."""
 
 import json
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple
@@ -22,6 +23,7 @@ from export_sdk.qualcomm.native.dlc import qairt_version
 from export_sdk.qualcomm.native.hexagon import HexagonRunner
 from export_sdk.qualcomm.releases import parse_release
 from export_sdk.qualcomm.target import Target
+from export_sdk.quantize.conditioning import Conditioned, condition
 from export_sdk.quantize.split import Splitter
 from export_sdk.records import Finding, Progress
 from export_sdk.runners.worker_errors import WorkerError, WorkerTimeout
@@ -52,6 +54,9 @@ def build_graph(
     def attempted(one: Examiner) -> Attempt:
         return leanest(partial(_attempt, job, one), progress)
 
+    model = examiner.model
+    conditioned = condition(model, examiner.samples, options, splitter) if target.quantised else Conditioned(model)
+    examiner = replace(examiner, model=conditioned.model)
     attempt = attempted(examiner)
     if attempt.failed and attempt.build.made.quantization and target.precision == "auto" and not target.may_use_fp16:
         attempt = with_finer_weights(attempt, examiner, options, attempted, progress)
@@ -61,6 +66,9 @@ def build_graph(
         stopped = note_stop(attempt.error, made, model, target)
         obstacle = target.left_out or stopped
     made.obstacle = obstacle
+    if made.quantization:
+        made.changes += conditioned.changes
+        made.findings += conditioned.findings
 
     if target.left_out:
         # The graphs were only the way to the overrides.

@@ -12,6 +12,7 @@ from export_sdk.lowering.cost import MULTIPLYING, count_macs
 from export_sdk.lowering.links import WEIGHTS, WeightSource
 from export_sdk.lowering.onnx_graph import attribute, is_float, name_of, names, number_of, operand, shape_of
 from export_sdk.quantize.encodings import LEVELS, Encoding, Level, Plan, Range, Recipe
+from export_sdk.quantize.ids import is_cast_to_integers
 from export_sdk.quantize.optimizer import REARRANGING
 from export_sdk.quantize.pixels import PixelInput, range_after
 from export_sdk.quantize.rewrites import TRAINED, clip_bounds
@@ -30,6 +31,8 @@ FIXED_RANGES: dict[str, Range] = {
 _UNBOUNDED = (-math.inf, math.inf)
 # 16 bits can spare one for values that calibration did not see.
 _HEADROOM_16 = 2.0
+# Factors this far apart show that the features of an input differ in size.
+UNLIKE_FACTORS = 8
 
 
 @dataclass(eq=False)
@@ -83,7 +86,7 @@ class Network:
 
     `owner` leads from each tensor that is quantised to the layer output whose grid it has. `trained` has the grids
     that FakeQuant gave activations, and `inherited` those that their neighbours get from them. `bounded` has the ranges
-    that follow from those of the `pixels` inputs.
+    that follow from those of the `pixels` inputs. `ids` are the float inputs that are only cast to integers.
     """
 
     def __init__(self, model: ir.Model, pixels: Mapping[str, PixelInput] | None = None) -> None:
@@ -101,8 +104,11 @@ class Network:
         self.owner: dict[str, str] = {}
         self.producer: dict[str, Layer] = {}
         self.readers: dict[str, list[Layer]] = defaultdict(list)
-        for name in names(filter(is_float, graph.inputs)):
-            self._add(Layer(name, None, outputs=[name]))
+        floats = [value for value in graph.inputs if is_float(value)]
+        self.ids = names(value for value in floats if value.uses() and all(map(is_cast_to_integers, value.consumers())))
+        for name in names(floats):
+            if name not in self.ids:
+                self._add(Layer(name, None, outputs=[name]))
         fused: set[ir.Node] = set()
         for node in graph:
             if self._only_moves(node):
@@ -114,10 +120,12 @@ class Network:
                 fused.update(self.layers[-1].fused)
         self.bounded = self._pixel_ranges()
         computed = [name for name in self.bounded if name not in self.pixels]
-        self.wide = {layer.name for name in computed for layer in (self.producer[name], *self.readers[name])}
+        self.for_pixels = {layer.name for name in computed for layer in (self.producer[name], *self.readers[name])}
+        self.for_features = {name for layer in self.layers for name in self._scaling_features(layer)}
+        self.wide = self.for_pixels | self.for_features
 
     def least(self, layer: Layer, level: Level) -> Level:
-        """This level, unless the layer is among the `wide` ones, in which 8 bits would round the pixels."""
+        """This level, unless the layer is among the `wide` ones, where 8 bits would lose pixels or small features."""
         return "w8a16" if level == "w8a8" and layer.name in self.wide else level
 
     def uniform(self, level: Level) -> dict[str, Level]:
@@ -187,6 +195,18 @@ class Network:
             if ends and layer.outputs[0] not in self.trained:
                 ranges[layer.outputs[0]] = (max(ends[0], layer.bounds[0]), min(ends[1], layer.bounds[1]))
         return ranges
+
+    def _scaling_features(self, layer: Layer) -> list[str]:
+        """The layers from an input to this one, if it brings features of unlike size together."""
+        if layer.op not in ("Mul", "Div") or len(layer.operands) != 1 or len(layer.inputs) != 1 or self.trained:
+            return []
+        factors = np.abs(self.constants[layer.operands[0]])
+        if factors.max(initial=0) < UNLIKE_FACTORS * factors[factors > 0].min(initial=np.inf):
+            return []
+        chain = [layer, self.producer[layer.inputs[0]]]
+        while chain[-1].op in ("Add", "Sub") and chain[-1].operands and chain[-1].inputs:
+            chain.append(self.producer[chain[-1].inputs[0]])
+        return [one.name for one in chain] if chain[-1].node is None and chain[-1].name not in self.pixels else []
 
     def _only_moves(self, node: ir.Node) -> bool:
         if node.op_type not in _SHARING or name_of(node.inputs[0]) not in self.owner:

@@ -11,6 +11,7 @@ from export_sdk.lowering.float_rounding import restore_quantisers
 from export_sdk.lowering.fusions.prelu import fuse_prelu
 from export_sdk.quantize.folding import fold_into_layers
 from export_sdk.quantize.fused import split_hard_swish
+from export_sdk.quantize.ids import cast_ids_first
 from export_sdk.quantize.optimizer import link_through_layouts, optimize
 from export_sdk.quantize.rewrites import (
     TRAINED,
@@ -33,6 +34,7 @@ def normalize(lowered: ir.Model) -> ir.Model:
     _prune(model)
     model = optimize(model)
     _infer_types(model)
+    cast_ids_first(model.graph)
     fuse_prelu(model.graph)
     rewrite_nodes(model.graph)
     _prune(model)

@@ -83,10 +83,13 @@ def findings(split: Split, tuner: Tuner, tuned: Tuned, lost_grids: list[str]) ->
     if split.copies:
         message = f"{split.copies} of the calibration samples are judged ones too, and were left out of calibration."
         found.append(Finding("info", None, message))
-    if wide := sorted({source_node(name) for name in tuner.network.wide}):
+    if wide := sorted({source_node(name) for name in tuner.network.for_pixels}):
         message = f"So that the pixels lose nothing, at least 16 bits are used in {listed(wide)}."
         fix = "8 bits do where one scale, and one mean that is a whole pixel, serve all channels."
         found.append(Finding("info", None, message, fix))
+    if wide := sorted({source_node(name) for name in tuner.network.for_features}):
+        message = f"The input's features differ so much in size that at least 16 bits are used in {listed(wide)}."
+        found.append(Finding("info", None, message))
     if tuner.timed_out:
         message = "The time limit ended the trials early, so a better or cheaper result may exist."
         found.append(Finding("warning", None, message, "Raise --time-limit."))

@@ -1,0 +1,51 @@
+"""Keeps ids that arrive as floats, as Keras's do unless told otherwise, out of the quantiser.
+
+    Gather(table, Cast(x)), Equal(x, 0.0)   becomes   Gather(table, i), Equal(i, 0)   with   i = Cast(x)
+
+No grid may round them, and a chip without fp16 cannot compare floats.
+"""
+
+import numpy as np
+import onnx_ir as ir
+
+from export_sdk.graph.ir import reachable
+from export_sdk.lowering.onnx_graph import array_of, constant_for, insert, is_float
+from export_sdk.quantize.optimizer import REARRANGING
+
+_MOVING = (*REARRANGING, "Slice", "Split")
+
+
+def is_cast_to_integers(node: ir.Node) -> bool:
+    return node.op_type == "Cast" and node.outputs[0].dtype in (ir.DataType.INT32, ir.DataType.INT64)
+
+
+def cast_ids_first(graph: ir.Graph) -> None:
+    """For each float input that is cast to integers, and otherwise only moved or compared with whole numbers."""
+    for value in filter(is_float, graph.inputs):
+        moved = reachable([value], _moved_from)
+        readers = [node for node in graph if node.op_type not in _MOVING and not moved.isdisjoint(node.inputs)]
+        others = [node for node in readers if not is_cast_to_integers(node)]
+        is_given = any(one.is_graph_output() for one in moved)
+        if is_given or others == readers or not all(_compares_with_whole(node, moved) for node in others):
+            continue
+        uses = list(value.uses())
+        ids = insert(next(node for node in graph if value in node.inputs), "ids", "Cast", [value], to=ir.DataType.INT32)
+        ids.shape = value.shape
+        for node, position in uses:
+            node.replace_input_with(position, ids)
+        for one in (moved - {value}) | {ids}:
+            one.type = ir.TensorType(ir.DataType.INT32)
+        for node in others:
+            for position, operand in enumerate(node.inputs):
+                if (numbers := array_of(operand)) is not None:
+                    node.replace_input_with(position, constant_for(node, "whole", numbers.astype(np.int32)))
+
+
+def _moved_from(value: ir.Value) -> list[ir.Value]:
+    return [result for node in value.consumers() if node.op_type in _MOVING for result in node.outputs]
+
+
+def _compares_with_whole(node: ir.Node, ids: set[ir.Value]) -> bool:
+    constants = [array_of(value) for value in node.inputs if value not in ids]
+    are_whole = all(numbers is not None and (numbers == numbers.astype(np.int32)).all() for numbers in constants)
+    return are_whole and node.op_type in ("Equal", "Greater", "Less", "GreaterOrEqual", "LessOrEqual")
