@@ -6,21 +6,36 @@ python scripts/bootstrap.py test [PYTEST ARGUMENTS]
 
 import hashlib
 import os
+import platform
 import subprocess
 import sys
+import sysconfig
 import venv
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
 VENV = ROOT / ".venv"
 PYTHON = VENV / "bin" / "python"
+# As requires-python in pyproject.toml, which an older Python cannot read.
+OLDEST, NEWEST = (3, 11), (3, 14)
+RECIPE = ("pyproject.toml", "constraints.txt", "hatch_build.py")
+
+
+def why_unfit() -> str:
+    """What is wrong with this Python, or nothing. pip would tell it late, or try to compile."""
+    this = f"Python {platform.python_version()}"
+    if sys.version_info[:2] < OLDEST:
+        return f"{this} is too old"
+    if sys.version_info[:2] > NEWEST:
+        return f"The TensorFlow that is needed does not exist for {this}"
+    if sys.implementation.name != "cpython" or sys.maxsize < 2**32 or sysconfig.get_config_var("Py_GIL_DISABLED"):
+        return "TensorFlow exists only for 64-bit CPython with the GIL"
+    return ""
 
 
 def install(target: str) -> None:
     """Does nothing once this target is installed from these pins in this place."""
-    recipe = b"".join(
-        [os.fsencode(ROOT), *((ROOT / name).read_bytes() for name in ("pyproject.toml", "constraints.txt"))]
-    )
+    recipe = b"".join([os.fsencode(ROOT), *((ROOT / name).read_bytes() for name in RECIPE)])
     stamp = VENV / f"installed-{hashlib.sha256(recipe + target.encode()).hexdigest()[:16]}"
     if stamp.exists():
         return
@@ -34,8 +49,9 @@ def install(target: str) -> None:
 
 
 def main() -> None:
-    if sys.version_info < (3, 11):  # noqa: UP036
-        sys.exit("export_sdk needs Python 3.11 or later.")
+    reason = why_unfit()
+    if reason:
+        sys.exit("{}. Run this with Python {}.{} to {}.{}.".format(reason, *OLDEST, *NEWEST))
     arguments = sys.argv[1:]
     if arguments[:1] == ["test"]:
         install(".[dev]")

@@ -42,6 +42,8 @@ def show_batch(result: "BatchResult", as_json: bool) -> int:
     for row in rows:
         names_by_reason.setdefault(row.reason, []).append(row.entry.name)
     reasons = [f"{', '.join(names)}: {reason}" for reason, names in names_by_reason.items() if reason]
+    if any(row.entry.model and " --" in row.reason for row in rows):
+        reasons.append("An option that a message names goes into the model's table in the batch file.")
     files = output.safe(f"See {result.index} and {result.junit}.")
     lines = [output.table(cells, ("Bundle", "Verdict", "Precision", "Size", "")), "", *reasons, files, overall(rows)[1]]
     status = "passed" if result.passed else "failed"
