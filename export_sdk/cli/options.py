@@ -67,7 +67,7 @@ _OPTIONS = {
     "mean": _value("--mean", "X[,X,X]", "One value, or one for each channel. Default: 0."),
     "std": _value("--std", "X[,X,X]", "One value, or one for each channel. Default: 1."),
     "labels": _value("--labels", "PATH", "Each sample's class: a file, or the folder of class subfolders."),
-    "soc": _value("--soc", "NAME", "The chip, by part number or name; `export` takes A,B too. Default: SM8650.")
+    "soc": _value("--soc", "NAME", "A part, name or PART:vHEXAGON:SOC_MODEL; `export` takes A,B too. Default: SM8650.")
     | {"cls": _LastWithWarning},
     "sdk": _value("--sdk", "VERSION", "The release of Qualcomm's SDK. Default: 2.51."),
     "converter": _value("--converter", "snpe|qairt|qnn", "The vendor's tools for convert.sh. Default: snpe."),

@@ -223,7 +223,7 @@ def _emulated(
         raise InputError(cause, "Choose another --soc.")
     engine = f"the Hexagon emulator for the {chip.part}, which says nothing of a device's speed"
     open_graph = partial(HexagonRunner, graph, chip.soc_model, timeout)
-    if layout.DEPLOYED_MODEL in manifest.files and chip.part == manifest.config.soc:
+    if layout.DEPLOYED_MODEL in manifest.files and chip.spec == manifest.config.soc:
         ends = ([end.name for end in side] for side in (form.inputs, form.outputs))
         runner = partial(WholeOrCutRunner, partial(shipped_runner, bundle, manifest, timeout), open_graph, *ends)
         note = f"The emulator runs {layout.DEPLOYED_MODEL}; for inner tensors, {graph.name}, which it is compiled from."

@@ -42,6 +42,11 @@ class Artifacts:
     def has_passed(self) -> bool:
         return not self.has_failed and self.hops["hexagon"].status == "passed"
 
+    @property
+    def precisions(self) -> set[str]:
+        """Those that quantising gave the layers."""
+        return {layer["precision"] for layer in self.quantization["layers"]} if self.quantization else set()
+
     def findings_beside(self, known: Sequence[Finding]) -> list[Finding]:
         """Without those on nodes that are known to be blocked, or that stay on the host for being refused."""
         blocked = {name for finding in known if finding.severity == "blocker" for name in finding.nodes}

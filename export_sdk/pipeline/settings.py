@@ -22,7 +22,7 @@ def settle_for_chip(config: ExportConfig) -> tuple[ExportConfig, Target]:
     if config.calibration is not None and config.random_calibration:
         raise InputError("--calibration and --random-calibration exclude each other.", "Give only one of them.")
     target = resolve_target(config)
-    config = replace(config, soc=target.chip.part, precision=target.precision)
+    config = replace(config, soc=target.chip.spec, precision=target.precision)
     if config.samples is None and config.calibration is not None:
         # Ranges fitted to real data say nothing about random data, so a part of the real data is judged.
         config = replace(config, samples=config.calibration, calibration=None)

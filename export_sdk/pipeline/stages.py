@@ -31,6 +31,8 @@ from export_sdk.pipeline.prepare import Prepared, prepare_model
 from export_sdk.pipeline.source_faults import with_source_fault
 from export_sdk.pipeline.state_pairs import write_state
 from export_sdk.qualcomm.findings.collect import target_findings
+from export_sdk.qualcomm.findings.grouping import concerns_converter
+from export_sdk.qualcomm.findings.outputs import last_identity_findings
 from export_sdk.qualcomm.target import Target
 from export_sdk.records import Finding, Progress, gravest_first
 from export_sdk.report.html import write_report
@@ -89,9 +91,14 @@ def write_for_target(
             made = _target_files(frozen.examiner, target, config, workspace, progress)
         progress(f"Checking the graph for {target.chip.part}")
         measured = None if target.dlc is False or source_faults else samples
-        findings = target_findings(clean, measured, target, source=prepared.source.graph, on_host=made.on_host)
+        findings = target_findings(
+            clean, measured, target, source=prepared.source.graph, on_host=made.on_host, precisions=made.precisions
+        )
         findings = [*source_faults, *findings, *prepared.findings, *made.findings_beside(findings)]
         passed = frozen.passed and not made.has_failed
+        doubts = [*filter(concerns_converter, findings), *last_identity_findings(clean, made.parts, target)]
+        if passed and made.has_passed:
+            findings = [finding for finding in findings if finding not in doubts]
         progress("Writing the bundle")
         files, versions = _move_in(made, folder, passed), {**_versions(), **made.versions}
         precompiled = made.precompiled if passed else None
@@ -113,7 +120,7 @@ def write_for_target(
         samples=SampleRecord(len(samples), samples.random, samples.origins, samples.labels, samples.notes),
         findings=tuple(gravest_first(findings)),
         checks=(*frozen.checks, *made.checks),
-        commands=write_scripts(folder, target, clean.inputs, clean.outputs, files, passed, parts),
+        commands=write_scripts(folder, target, clean.inputs, clean.outputs, files, passed, parts, doubts),
         config=replace(config, batch_norm="batch" if prepared.source.shares_statistics else "moving"),
         versions=versions,
         parity=(frozen.hop, *made.hops.values()),

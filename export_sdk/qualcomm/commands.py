@@ -7,11 +7,13 @@ from typing import Any
 from export_sdk.bundle.layout import FROZEN, VENDOR
 from export_sdk.errors import InputError
 from export_sdk.graph.ir import with_port
-from export_sdk.qualcomm import releases
+from export_sdk.qualcomm import releases, widths
 from export_sdk.qualcomm.chips import Chip
 from export_sdk.qualcomm.releases import Release
 from export_sdk.qualcomm.target import Target
 from export_sdk.records import Endpoint
+
+ANDROID, LINUX = "aarch64-android", "aarch64-oe-linux-gcc11.2"
 
 
 @dataclass(frozen=True)
@@ -34,11 +36,15 @@ class Step:
 
 @dataclass(frozen=True)
 class Chain:
-    """The vendor's steps in order, the JSON files that they read, and what the user should know when running them."""
+    """The vendor's steps in order, the JSON files that they read, and what the user should know when running them.
+
+    `platform` is the device's system, where the last step compiles for one.
+    """
 
     steps: tuple[Step, ...]
     files: dict[str, Any]
     warnings: tuple[str, ...]
+    platform: str | None = None
 
     @property
     def folders(self) -> list[str]:
@@ -56,6 +62,7 @@ def vendor_chain(
     calibration: str,
     overrides: str | None,
     place: Place = _WHOLE,
+    has_fp16_layers: bool = False,
 ) -> Chain:
     """Convert; quantise, unless the precision is float; prepare, where the target is an HTP."""
     release, chip, quantized = target.release, target.chip, target.quantised
@@ -64,34 +71,42 @@ def vendor_chain(
     )
     warnings = []
     if overrides and release < releases.OVERRIDES_AND_DTYPES:
-        warnings.append(f"Release {target.sdk} cannot read {overrides}, so its quantiser chooses its own ranges.")
+        warnings.append(
+            f"Release {releases.spelt(release)} cannot read {overrides}, so its quantiser chooses its own ranges."
+        )
         overrides = None
     if quantized and target.converter == "snpe" and any(len(e.shape) == 4 and e.shape[0] != 1 for e in inputs):
         warnings.append("The manual asks for a batch of 1 when quantising. If that step fails, export with one.")
     if target.needs_fp16 and target.lacks_fp16:
         advice = "Export with --precision auto."
         warnings.append(f"{chip.part} has no fp16: this float model is for its CPU or GPU. {advice}")
+    has_fp16_layers = has_fp16_layers and overrides is not None
+    warnings += [*widths.width_warnings(target, has_fp16_layers), *_backend_warnings(target)]
     prepared = target.is_prepared_offline
 
     convert = _convert(target.converter, release, inputs, outputs, place)
     convert += ["--quantization_overrides", overrides] if overrides else []
-    quantize = ["--input_list", calibration, *_widths(target)] if quantized else []
+    convert += [*widths.float_flags(target), *_backend_flags(target)]
+    quantize = ["--input_list", calibration, *widths.integer_flags(target, has_fp16_layers)] if quantized else []
     if target.converter == "qnn":
+        platform = None if prepared else LINUX if chip.is_for_boards else ANDROID
         steps = [
             Step("convert", (*convert, *quantize), f"{place.folder}/model.cpp"),
-            *_qnn_build(prepared, place.folder),
+            *_qnn_build(platform, place.folder),
         ]
-        return Chain(tuple(steps), _htp_settings(chip) if prepared else {}, tuple(warnings))
+        return Chain(tuple(steps), _htp_settings(chip) if prepared else {}, tuple(warnings), platform)
     steps = [Step("convert", tuple(convert), converted)]
     if quantized:
         tool = "qairt-quantizer" if target.converter == "qairt" else "snpe-dlc-quantize"
         # qairt-quantizer honours the converter's overrides unasked.
         quantize += ["--override_params"] if overrides and target.converter == "snpe" else []
-        argv = (tool, "--input_dlc", converted, *quantize, "--output_dlc", quantized_dlc)
+        argv = (tool, "--input_dlc", converted, *quantize, *_backend_flags(target), "--output_dlc", quantized_dlc)
         steps.append(Step("quantize", argv, quantized_dlc))
     if prepared:
         prepare = ["snpe-dlc-graph-prepare", "--input_dlc", steps[-1].product, "--output_dlc", prepared_dlc]
-        prepare += ["--htp_socs", chip.part.lower()]
+        # The tool may not know the name of a chip that is not listed here.
+        by_hexagon = chip.described and release >= releases.LONG_FLAGS
+        prepare += ["--htp_archs", f"v{chip.hexagon}"] if by_hexagon else ["--htp_socs", chip.part.lower()]
         # Unasked, the tool prepares the last layer's outputs alone.
         prepare += ["--set_output_tensors", ",".join(with_port(e.name) for e in outputs)] if len(outputs) > 1 else []
         steps.append(Step("prepare", tuple(prepare), prepared_dlc))
@@ -144,22 +159,31 @@ def _dims(endpoint: Endpoint, release: Release) -> str:
     return ",".join(map(str, shape))
 
 
-def _widths(target: Target) -> list[str]:
-    """`auto` starts from 8 bits; the overrides raise the layers that need more."""
-    activations = "16" if target.precision == "w8a16" else "8"
-    if target.release >= releases.PER_CHANNEL_AND_WIDTHS:
-        widths = ["--act_bitwidth", activations, "--weights_bitwidth", "8", "--bias_bitwidth", "32"]
-        return [*widths, "--use_per_channel_quantization"]
-    return [] if activations == "8" else ["--act_bw" if target.converter == "qnn" else "--act_bitwidth", activations]
+def _backend(target: Target) -> str:
+    return "DSP" if target.on_dsp else target.runtime.upper()
 
 
-def _qnn_build(prepared: bool, folder: str) -> list[Step]:
-    """QNN's converter writes C++. For an HTP it is compiled for this host and prepared there; else for Android."""
-    platform = "x86_64-linux-clang" if prepared else "aarch64-android"
+def _backend_flags(target: Target) -> list[str]:
+    can_be_told = target.converter == "qairt" and target.release >= releases.TARGET_BACKEND
+    return ["--target_backend", _backend(target)] if can_be_told else []
+
+
+def _backend_warnings(target: Target) -> list[str]:
+    """The manual of 2.25 has no such flag, and which release brought it is not known."""
+    may_have_flag = target.converter == "qairt" and releases.LONG_FLAGS < target.release < releases.TARGET_BACKEND
+    if not may_have_flag or _backend(target) == "HTP":
+        return []
+    flag = f"--target_backend {_backend(target)}"
+    return [f"QAIRT's tools may build for the HTP unasked. If their --help has the flag, add {flag} to them here."]
+
+
+def _qnn_build(device: str | None, folder: str) -> list[Step]:
+    """QNN's converter writes C++. It is compiled for the `device`, or else for this host and prepared for the HTP."""
+    platform = device or "x86_64-linux-clang"
     library = f"{folder}/{platform}/libmodel.so"
     compile_it = ("qnn-model-lib-generator", "-c", f"{folder}/model.cpp", "-b", f"{folder}/model.bin", "-t", platform)
     steps = [Step("compile", (*compile_it, "-o", folder), library, optional=True)]
-    if prepared:
+    if device is None:
         argv = ["qnn-context-binary-generator", "--backend", "libQnnHtp.so", "--model", library]
         argv += ["--config_file", f"{VENDOR}/backend.json", "--binary_file", "model_prepared", "--output_dir", folder]
         steps.append(Step("prepare", tuple(argv), f"{folder}/model_prepared.bin", optional=True))

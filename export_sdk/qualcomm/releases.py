@@ -12,12 +12,26 @@ Release = tuple[int, int]
 
 BATCH_IN_DIMS = (1, 16)
 INPUT_NETWORK = (1, 32)
+UNSIGNED_DOMAIN = (1, 38)
 NO_UNCONSUMED_FLAG = (1, 46)
 OVERRIDES_AND_DTYPES = (1, 59)
+WIDTHS = (1, 59)
 SECOND_GENERATION = (2, 0)
+AXIS_QUANT = (2, 1)
+KEEPS_OUTPUTS = (2, 18)
 QAIRT = (2, 21)
-PER_CHANNEL_AND_WIDTHS = (2, 25)
+# The spellings of today: --act_bitwidth, --float_bitwidth, --use_per_channel_quantization, --htp_archs.
+LONG_FLAGS = (2, 25)
+FP16_BY_DEFAULT = (2, 35)
+TARGET_BACKEND = (2, 37)
 SOURCE_MODEL_INPUT_SHAPE = (2, 43)
+
+# The earliest release that is known to have the libraries of each Hexagon.
+HEXAGONS = {68: (1, 45), 69: (1, 59), 73: (2, 0), 75: (2, 16), 79: (2, 29), 81: (2, 40)}
+
+
+def spelt(release: Release) -> str:
+    return "{}.{}".format(*release)
 
 
 def parse_release(sdk: str) -> Release:

@@ -49,6 +49,21 @@ class Target(TargetOptions):
         return self.release < releases.SECOND_GENERATION
 
     @property
+    def on_dsp(self) -> bool:
+        return self.runtime == "htp" and not self.chip.has_htp
+
+    @property
+    def release_for_chip(self) -> releases.Release | None:
+        """The first release that is known to have this chip's Hexagon, if the model needs it and --sdk is older."""
+        first = releases.HEXAGONS.get(self.chip.hexagon)
+        return first if first and self.runtime == "htp" and self.release < first else None
+
+    @property
+    def asks_for_unsigned_domain(self) -> bool:
+        """A retail phone runs the SDK's DSP code only there. It is the default in 2.x, and the SM8150 has none."""
+        return self.first_generation and self.release >= releases.UNSIGNED_DOMAIN and self.chip.part != "SM8150"
+
+    @property
     def is_prepared_offline(self) -> bool:
         """Whether the vendor's tools can prepare the graph for an HTP ahead of time."""
         return self.runtime == "htp" and self.chip.has_htp and not self.first_generation and not self.lacks_fp16
@@ -91,11 +106,11 @@ def resolve_target(config: ExportConfig) -> Target:
     chip, release = find_chip(config.soc), releases.parse_release(config.sdk)
     first = {"qairt": releases.QAIRT, "qnn": releases.SECOND_GENERATION}.get(config.converter)
     if first and release < first:
-        cause = f"--converter {config.converter} came with release {first[0]}.{first[1]}, but --sdk is {config.sdk}."
+        cause = f"--converter {config.converter} came with release {releases.spelt(first)}, but --sdk is {config.sdk}."
         raise InputError(cause, "Use --converter snpe, or a later --sdk.")
-    if config.precision == "w8a16" and release < releases.SECOND_GENERATION:
+    if config.precision == "w8a16" and release < releases.WIDTHS:
         cause = f"The quantiser of release {config.sdk} has no documented flag for 16-bit activations."
-        raise InputError(cause, "Use --precision w8a8, or a 2.x --sdk.")
+        raise InputError(cause, f"Use --precision w8a8, or --sdk {releases.spelt(releases.WIDTHS)} or later.")
     typed = {field.name: getattr(config, field.name) for field in fields(TargetOptions)}
     precision = config.precision or _default_precision(config, chip)
     return Target(**typed, chip=chip, release=release, precision=precision, io=config.io)

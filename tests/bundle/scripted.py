@@ -10,7 +10,7 @@ from tests.feeds.helpers import tensor
 ODD_NAMES = ["a b'c\"d", "$(: >sprung)`: >sprung`\\", "../模型\n: >sprung #‘x’{{ 1 }}"]
 
 
-def scripted(parent, inputs=("x",), outputs=("y",), passed=True, dlc=True, **options):
+def scripted(parent, inputs=("x",), outputs=("y",), passed=True, dlc=True, overrides=b"{}", **options):
     folder = parent / "my $bundle's é"
     folder.mkdir()
     inputs, outputs = [tensor(name) for name in inputs], [tensor(name) for name in outputs]
@@ -21,6 +21,6 @@ def scripted(parent, inputs=("x",), outputs=("y",), passed=True, dlc=True, **opt
         (folder / ("model.dlc" if passed else "failed.dlc")).write_bytes(b"ours")
     if options.get("precision", "float") != "float":
         write_calibration(folder, inputs, samples)
-        (folder / "quantization_overrides.json").write_bytes(b"{}")
+        (folder / "quantization_overrides.json").write_bytes(overrides)
     files = [path.name for path in folder.iterdir()]
     return folder, write_scripts(folder, resolve_target(ExportConfig(**options)), inputs, outputs, files, passed)

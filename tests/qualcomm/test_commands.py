@@ -2,6 +2,7 @@ import pytest
 
 from export_sdk.errors import InputError
 from export_sdk.options.config import ExportConfig
+from export_sdk.qualcomm.chips import find_chip
 from export_sdk.qualcomm.commands import output_heading, vendor_chain
 from export_sdk.qualcomm.releases import parse_release
 from export_sdk.qualcomm.target import resolve_target
@@ -23,7 +24,8 @@ def commands(inputs=(INPUT,), outputs=(OUTPUT,), overrides=None, **options):
         (["1.2", "1.15"], OLD.replace("1,6,6,3", "6,6,3")),
         (["1.16", "1.25", "1.31"], OLD + " --allow_unconsumed_nodes"),
         (["1.32", "1.42", "1.45"], NEW + " --allow_unconsumed_nodes"),
-        (["1.46", "2.5", "2.25", "2.51"], NEW),
+        (["1.46", "2.5", "2.24", "2.35", "2.51"], NEW),
+        (["2.25", "2.34"], NEW + " --float_bitwidth 16"),
     ],
 )
 def test_each_release_family_has_its_spelling(releases, flags):
@@ -41,13 +43,38 @@ def test_a_release_as_people_type_it(typed):
         *({"sdk": sdk} for sdk in ("", "2", "latest", "22.5", "2.25; ls")),
         {"sdk": "2.20", "converter": "qairt"},
         {"sdk": "1.68", "converter": "qnn"},
-        {"sdk": "1.68", "precision": "w8a16"},
-        {"soc": "SM1"},
+        {"sdk": "1.42", "precision": "w8a16"},
+        *({"soc": soc} for soc in ("SM1", "X1:v73", "X1:v73:0", "../x:v73:85", "$(x):v73:85", "X1:v73:57")),
     ],
 )
 def test_a_target_that_does_not_exist_is_refused(options):
     with pytest.raises(InputError):
         resolve_target(ExportConfig(**options))
+
+
+@pytest.mark.parametrize(
+    ("typed", "spec", "fp16"),
+    [
+        ("sm7350 : V68 : 32", "SM7350:v68:32", None),
+        ("X1:v79:85:no-fp16", "X1:v79:85:no-fp16", False),
+        ("QCM8550:v73:66", "QCM8550:v73:66:fp16", True),
+        ("qcm6490", "QCS6490", False),
+    ],
+)
+def test_a_chip_is_found_again_by_its_spec(typed, spec, fp16):
+    chip = find_chip(typed)
+    assert (chip.spec, chip.fp16) == (spec, fp16) and find_chip(spec) == chip
+
+
+def test_the_advice_for_an_unlisted_chip_describes_it():
+    with pytest.raises(InputError, match="such as") as refusal:
+        find_chip("SM7350")
+    assert find_chip(refusal.value.fix.split()[-1].rstrip(".")).soc_model == 32
+
+
+def test_a_release_that_may_have_the_backend_flag_says_so():
+    assert "--target_backend GPU" in commands(converter="qairt", sdk="2.30", runtime="gpu")["warnings"]
+    assert not commands(converter="qairt", sdk="2.30")["warnings"]
 
 
 def test_the_first_releases_have_no_batches():

@@ -12,6 +12,7 @@ from export_sdk.graph.passes.base import Context, Pass, Rewrite
 from export_sdk.graph.passes.constants import Repair, SizeError, fold_constants
 from export_sdk.graph.passes.dilated import merge_dilated
 from export_sdk.graph.passes.identities import name_outputs, remove_identities
+from export_sdk.graph.passes.last_splits import slice_last_splits
 from export_sdk.graph.passes.loops.cells import spell_out_cells
 from export_sdk.graph.passes.loops.hoist import hoist_products
 from export_sdk.graph.passes.loops.joined import split_joined_products
@@ -44,6 +45,8 @@ PASSES: tuple[tuple[str, str, Pass], ...] = (
     ("hoist", "Took the products of all steps' inputs at once.", hoist_products),
     # After all that brings a batch norm next to its convolution.
     ("scales", "Folded batch norms and constant scales into the layers before them.", fold_scales),
+    # After all that may leave an output on a Split.
+    ("last_splits", "Cut the outputs that are pieces of a split out with slices.", slice_last_splits),
     ("attributes", "Dropped attributes that older TensorFlow lacks, at their defaults.", drop_newer_attributes),
 )
 _DESCRIPTIONS = {

@@ -1,11 +1,12 @@
 """Every finding for a model and a target, the gravest first."""
 
-from collections.abc import Iterable, Sequence, Set
+from collections.abc import Collection, Iterable, Sequence, Set
 
 from export_sdk.feeds.samples import Samples
 from export_sdk.graph.inference import InferenceGraph
 from export_sdk.graph.ir import Graph, Node
 from export_sdk.qualcomm.findings import fp16
+from export_sdk.qualcomm.findings.chip import description_findings, release_findings, width_findings
 from export_sdk.qualcomm.findings.control_flow import branch_findings, loop_findings, shape_arithmetic_after
 from export_sdk.qualcomm.findings.cuts import largest_cut
 from export_sdk.qualcomm.findings.host_ops import host_op_findings
@@ -23,12 +24,13 @@ def target_findings(
     refused: Sequence[Finding] = (),
     source: Graph | None = None,
     on_host: Set[str] = frozenset(),
+    precisions: Collection[str] = (),
 ) -> list[Finding]:
     """What the manuals say against this model, what leaves fp16's range, and the cut that avoids the blockers.
 
     Activations are measured only on `samples`. `refused` are the validator's findings: they join the list unless it
     blocks their nodes already. With `source`, the graph before the rewrites, a cut names only tensors of that graph.
-    Nothing is held against the nodes `on_host`.
+    Nothing is held against the nodes `on_host`. `precisions` are those that quantising gave the layers.
     """
     graph = model.graph
     # Constants that only the host reads are the host's too.
@@ -46,6 +48,7 @@ def target_findings(
     rest = [node for node in graph if node.name not in explained]
 
     findings = [*fp16.chip_findings(target), *host, *loops, *branches]
+    findings += [*release_findings(target), *width_findings(target, precisions), *description_findings(target)]
     findings += [*op_findings(rest, target), *form_findings(graph, rest), *tensor_findings(model, explained, target)]
     blocked = _blocked(findings) | symptoms | hosted
     findings += [finding for finding in refused if not (_nodes([finding]) and _nodes([finding]) <= blocked)]

@@ -9,7 +9,7 @@ from typing import Any
 
 from export_sdk.graph.ir import Graph, Node
 from export_sdk.graph.ops import is_channels_first
-from export_sdk.qualcomm.findings.grouping import MANUAL, REPORTS, grouped
+from export_sdk.qualcomm.findings.grouping import CONVERTER_MANUAL, REPORTS, grouped
 from export_sdk.qualcomm.releases import parse_release
 from export_sdk.qualcomm.target import Target
 from export_sdk.records import Finding
@@ -26,7 +26,7 @@ def _manual() -> dict[str, Any]:
 def op_findings(nodes: Sequence[Node], target: Target) -> list[Finding]:
     """One for each kind of op that the target lacks, or may lack."""
     manual, release = _manual(), target.release
-    runtime = "dsp" if target.runtime == "htp" and not target.chip.has_htp else target.runtime
+    runtime = "dsp" if target.on_dsp else target.runtime
     added_in = {op: first for first, ops in manual["added_in"].items() for op in ops}
     by_op = defaultdict(list)
     for node in nodes:
@@ -36,7 +36,7 @@ def op_findings(nodes: Sequence[Node], target: Target) -> list[Finding]:
     for op, names in by_op.items():
         if op not in manual["documented"]:
             fix = f"The list is incomplete. If the vendor's converter refuses the op, replace it or {_CUT}."
-            findings += grouped("warning", names, f"{op} is not documented for the converter", fix, MANUAL)
+            findings += grouped("warning", names, f"{op} is not documented for the converter", fix, CONVERTER_MANUAL)
         if op in added_in and release < parse_release(added_in[op]):
             reason = f"{op} needs release {added_in[op]} of the SDK, and --sdk is {target.sdk}"
             findings += grouped("blocker", names, reason, f"Use a later SDK, or {_CUT}.", "Qualcomm's release notes")
@@ -44,7 +44,7 @@ def op_findings(nodes: Sequence[Node], target: Target) -> list[Finding]:
             reason = f"{op} has no documented kernel for the {runtime.upper()}"
             fix = f"Use --runtime cpu, replace the op, or {_CUT}."
             # On the HTP the validator knows better than the manual, and the lowering may avoid the op.
-            findings += grouped("warning" if runtime == "htp" else "blocker", names, reason, fix, MANUAL)
+            findings += grouped("warning" if runtime == "htp" else "blocker", names, reason, fix, CONVERTER_MANUAL)
     return findings
 
 
@@ -70,13 +70,15 @@ def form_findings(graph: Graph, nodes: Sequence[Node]) -> list[Finding]:
     convolutions = computed(("Conv2D", "Conv3D", "DepthwiseConv2d"), slice(1, 2))
     convolutions = [name for name in convolutions if not _rounds_constant(graph, graph[graph[name].inputs[1]])]
     reason = "The converter expects constant weights, and these convolutions compute theirs"
-    findings += grouped("warning", convolutions, reason, f"Pin the weights with --const, or {_CUT}.", MANUAL)
+    findings += grouped("warning", convolutions, reason, f"Pin the weights with --const, or {_CUT}.", CONVERTER_MANUAL)
 
     slices = [node.name for node in nodes if node.op == "StridedSlice" and node.attr("ellipsis_mask")]
     reason = "The converter does not match a StridedSlice with an ellipsis"
-    findings += grouped("warning", slices, reason, "Spell out every axis: x[:, :, :, 0] for x[..., 0].", MANUAL)
+    findings += grouped(
+        "warning", slices, reason, "Spell out every axis: x[:, :, :, 0] for x[..., 0].", CONVERTER_MANUAL
+    )
 
     channels_first = [node.name for node in nodes if is_channels_first(node)]
     reason = "The converter expects channels last, and these ops have them first"
     fix = "Build the model with data_format='channels_last'."
-    return findings + grouped("warning", channels_first, reason, fix, MANUAL)
+    return findings + grouped("warning", channels_first, reason, fix, CONVERTER_MANUAL)

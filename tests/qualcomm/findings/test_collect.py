@@ -79,7 +79,31 @@ def test_a_v66_chip_is_judged_by_its_dsp():
 
 @pytest.mark.parametrize(("sdk", "count"), [("1.25", 1), ("1.31", 0), ("2.5", 0)])
 def test_an_op_is_judged_for_the_release(sdk, count):
-    assert len(found(tf.nn.leaky_relu, sdk=sdk)) == count
+    assert len(found(tf.nn.leaky_relu, sdk=sdk, runtime="cpu")) == count
+
+
+@pytest.mark.parametrize(
+    ("options", "severities"),
+    [
+        ({"soc": "SM8850", "sdk": "2.20"}, ["warning"]),
+        ({"soc": "SM8850", "sdk": "2.40"}, []),
+        ({"soc": "SM8850", "sdk": "2.20", "runtime": "cpu"}, []),
+        ({"soc": "QRB5165", "precision": "w8a16"}, ["blocker"]),
+        ({"soc": "QRB5165", "precision": "w8a16", "runtime": "gpu"}, []),
+        ({"soc": "QRB5165", "precision": "auto"}, []),
+    ],
+)
+def test_the_chip_is_judged_for_the_release_and_the_precision(options, severities):
+    assert [finding.severity for finding in found(tf.nn.relu, **options)] == severities
+
+
+def test_layers_that_auto_raised_to_16_bits_are_too_wide_for_a_dsp():
+    target = resolve_target(ExportConfig(soc="865", precision="auto"))
+    assert verdicts(target_findings(model_of(tf.nn.relu), None, target, precisions={"w8a16"})) == [("blocker", None)]
+
+
+def test_the_converter_takes_fake_quant():
+    assert found(lambda x: tf.quantization.fake_quant_with_min_max_vars(x, -1.0, 1.0)) == []
 
 
 @pytest.mark.parametrize(
