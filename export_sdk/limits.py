@@ -5,6 +5,8 @@ GRAPH_BYTES = 2**31 - 1
 TEXT_GRAPH_BYTES = 512 * 2**20
 NODES = 1_000_000
 TENSOR_BYTES = 2**31 - 1
+# An export holds a sample's inputs and outputs at least this often: 5 to 7 times, as measured.
+SAMPLE_COPIES = 4
 # A constant may list a few values and leave the rest to be filled in.
 PADDED_BYTES = 256 * 2**20
 RANK = 32

@@ -8,6 +8,9 @@ import zipfile
 
 import pytest
 
+import export_sdk
+from export_sdk.graph import protos
+from tests.building import graph_of
 from tests.shared import ROOT
 
 CAP_BYTES = 2**30
@@ -51,3 +54,24 @@ def test_refused_under_a_cap_on_memory(tmp_path, write, flags, words):
     )
     assert done.returncode == 2 and words in done.stderr, done.stderr
     assert not (tmp_path / "export_out").exists()
+
+
+def test_an_input_that_memory_cannot_hold_is_named(tmp_path):
+    protos.write(graph_of(abs, (1, None, None, 3)), tmp_path / "model.pb")
+    done = subprocess.run(
+        [sys.executable, "-c", "import export_sdk; export_sdk.export('model.pb', inputs='x:1,12000,12000,3')"],
+        cwd=tmp_path,
+        env={**os.environ, "PYTHONPATH": str(ROOT), "OPENBLAS_NUM_THREADS": "1"},
+        preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_AS, (8 * CAP_BYTES, 8 * CAP_BYTES)),
+        capture_output=True,
+        text=True,
+    )
+    assert "InputError: With 'x' at [1, 12000, 12000, 3]" in done.stderr, done.stderr
+    assert [path.name for path in tmp_path.iterdir()] == ["model.pb"]
+
+
+@pytest.mark.parametrize("command", ["export", "check", "run"])
+def test_the_api_explains_a_lack_of_memory(tmp_path, monkeypatch, command):
+    monkeypatch.chdir(tmp_path)
+    with pytest.raises(export_sdk.InputError, match="out of memory"):
+        getattr(export_sdk, command)(progress=lambda _: bytearray(2**60))

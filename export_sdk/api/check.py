@@ -16,6 +16,7 @@ from export_sdk.qualcomm.target import Target, resolve_target
 from export_sdk.records import Decision, Endpoint, Finding, Part, Progress, gravest_first, silent
 from export_sdk.sources.load import load_model
 from export_sdk.sources.model import Model
+from export_sdk.system.memory import memory_explained
 from export_sdk.training.obstacles import find_obstacles
 from export_sdk.training.state_ends import untrain_with_state
 from export_sdk.training.subgraph import find_subgraph
@@ -55,6 +56,7 @@ class CheckResult:
     parts: tuple[Part, ...] = ()
 
 
+@memory_explained()
 def check(
     model: Any = None, *, config: Path | str | ExportConfig | None = None, progress: Progress = silent, **options: Any
 ) -> CheckResult:

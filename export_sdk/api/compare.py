@@ -18,6 +18,7 @@ from export_sdk.pipeline.opening import settled
 from export_sdk.records import Arrays, Hop, LayerParity, OutputParity, Progress, Task, silent
 from export_sdk.runners.base import Runner
 from export_sdk.system import chatter
+from export_sdk.system.memory import memory_explained
 
 _KEPT_SAMPLES = 8
 
@@ -37,6 +38,7 @@ class Comparison:
     notes: tuple[str, ...]
 
 
+@memory_explained()
 def compare(
     a: Any, b: Any, *, layers: bool = False, tolerance: float | None = None, progress: Progress = silent, **options: Any
 ) -> Comparison:

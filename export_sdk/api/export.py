@@ -20,6 +20,7 @@ from export_sdk.report.junit import check_destination, write_junit
 from export_sdk.sources import reference
 from export_sdk.sources.load import load_model
 from export_sdk.system import chatter
+from export_sdk.system.memory import memory_explained
 
 
 @dataclass(frozen=True)
@@ -40,6 +41,7 @@ class ExportResult:
         return bool(self.manifest.deployable)
 
 
+@memory_explained()
 def export(
     model: Any = None, *, config: ExportConfig | Path | str | None = None, progress: Progress = silent, **options: Any
 ) -> ExportResult:

@@ -25,6 +25,7 @@ from export_sdk.sources.model import Model
 from export_sdk.sources.tflite.origin import left_ops
 from export_sdk.system import chatter
 from export_sdk.system.hashing import sha256
+from export_sdk.system.memory import memory_explained
 from export_sdk.system.saving import PathLike, write_npz
 
 if TYPE_CHECKING:
@@ -57,6 +58,7 @@ class Inspection:
     decisions: tuple[Decision, ...] = ()
 
 
+@memory_explained()
 def inspect(
     model: Any,
     *,

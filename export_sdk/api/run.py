@@ -24,6 +24,7 @@ from export_sdk.pipeline.opening import model_or_reference, settled
 from export_sdk.records import Arrays, Progress, silent
 from export_sdk.sources.load import load_model
 from export_sdk.sources.model import Model
+from export_sdk.system.memory import memory_explained
 from export_sdk.system.saving import PathLike, write_npz
 from export_sdk.training.naming import Names
 
@@ -47,6 +48,7 @@ class RunResult:
     saved: Path | None = None
 
 
+@memory_explained()
 def run(
     model: Any = None,
     *,

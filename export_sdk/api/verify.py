@@ -27,6 +27,7 @@ from export_sdk.pipeline.shipped import shipped_hop
 from export_sdk.records import Check, Endpoint, Hop, Progress, Slice, StatePair, silent
 from export_sdk.report import wording
 from export_sdk.system import chatter
+from export_sdk.system.memory import memory_explained
 
 # Where one of these is present, the scripts or verify itself use it, so it must have a hash.
 _USED_FILES = (layout.FROZEN, layout.DLC, layout.INPUT_LIST, layout.CONVERT_SCRIPT, layout.DEVICE_SCRIPT)
@@ -51,6 +52,7 @@ class VerifyResult:
     verdict: str = ""
 
 
+@memory_explained()
 def verify(
     bundle: Path | str,
     *,

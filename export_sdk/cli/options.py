@@ -63,6 +63,9 @@ _OPTIONS = {
     "input_range": _value("--input-range", "LOW,HIGH", "The range of random floats. Default: -1,1."),
     "color": _value("--color", "rgb|bgr|gray", "The channels of images. Default: rgb, or gray for one channel."),
     "resize": _value("--resize", "stretch|crop|letterbox", "How images get the input's size. Default: stretch."),
+    "interpolation": _value(
+        "--interpolation", "KIND", "Of that resize: bilinear (the default), tf1-bilinear, area, nearest, tf1-nearest."
+    ),
     "scale": _value("--scale", "X", "An image becomes (pixel * scale - mean) / std. Default: 1; 1/255 works."),
     "mean": _value("--mean", "X[,X,X]", "One value, or one for each channel. Default: 0."),
     "std": _value("--std", "X[,X,X]", "One value, or one for each channel. Default: 1."),
@@ -111,7 +114,7 @@ def config_options(*names: str) -> Callable[[Command], Command]:
 source_options = config_options("graph", "builder", "signature", "tag", "trust_code", "custom_objects", "weights")
 graph_options = config_options("inputs", "outputs", "consts", "batch_norm", "state", "state_pair", "stream")
 sample_options = config_options(
-    "samples", "sample_count", "seed", "input_range", "color", "resize", "scale", "mean", "std"
+    "samples", "sample_count", "seed", "input_range", "color", "resize", "interpolation", "scale", "mean", "std"
 )
 target_options = config_options("soc", "sdk", "converter", "runtime")
 json_option = click.option("--json", "as_json", is_flag=True, help="Print one JSON document; progress goes to stderr.")

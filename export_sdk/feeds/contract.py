@@ -8,6 +8,7 @@ from typing import Literal
 import numpy as np
 
 from export_sdk.errors import InputError
+from export_sdk.feeds.interpolation import interpolated
 from export_sdk.options.config import SampleOptions
 from export_sdk.records import Endpoint
 
@@ -77,27 +78,25 @@ def from_picture(bgr: np.ndarray, frame: Frame, config: SampleOptions, endpoint:
     color = color_for(frame, config)
     if color == "gray":
         grey = cv2.cvtColor(bgr[..., :3], cv2.COLOR_BGR2GRAY)
-        pixels = _resized(np.dstack([grey] * min(frame.channels, 3) + [bgr[..., 3:]]), frame, config.resize)
+        pixels = _resized(np.dstack([grey] * min(frame.channels, 3) + [bgr[..., 3:]]), frame, config)
     else:
-        pixels = _resized(bgr, frame, config.resize)
+        pixels = _resized(bgr, frame, config)
         pixels = pixels[..., [2, 1, 0, 3][: frame.channels]] if color == "rgb" else pixels
     values = normalised(pixels, config, endpoint)
     return np.moveaxis(values, -1, 0) if frame.layout == "NCHW" else values
 
 
-def _resized(pixels: np.ndarray, frame: Frame, mode: str) -> np.ndarray:
-    import cv2
-
-    rows, columns, channels = pixels.shape
+def _resized(pixels: np.ndarray, frame: Frame, config: SampleOptions) -> np.ndarray:
+    rows, columns, _ = pixels.shape
     height, width = frame.height, frame.width
-    if mode == "crop":
+    if config.resize == "crop":
         zoom = max(height / rows, width / columns)
         kept_rows, kept_columns = max(1, round(height / zoom)), max(1, round(width / zoom))
         top, left = (rows - kept_rows) // 2, (columns - kept_columns) // 2
         pixels = pixels[top : top + kept_rows, left : left + kept_columns]
-    elif mode == "letterbox":
+    elif config.resize == "letterbox":
         zoom = min(height / rows, width / columns)
         height, width = max(1, round(rows * zoom)), max(1, round(columns * zoom))
-    scaled = cv2.resize(pixels, (width, height), interpolation=cv2.INTER_LINEAR).reshape(height, width, channels)
+    scaled = interpolated(pixels, height, width, config.interpolation)
     spare = (frame.height - height, frame.width - width, 0)
     return np.pad(scaled, [(size // 2, size - size // 2) for size in spare])

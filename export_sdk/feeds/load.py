@@ -19,7 +19,7 @@ from export_sdk.feeds.samples import Samples
 from export_sdk.options.config import AccuracyOptions, SampleOptions
 from export_sdk.records import Arrays, Endpoint
 
-_IMAGE_OPTIONS = ("color", "resize", "scale", "mean", "std")
+_IMAGE_OPTIONS = ("color", "resize", "interpolation", "scale", "mean", "std")
 
 
 @contextmanager

@@ -125,6 +125,8 @@ class Reader:
             )
         if colors <= {"as stored"} and (config.color == "bgr" or config.resize != "stretch"):
             self.notes.append(f"--color and --resize apply to image files: {path.name!r} keeps its channels and size.")
+        elif colors <= {"as stored"} and config.interpolation != SampleOptions.interpolation:
+            self.notes.append(f"--interpolation applies to image files: {path.name!r} keeps its size.")
 
     def _folded_notes(self, endpoint: Endpoint, path: Path) -> Iterator[str]:
         folded, name = endpoint.folded, endpoint.name
@@ -145,7 +147,7 @@ def image_contract(config: SampleOptions, endpoint: Endpoint) -> dict[str, Any]:
     frame, config = frame_of(endpoint.shape), left_for_the_app(config, endpoint)
     assert frame is not None
     steps = {"color": color_for(frame, config), "resize": config.resize, **_normalisation(config)}
-    return steps | asdict(frame) | {"interpolation": "bilinear"}
+    return steps | asdict(frame) | {"interpolation": config.interpolation}
 
 
 def _normalisation(config: SampleOptions) -> dict[str, Any]:

@@ -10,6 +10,7 @@ from export_sdk.options import values
 Precision = Literal["float", "w8a8", "w8a16", "auto"]
 Converter = Literal["snpe", "qairt", "qnn"]
 Runtime = Literal["cpu", "gpu", "htp"]
+Interpolation = Literal["bilinear", "tf1-bilinear", "area", "nearest", "tf1-nearest"]
 Io = Literal["float", "native"]
 PATHS = ("model", "graph", "samples", "labels", "calibration", "out_dir", "junit")
 
@@ -69,6 +70,7 @@ class SampleOptions:
     mean: values.Numbers = (0.0,)
     std: values.Factors = (1.0,)
     labels: values.File | None = None
+    interpolation: values.Choice[Interpolation] = field(default="bilinear", kw_only=True)
 
 
 @dataclass(frozen=True)

@@ -9,12 +9,15 @@ from pathlib import Path
 
 import numpy as np
 
+from export_sdk import limits
 from export_sdk.bundle import layout
 from export_sdk.bundle.samples import write_samples
+from export_sdk.errors import InputError
 from export_sdk.feeds.samples import Samples
 from export_sdk.graph import protos
 from export_sdk.graph.inference import InferenceGraph
 from export_sdk.graph.shapes.observed import with_observed_shapes
+from export_sdk.graph.tensors import byte_size, static
 from export_sdk.parity import proofs
 from export_sdk.parity.examiner import Examiner
 from export_sdk.parity.layers import Runnable, explain
@@ -24,11 +27,12 @@ from export_sdk.parity.nonfinite import faulty_samples
 from export_sdk.parity.tasks import find_tasks
 from export_sdk.parity.verdict import Mark
 from export_sdk.pipeline.prepare import Prepared
-from export_sdk.records import Arrays, Check, Hop, Progress
+from export_sdk.records import Arrays, Check, Endpoint, Hop, Progress
 from export_sdk.report.wording import counted
 from export_sdk.runners.source import SourceRunner, other_sample
 from export_sdk.runners.tensorflow import GraphRunError, TensorFlowRunner
 from export_sdk.runners.untouched import UntouchedRunner
+from export_sdk.system import memory
 
 _Run = Callable[[Arrays], Arrays]
 
@@ -46,10 +50,24 @@ class Frozen:
         return self.hop.status != "failed" and all(check.status != "failed" for check in self.checks)
 
 
+def _require_room(endpoints: Sequence[Endpoint]) -> None:
+    """TensorFlow ends the process where it cannot copy a tensor, so this cannot wait for a MemoryError."""
+    sizes = {end: byte_size(shape, end.dtype) for end in endpoints if (shape := static(end.shape))}
+    needed, room = limits.SAMPLE_COPIES * sum(sizes.values()), memory.room()
+    if needed > room:
+        largest = max(sizes, key=sizes.__getitem__)
+        cause = (
+            f"With {largest.name!r} at {list(largest.shape)}, the export needs over {needed / 1e9:.1f} GB of memory, "
+            f"and this process can get {room / 1e9:.1f} GB."
+        )
+        raise InputError(cause, "Give --input a smaller size, or use a machine or a limit with more memory.")
+
+
 def write_frozen(prepared: Prepared, samples: Samples, folder: Path, mark: Mark, progress: Progress) -> Frozen:
     names = [output.name for output in prepared.clean.outputs]
     needs_proofs = bool(prepared.pins) or any(change.alters_meaning for change in prepared.changes)
     checks = []
+    _require_room([*prepared.clean.inputs, *prepared.clean.outputs])
 
     progress(f"Running the source model on {counted(len(samples), 'sample')}")
     with SourceRunner(prepared.source) as source:

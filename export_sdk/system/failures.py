@@ -7,6 +7,7 @@ from pathlib import Path
 
 from export_sdk.errors import ExportSdkError, InputError, InternalError, one_line
 from export_sdk.system import scratch
+from export_sdk.system.memory import out_of_memory
 
 
 def as_our_error(error: BaseException, log: Path) -> ExportSdkError:
@@ -14,7 +15,7 @@ def as_our_error(error: BaseException, log: Path) -> ExportSdkError:
     if isinstance(error, ExportSdkError) and not isinstance(error, InternalError):
         return error
     if isinstance(error, MemoryError):
-        return InputError("This machine ran out of memory.", "Use smaller inputs or a larger machine.")
+        return out_of_memory()
     if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
         return InputError(f"A disk is full: {one_line(error)}.", "Free some space, or set TMPDIR.")
     cause = f"A bug in export-sdk: {type(error).__name__}: {one_line(error).rstrip('.')}."

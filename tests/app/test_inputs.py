@@ -51,12 +51,20 @@ def tensor(shape, dtype="float32", steps=None, **device):
     return {"name": "x", "shape": list(shape), "dtype": dtype, "device": device, "preprocessing": steps or {}}
 
 
-@pytest.mark.parametrize(("shape", "resize"), list(itertools.product(SHAPES, ["stretch", "crop", "letterbox"])))
-def test_images_become_the_very_values_of_the_export(app, photos, shape, resize):
+@pytest.mark.parametrize(
+    ("shape", "resize", "kind"),
+    [
+        *itertools.product(SHAPES, ["stretch", "crop", "letterbox"], ["bilinear"]),
+        *itertools.product(SHAPES[1:2], ["crop", "letterbox"], ["tf1-bilinear", "area", "nearest", "tf1-nearest"]),
+    ],
+)
+def test_images_become_the_very_values_of_the_export(app, photos, shape, resize, kind):
     colours = ["rgb", "bgr", "gray"] if 3 in shape[1:] or 4 in shape else ["gray"]
     for color, dtype in itertools.product(colours, ["float32", "int16"]):
         mean = (1, 2, 3) if 3 in shape[1:] else (7,)
-        config = ExportConfig(samples=photos, resize=resize, color=color, scale=0.7, mean=mean, std=(1.5,))
+        config = ExportConfig(
+            samples=photos, resize=resize, color=color, scale=0.7, mean=mean, std=(1.5,), interpolation=kind
+        )
         inputs = [Endpoint("x", "x", shape, dtype)]
         described = tensor(shape, dtype, preprocessing(config, inputs)["x"])
         ours = [app.to_device(values, described) for values in app.batches(sorted(photos.iterdir()), described)]

@@ -3,6 +3,7 @@ import zlib
 
 import numpy as np
 import pytest
+import tensorflow as tf
 from PIL import Image, ImageOps
 
 from export_sdk.feeds.load import preprocessing
@@ -88,6 +89,23 @@ def test_resizing(tmp_path, resize, rows):
 @pytest.mark.parametrize("resize", ["crop", "letterbox"])
 def test_a_sliver_still_fills_the_input(tmp_path, resize):
     assert values(picture(tmp_path / "a.png", flat((9, 9, 9), 1, 5000)), resize=resize).max() == 9
+
+
+@pytest.mark.parametrize(
+    ("kind", "resize"),
+    [
+        ("tf1-bilinear", tf.compat.v1.image.resize_bilinear),
+        ("tf1-nearest", tf.compat.v1.image.resize_nearest_neighbor),
+        ("area", tf.compat.v1.image.resize_area),
+        ("nearest", lambda pixels, size: tf.image.resize(pixels, size, "nearest")),
+    ],
+)
+def test_an_interpolation_gives_tensorflows_values(tmp_path, kind, resize):
+    for old, new in [((97, 61), (24, 33)), ((5, 7), (23, 14)), ((1, 300), (9, 7)), ((375, 26), (224, 22))]:
+        pixels, picked = noise(*old, 3), tensor(shape=(1, *new, 3))
+        read = values(picture(tmp_path / "a.png", pixels), picked, interpolation=kind)[0]
+        np.testing.assert_allclose(read, resize(pixels[None], new), atol=0.01)
+    assert preprocessing(ExportConfig(interpolation=kind), [X])["x"]["interpolation"] == kind
 
 
 def test_an_input_of_bytes_gets_rounded_pixels_in_range(tmp_path):

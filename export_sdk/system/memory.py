@@ -1,0 +1,44 @@
+"""How much memory this process can get, and the error for too little."""
+
+import os
+import resource
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from export_sdk.errors import InputError
+
+_CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
+
+
+def out_of_memory() -> InputError:
+    return InputError("This machine ran out of memory.", "Use smaller inputs or a larger machine.")
+
+
+@contextmanager
+def memory_explained() -> Iterator[None]:
+    try:
+        yield
+    except MemoryError as error:
+        raise out_of_memory() from error
+
+
+def room() -> int:
+    """An upper bound on the bytes that this process can still take."""
+    sizes = _linux_sizes("/proc/meminfo") | _linux_sizes("/proc/self/status")
+    physical = [os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")]
+    for path in _CONTAINER_LIMITS:
+        with suppress(OSError, ValueError):
+            physical.append(int(Path(path).read_bytes()))
+    bounds = [min(physical) + sizes.get("SwapTotal", 0)]
+    for limit, taken in ((resource.RLIMIT_AS, "VmSize"), (resource.RLIMIT_DATA, "VmData")):
+        if (cap := resource.getrlimit(limit)[0]) != resource.RLIM_INFINITY:
+            bounds.append(max(0, cap - sizes.get(taken, 0)))
+    return min(bounds)
+
+
+def _linux_sizes(path: str) -> dict[str, int]:
+    with suppress(OSError):
+        rows = (line.split() for line in Path(path).read_text("ascii", "replace").splitlines())
+        return {row[0].rstrip(":"): int(row[1]) * 1024 for row in rows if row[2:] == ["kB"] and row[1].isdigit()}
+    return {}
