@@ -106,6 +106,7 @@ class Part:
     input_list: str | None = None
     calibration_list: str | None = None
     overrides: str | None = None
+    quantised_pb: str | None = None
 
 
 @dataclass(frozen=True)

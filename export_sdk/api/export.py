@@ -7,7 +7,6 @@ from typing import Any
 
 from export_sdk.bundle import layout
 from export_sdk.bundle.atomic import staged
-from export_sdk.bundle.deployable import deployable
 from export_sdk.bundle.manifest import Manifest
 from export_sdk.errors import InputError
 from export_sdk.options.batch_file import chip_names
@@ -16,7 +15,7 @@ from export_sdk.options.files import recorded_source_hash, require_recorded_mode
 from export_sdk.pipeline.opening import logged, names_no_model, settled
 from export_sdk.pipeline.settings import require_ranges, settle_export
 from export_sdk.records import Progress, silent
-from export_sdk.report.junit import check_destination, write_junit
+from export_sdk.report.junit import check_destination, export_checks, write_junit
 from export_sdk.sources import reference
 from export_sdk.sources.load import load_model
 from export_sdk.system import chatter
@@ -81,5 +80,5 @@ def export_settled(
             manifest = write_bundle(source, settings, target, folder, recorded_hash, progress)
             shutil.copyfile(log, folder / layout.LOG)
     if settings.junit:
-        write_junit(settings.junit, manifest.parity, [*manifest.checks, deployable(manifest)])
+        write_junit(settings.junit, manifest.parity, export_checks(manifest))
     return ExportResult(settings.out_dir, manifest)

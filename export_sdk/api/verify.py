@@ -24,6 +24,7 @@ from export_sdk.parity.verdict import float_mark, judge, ran_without_fault, skip
 from export_sdk.pipeline.device_hop import DeviceHop, safe_runner
 from export_sdk.pipeline.device_model import model_file_check
 from export_sdk.pipeline.shipped import shipped_hop
+from export_sdk.pipeline.vendor_verdict import checked_again
 from export_sdk.records import Check, Endpoint, Hop, Progress, Slice, StatePair, silent
 from export_sdk.report import wording
 from export_sdk.system import chatter
@@ -140,6 +141,9 @@ def _verified(bundle: Path, results: Path | None, progress: Progress) -> VerifyR
         if layout.DEPLOYED_MODEL in manifest.files:
             progress(f"Running {layout.DEPLOYED_MODEL} on the emulator")
             hops.append(shipped_hop(bundle, manifest, samples, expected))
+        if manifest.vendor:
+            progress(f"Simulating {layout.QUANTISED_FROZEN} with its overrides")
+            checks.append(checked_again(bundle, manifest, manifest.vendor, samples, expected))
         return _result(bundle, manifest, checks, *hops)
 
     progress("Judging the device's results")
@@ -161,6 +165,9 @@ def _files_check(bundle: Path, manifest: Manifest) -> Check:
         used += [layout.DEPLOYED_MODEL, *manifest.deploy.binaries]
     for part in manifest.parts:
         used += filter(None, (part.pb, part.dlc, part.input_list, part.calibration_list, part.overrides))
+        used += filter(None, [part.quantised_pb])
+    if manifest.vendor and not manifest.parts:
+        used += layout.FOR_CONVERTER
     if unlisted := [name for name in used if name not in manifest.files]:
         return Check("files", "failed", f"the manifest has no hash for {listed(unlisted)}")
     if not all(_slices_fit(output, manifest.slices.get(output.name, ())) for output in manifest.outputs):

@@ -84,7 +84,8 @@ class SampleRecord:
 class Manifest:
     """The record of a bundle. Once written, a relative path in `config` or `source` starts at the bundle.
 
-    `deployable` says whether there is something to ship, and is None in a bundle of an earlier release.
+    `deployable` says whether there is something to ship, and is None in a bundle of an earlier release. `vendor`
+    is the hop of the quantised files that convert.sh reads. It stands apart from `parity`, as it fails no bundle.
     """
 
     schema_version: Annotated[int, Field(ge=1, le=SCHEMA_VERSION)] = SCHEMA_VERSION
@@ -116,6 +117,7 @@ class Manifest:
     cost: Cost | None = None
     state: tuple[StatePair, ...] = ()
     parts: tuple[Part, ...] = ()
+    vendor: Hop | None = None
 
     @property
     def rescaled(self) -> set[str]:
@@ -126,6 +128,15 @@ class Manifest:
     def carried(self) -> dict[str, str]:
         """The output that each input of state takes in the next call."""
         return {pair.input: pair.output for pair in self.state}
+
+    @property
+    def hops(self) -> tuple[Hop, ...]:
+        """All that are shown."""
+        return (*self.parity, self.vendor) if self.vendor else self.parity
+
+    @property
+    def vendor_failed(self) -> bool:
+        return self.vendor is not None and self.vendor.status == "failed"
 
     def with_hop(self, hop: Hop) -> "Manifest":
         """With this verdict in place of the recorded one of its name, or else after the others."""

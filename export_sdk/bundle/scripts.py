@@ -13,7 +13,7 @@ from export_sdk.qualcomm import releases
 from export_sdk.qualcomm.commands import Chain, Place, Step, output_heading, vendor_chain
 from export_sdk.qualcomm.findings.chip import release_findings
 from export_sdk.qualcomm.target import Target
-from export_sdk.records import Endpoint, Finding, Part
+from export_sdk.records import Endpoint, Finding, Hop, Part
 
 
 def _command(argv: Sequence[str]) -> str:
@@ -34,7 +34,7 @@ def _chain_of_parts(folder: Path, target: Target, parts: Sequence[Part]) -> Chai
     platform = None
     for number, part in enumerate(parts, 1):
         if part.pb and part.input_list:
-            place = Place(part.pb, f"{layout.VENDOR}/part_{number}")
+            place = Place(part.pb, f"{layout.VENDOR}/part_{number}", part.quantised_pb)
             calibration = part.calibration_list or part.input_list
             in_fp16 = _has_fp16_layers(folder, part.overrides)
             chain = vendor_chain(target, part.inputs, part.outputs, calibration, part.overrides, place, in_fp16)
@@ -56,6 +56,7 @@ def write_scripts(
     passed: bool,
     parts: Sequence[Part] = (),
     doubts: Sequence[Finding] = (),
+    vendor: Hop | None = None,
 ) -> dict[str, list[str]]:
     """Write both scripts for a bundle of these files, and return the vendor's commands by name.
 
@@ -66,13 +67,13 @@ def write_scripts(
     else:
         calibration = layout.CALIBRATION_LIST if layout.CALIBRATION_LIST in files else layout.INPUT_LIST
         overrides = layout.OVERRIDES if layout.OVERRIDES in files else None
-        chain = vendor_chain(
-            target, inputs, outputs, calibration, overrides, has_fp16_layers=_has_fp16_layers(folder, overrides)
-        )
+        place = Place(tuned_model=layout.QUANTISED_FROZEN if layout.QUANTISED_FROZEN in files else None)
+        chain = vendor_chain(target, inputs, outputs, calibration, overrides, place, _has_fp16_layers(folder, overrides))
     doubts = [*release_findings(target), *doubts]
     facts = {
         "passed": passed,
         "chain": chain,
+        "vendor_failed": vendor is not None and vendor.status == "failed",
         "split": bool(parts),
         "release": releases.spelt(target.release),
         "warnings": [*chain.warnings, *(f"{doubt.message} {doubt.fix}" for doubt in doubts)],

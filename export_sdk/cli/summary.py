@@ -115,7 +115,7 @@ def _meaning(manifest: Manifest) -> Iterator[str]:
 
 
 def _verdicts(manifest: Manifest) -> Iterator[str]:
-    yield verdict_lines(manifest.parity, manifest.checks)
+    yield verdict_lines(manifest.hops, manifest.checks)
     if manifest.samples.random:
         yield wording.RANDOM_ONLY
 
@@ -145,6 +145,8 @@ def _advice(bundle: Path, manifest: Manifest) -> Iterator[str]:
         yield "Next: export again, with --samples for which the model gives different outputs."
     elif is_blocked and not has_dlc:
         yield "Next: clear the blockers above; the target cannot run this model as it is."
+    elif manifest.vendor_failed and not has_dlc:
+        yield f"Next: follow the warning on {layout.QUANTISED_FROZEN} above."
     else:
         if is_blocked:
             yield "Clear the blockers above, or let a device show that they do not hold for this DLC."

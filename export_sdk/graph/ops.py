@@ -18,6 +18,7 @@ DIVISIONS = frozenset({"RealDiv", "Div"})
 FUSED_BATCH_NORMS = frozenset({"FusedBatchNorm", "FusedBatchNormV2", "FusedBatchNormV3"})
 SHAPE_READERS = frozenset({"Shape", "ShapeN", "Size", "Rank", "ZerosLike", "OnesLike"})
 RESHAPES = frozenset({"Reshape", "Squeeze", "ExpandDims"})
+FAKE_QUANTS = frozenset(f"FakeQuantWithMinMax{kind}" for kind in ("Args", "Vars", "VarsPerChannel"))
 SUPPRESSIONS = frozenset(
     {"CombinedNonMaxSuppression", *(f"NonMaxSuppression{version}" for version in ("", "V2", "V3", "V4", "V5"))}
 )

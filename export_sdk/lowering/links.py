@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from export_sdk.graph import ops
 from export_sdk.graph.ir import Graph, Node
 
 # The name of the TensorFlow tensor that holds the same numbers, perhaps in another layout.
@@ -14,7 +15,7 @@ WEIGHTS = "weight_source"
 # In the `meta` of a node: the op that does the work of several TensorFlow nodes there.
 FUSED = "fused_op"
 
-FAKE_QUANT = tuple(f"FakeQuantWithMinMax{kind}" for kind in ("Args", "Vars", "VarsPerChannel"))
+FAKE_QUANT = ops.FAKE_QUANTS
 Rearrangement = Callable[[np.ndarray], np.ndarray]
 
 

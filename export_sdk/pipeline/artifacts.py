@@ -15,7 +15,8 @@ from export_sdk.records import Change, Check, Cost, DeviceTensor, Finding, Hop, 
 class Artifacts:
     """What a stage made and found. `files` lie in its workspace, and go by the name that each gets in the bundle.
 
-    `obstacle` is why there is no verified DLC. `on_host` are the nodes that the NPU need not run.
+    `obstacle` is why there is no verified DLC. `on_host` are the nodes that the NPU need not run. `vendor` is the
+    hop of convert.sh's files, which has no say in the verdict.
     """
 
     files: dict[str, Path] = field(default_factory=dict)
@@ -32,6 +33,7 @@ class Artifacts:
     parts: list[Part] = field(default_factory=list)
     checks: list[Check] = field(default_factory=list)
     on_host: Set[str] = frozenset()
+    vendor: Hop | None = None
 
     @property
     def has_failed(self) -> bool:

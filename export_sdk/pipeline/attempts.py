@@ -11,7 +11,7 @@ from export_sdk.parity.examiner import Examiner
 from export_sdk.parity.verdict import target_mark, worst_sqnr_db
 from export_sdk.pipeline.float_build import FloatBuild
 from export_sdk.qualcomm.native.dlc import VALIDATOR
-from export_sdk.records import Change, Finding, Hop, Progress
+from export_sdk.records import Change, Hop, Progress
 from export_sdk.runners.worker_errors import WorkerCrash, WorkerRefusal
 
 _SAME_DB = 1.0
@@ -99,7 +99,4 @@ def with_finer_weights(
     if second.error or second.failed:
         return first
     second.build.made.changes.append(found[1])
-    # The overrides describe model.pb, which has each layer once.
-    second.build.made.files[layout.OVERRIDES] = made.files[layout.OVERRIDES]
-    second.build.made.findings.append(Finding("warning", None, found[1].description, "Use this bundle's own DLC."))
     return second

@@ -1,6 +1,5 @@
 """A whole model, or one NPU part: its ONNX graphs, the DLC and their hops, or the reason why there are none."""
 
-import json
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -27,7 +26,6 @@ from export_sdk.quantize.conditioning import Conditioned, condition
 from export_sdk.quantize.split import Splitter
 from export_sdk.records import Finding, Progress
 from export_sdk.runners.worker_errors import WorkerError, WorkerTimeout
-from export_sdk.system.scratch import fresh_path
 
 
 class _Job(NamedTuple):
@@ -71,8 +69,8 @@ def build_graph(
         made.findings += conditioned.findings
 
     if target.left_out:
-        # The graphs were only the way to the overrides.
-        made.files = {name: path for name, path in made.files.items() if name == layout.OVERRIDES}
+        # The graphs were only the way to the files for convert.sh.
+        made.files = {name: path for name, path in made.files.items() if name in layout.FOR_CONVERTER}
     if layout.FLOAT_ONNX in made.files:
         made.changes += [*guards.guard_changes(model, build.guarded), *fusion_changes(build.fused)]
     if layout.DLC in made.files:
@@ -114,11 +112,20 @@ def _quantise(job: _Job, build: FloatBuild, examiner: Examiner) -> None:
         return HexagonRunner(graph, target.chip.soc_model, seconds)
 
     emulator = None if target.obstacle else Emulator(open_emulator, target.emulator_timeout, build.compiler.runner)
-    quantised = quantize(build.lowered, examiner, options, target.may_use_fp16, emulator, workspace, progress, splitter)
-    overrides = fresh_path(workspace, layout.OVERRIDES)
-    overrides.write_text(json.dumps(quantised.vendor.overrides, indent=1) + "\n", encoding="utf-8")
+    quantised = quantize(
+        build.lowered,
+        examiner,
+        options,
+        target.may_use_fp16,
+        emulator,
+        workspace,
+        progress,
+        splitter,
+        target.chip.joins_prelu,
+    )
     made = build.made
-    made.files |= {layout.QUANTISED_ONNX: quantised.path, layout.OVERRIDES: overrides}
+    made.files |= {layout.QUANTISED_ONNX: quantised.path, **quantised.vendor.files}
+    made.vendor = quantised.vendor.hop
     made.findings += quantised.findings
     made.changes += quantised.changes
     made.quantization, made.calibration = quantised.record, quantised.calibration

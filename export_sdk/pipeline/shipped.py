@@ -31,19 +31,25 @@ def shipped_runner(bundle: Path, manifest: Manifest, timeout: float) -> Runner:
     return NativeRunner(runner, (*manifest.inputs, *manifest.outputs))
 
 
+def stored_examiner(manifest: Manifest, samples: Samples, expected: Samples) -> tuple[Examiner, list[int]]:
+    """With the positions of the samples that the export judged."""
+    recorded = manifest.quantization["samples"]["judged_indices"] if manifest.quantization else ()
+    judged = [index for index in recorded if 0 <= index < len(samples)] or list(range(len(samples)))
+    model = InferenceGraph(Graph(), manifest.inputs, manifest.outputs, {}, {}, manifest.slices, state=manifest.carried)
+    examiner = Examiner(model, samples, expected, manifest.tasks)
+    return replace(examiner, source_is_quantised=has_quantised_source(manifest.parity)), judged
+
+
 def shipped_hop(bundle: Path, manifest: Manifest, samples: Samples, expected: Samples) -> Hop:
     """On the samples that the export judged, by its marks."""
     if missing := unavailable_reason():
         return skipped(_HOP, f"{layout.DEPLOYED_MODEL} was not run again: {missing}")
-    recorded = manifest.quantization["samples"]["judged_indices"] if manifest.quantization else ()
-    judged = [index for index in recorded if 0 <= index < len(samples)] or list(range(len(samples)))
-    model = InferenceGraph(Graph(), manifest.inputs, manifest.outputs, {}, {}, manifest.slices, state=manifest.carried)
-    examiner = Examiner(model, samples, expected, manifest.tasks).subset(judged)
-    examiner = replace(examiner, source_is_quantised=has_quantised_source(manifest.parity))
+    examiner, judged = stored_examiner(manifest, samples, expected)
     config, started = manifest.config, time.perf_counter()
+    mark = target_mark(config, quantised=is_quantised(config.precision))
     try:
         with shipped_runner(bundle, manifest, config.emulator_timeout) as runner:
-            hop = examiner.hop(_HOP, runner, target_mark(config, quantised=is_quantised(config.precision)))
+            hop = examiner.subset(judged).hop(_HOP, runner, mark)
     except WorkerTimeout as error:
         return skipped(_HOP, error.cause)
     except (WorkerError, InputError) as error:

@@ -13,7 +13,8 @@ from export_sdk.graph.partition import Partition
 from export_sdk.lowering.host.lower import lower_host
 from export_sdk.options.config import AccuracyOptions
 from export_sdk.parity.examiner import Examiner
-from export_sdk.parity.verdict import numbered_as_in_bundle, target_mark
+from export_sdk.parity.vendor_hop import VENDOR_HOP, part_stages, vendor_hop
+from export_sdk.parity.verdict import numbered_as_in_bundle, skipped, target_mark
 from export_sdk.pipeline import joining
 from export_sdk.pipeline.artifacts import Artifacts
 from export_sdk.pipeline.compiler import on_device
@@ -24,8 +25,9 @@ from export_sdk.pipeline.part_verdict import with_parts
 from export_sdk.qualcomm.native.precompiled import PrecompiledRunner
 from export_sdk.qualcomm.target import Target
 from export_sdk.qualcomm.validator import Refused
+from export_sdk.quantize.record import QuantizationRecord
 from export_sdk.quantize.split import Splitter, split_at, split_samples
-from export_sdk.records import Part, Progress
+from export_sdk.records import Hop, Part, Progress
 from export_sdk.runners.converting import NativeRunner
 from export_sdk.runners.worker_errors import WorkerError
 from export_sdk.system.scratch import fresh_path
@@ -70,6 +72,7 @@ class SplitBuild:
         made.obstacle = next((one.obstacle for one in built.values() if one.obstacle), self._target.obstacle)
         if records := [one.quantization for one in built.values() if one.quantization]:
             made.quantization = joining.join_quantization(records)
+            made.vendor = self._vendor_hop(made, made.quantization, built, options)
         if self._host:
             try:
                 self._join_graphs(made, self._host, list(built.values()))
@@ -85,6 +88,16 @@ class SplitBuild:
 
         options = options if part.examiner.samples.labels else replace(options, max_accuracy_drop=None)
         return build_graph(part.examiner, self._target, options, self._workspace, progress, splitter)
+
+    def _vendor_hop(
+        self, made: Artifacts, record: QuantizationRecord, built: dict[int, Artifacts], options: AccuracyOptions
+    ) -> Hop:
+        alone = {number: one.vendor for number, one in built.items() if one.vendor}
+        if missing := sorted(built.keys() - alone.keys()):
+            return skipped(VENDOR_HOP, f"part {missing[0]} was not quantised")
+        stages = part_stages(made.parts, made.files.__getitem__, self._target.chip.joins_prelu)
+        hop = vendor_hop(self._whole, stages, record["samples"]["judged_indices"], target_mark(options, quantised=True))
+        return with_parts(hop, alone)[0]
 
     def _join_graphs(self, made: Artifacts, host: ir.Model, built: Sequence[Artifacts]) -> None:
         for name in (layout.FLOAT_ONNX, layout.QUANTISED_ONNX):
@@ -118,13 +131,14 @@ class SplitBuild:
 
 def _take_over(made: Artifacts, built: Artifacts, part: PartFiles, stage: Path) -> Part:
     """Adds what a part's build made and found to the whole's, and gives the part's record with its files."""
-    files = {name: part.folder + name for name in (layout.DLC, layout.OVERRIDES) if name in built.files}
+    files = {name: part.folder + name for name in (layout.DLC, *layout.FOR_CONVERTER) if name in built.files}
     made.files |= {path: built.files[name] for name, path in files.items()}
     made.findings += [finding for finding in built.findings if finding not in made.findings]
     made.changes += [change for change in built.changes if change not in made.changes]
     made.versions |= built.versions
     made.integer_edges = {**made.integer_edges, **built.integer_edges}
     record = replace(part.record, dlc=files.get(layout.DLC), overrides=files.get(layout.OVERRIDES))
+    record = replace(record, quantised_pb=files.get(layout.QUANTISED_FROZEN))
     if built.calibration is None:
         return record
     return replace(record, calibration_list=write_calibration(stage, record.inputs, built.calibration, part.folder))

@@ -30,6 +30,7 @@ from export_sdk.pipeline.interface import with_interface
 from export_sdk.pipeline.prepare import Prepared, prepare_model
 from export_sdk.pipeline.source_faults import with_source_fault
 from export_sdk.pipeline.state_pairs import write_state
+from export_sdk.pipeline.vendor_verdict import vendor_findings
 from export_sdk.qualcomm.findings.collect import target_findings
 from export_sdk.qualcomm.findings.grouping import concerns_converter
 from export_sdk.qualcomm.findings.outputs import last_identity_findings
@@ -108,7 +109,7 @@ def write_for_target(
     if made.calibration is not None:
         files.append(write_calibration(folder, clean.inputs, made.calibration))
     write_info(folder, clean.inputs, clean.outputs)
-    findings += [*weak_outputs(expected), *_changed(source, recorded_hash)]
+    findings += [*weak_outputs(expected), *_changed(source, recorded_hash), *vendor_findings(made, config)]
     manifest = Manifest(
         status="passed" if passed else "failed",
         inputs=on_device(clean.inputs, made.integer_edges),
@@ -120,7 +121,7 @@ def write_for_target(
         samples=SampleRecord(len(samples), samples.random, samples.origins, samples.labels, samples.notes),
         findings=tuple(gravest_first(findings)),
         checks=(*frozen.checks, *made.checks),
-        commands=write_scripts(folder, target, clean.inputs, clean.outputs, files, passed, parts, doubts),
+        commands=write_scripts(folder, target, clean.inputs, clean.outputs, files, passed, parts, doubts, made.vendor),
         config=replace(config, batch_norm="batch" if prepared.source.shares_statistics else "moving"),
         versions=versions,
         parity=(frozen.hop, *made.hops.values()),
@@ -135,6 +136,7 @@ def write_for_target(
         deploy=shipped,
         cost=made.cost,
         parts=parts,
+        vendor=made.vendor,
     )
     verdict = deployable(manifest)
     manifest = replace(manifest, deployable=verdict.status == "passed", undeployable_reason=verdict.reason)

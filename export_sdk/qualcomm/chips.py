@@ -34,6 +34,11 @@ class Chip:
             return self.part
         return f"{self.part}:v{self.hexagon}:{self.soc_model}" + {True: ":fp16", False: ":no-fp16", None: ""}[self.fp16]
 
+    @property
+    def joins_prelu(self) -> bool:
+        """Whether the emulator leaves a layer's result unrounded on its way into a PReLU or a leaky ReLU."""
+        return self.hexagon >= 73
+
 
 CHIPS = (
     Chip("SM8150", 12, 66, False, ("855",)),

@@ -1,7 +1,7 @@
 """The vendor's commands for one model and target, as its manuals spell them. Paths start at the bundle."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from export_sdk.bundle.layout import FROZEN, VENDOR
@@ -18,10 +18,14 @@ ANDROID, LINUX = "aarch64-android", "aarch64-oe-linux-gcc11.2"
 
 @dataclass(frozen=True)
 class Place:
-    """The graph that the vendor's tools read, and the folder that they write into."""
+    """The graph that the vendor's tools read, and the folder that they write into.
+
+    The `tuned_model` takes the graph's place wherever its overrides are read too.
+    """
 
     model: str = FROZEN
     folder: str = VENDOR
+    tuned_model: str | None = None
 
 
 @dataclass(frozen=True)
@@ -75,6 +79,8 @@ def vendor_chain(
             f"Release {releases.spelt(release)} cannot read {overrides}, so its quantiser chooses its own ranges."
         )
         overrides = None
+    if overrides and place.tuned_model:
+        place = replace(place, model=place.tuned_model)
     if quantized and target.converter == "snpe" and any(len(e.shape) == 4 and e.shape[0] != 1 for e in inputs):
         warnings.append("The manual asks for a batch of 1 when quantising. If that step fails, export with one.")
     if target.needs_fp16 and target.lacks_fp16:

@@ -60,6 +60,7 @@ def quantize(
     workspace: Path,
     progress: Progress,
     splitter: Splitter | None = None,
+    joins_prelu: bool = False,
 ) -> Quantized:
     """Raises a WorkerError if the emulator refuses the result or crashes on it."""
     assert config.precision is not None, "the settings are settled"
@@ -95,7 +96,7 @@ def quantize(
             break
         planned = higher
 
-    vendor = vendor_route(tuner, tuned, examiner, split.judged, workspace)
+    vendor = vendor_route(tuner, tuned, examiner, split.judged, workspace, joins_prelu)
     layers = summary.layer_records(tuner, tuned, model.graph)
     record: QuantizationRecord = {
         "precision": config.precision,

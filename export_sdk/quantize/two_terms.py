@@ -9,6 +9,7 @@ import math
 
 import numpy as np
 
+from export_sdk.bundle import layout
 from export_sdk.errors import listed
 from export_sdk.feeds.samples import Samples
 from export_sdk.graph.inference import InferenceGraph, TensorType
@@ -47,8 +48,8 @@ def in_two_terms(model: InferenceGraph, samples: Samples, mark_db: float) -> tup
         graph.put(make_node(node.name, "AddV2", products, T=np.dtype("float32")))
     names = [node.name for node in chosen]
     description = (
-        f"In model.onnx and the DLC, {listed(names, 4)} each run twice, the second time on what 8 bits leave of "
-        "their weights. convert.sh starts from model.pb, and lacks that gain."
+        f"In model.onnx, {layout.QUANTISED_FROZEN} and the DLC, {listed(names, 4)} each run twice, the second time on "
+        "what 8 bits leave of their weights."
     )
     return model.rewritten(graph, types), Change("two_terms", description, tuple(names))
 

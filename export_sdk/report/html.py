@@ -17,6 +17,7 @@ _HOP_SUBJECTS = {
     "frozen": "model.pb in TensorFlow",
     "onnx": "model.onnx on the CPU",
     "hexagon": "the DLC's graph on the emulator",
+    "vendor": "the files for convert.sh, simulated",
     "device": "results from a device",
 }
 
@@ -31,7 +32,7 @@ def write_report(bundle_folder: Path, manifest: Manifest, destination: Path, dev
         manifest=manifest,
         title=source.path.name if source.path else source.kind or "model",
         deployable=deployable(manifest),
-        hops=manifest.parity,
+        hops=manifest.hops,
         subjects=_HOP_SUBJECTS,
         thumbnails=thumbnails(bundle_folder, manifest),
         plots=plots,

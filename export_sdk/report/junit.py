@@ -8,9 +8,11 @@ from xml.etree import ElementTree
 
 from export_sdk.bundle.batch_entry import BatchEntry
 from export_sdk.bundle.deployable import deployable
+from export_sdk.bundle.manifest import Manifest
 from export_sdk.errors import InputError
 from export_sdk.parity.verdict import describe
 from export_sdk.records import Check, Hop
+from export_sdk.report.wording import vendor_check
 from export_sdk.system.text import safe
 
 _SUITE = "export_sdk"
@@ -33,6 +35,12 @@ def write_junit(path: Path, hops: Sequence[Hop], checks: Sequence[Check] = ()) -
     _write(path, {_SUITE: [_case(verdict, _SUITE) for verdict in verdicts]})
 
 
+def export_checks(manifest: Manifest) -> list[Check]:
+    """The cases of a bundle beside its hops."""
+    vendor = [vendor_check(manifest.vendor)] if manifest.vendor else []
+    return [*manifest.checks, *vendor, deployable(manifest)]
+
+
 def write_batch_junit(path: Path, entries: Sequence[BatchEntry]) -> None:
     """One suite for each bundle. One that was not made, or not yet, is an error."""
     _write(path, {entry.name: _batch_cases(entry) for entry in entries})
@@ -42,7 +50,7 @@ def _batch_cases(entry: BatchEntry) -> list[ElementTree.Element]:
     # CI servers group by the class name, and take its dots for packages.
     suite = ".".join([_SUITE, *(part.replace(".", "_") for part in entry.name.split("/"))])
     if manifest := entry.manifest:
-        verdicts: list[Hop | Check] = [*manifest.parity, *manifest.checks, deployable(manifest)]
+        verdicts: list[Hop | Check] = [*manifest.parity, *export_checks(manifest)]
         return [_case(verdict, suite) for verdict in verdicts]
     case = ElementTree.Element("testcase", classname=safe(suite), name="export", time="0.000")
     ElementTree.SubElement(case, "error", message=" ".join(map(safe, entry.error.splitlines())))

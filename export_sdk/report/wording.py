@@ -4,6 +4,7 @@ import json
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from export_sdk.bundle import layout
 from export_sdk.bundle.deployable import deployable
 from export_sdk.bundle.manifest import Manifest
 from export_sdk.parity.shares import interval_text, share_text
@@ -11,6 +12,7 @@ from export_sdk.quantize.record import QuantizationRecord
 from export_sdk.records import Check, Cost, DeviceRun, Hop, OutputParity, Shape
 
 RANDOM_ONLY = "Only random data was tried. Give --samples to prove the model on real inputs."
+VENDOR_MISS = f"{layout.QUANTISED_FROZEN} fails in simulation, so {layout.CONVERT_SCRIPT} needs --force"
 PROCESSORS = {"host": "host", "npu": "NPU"}
 _HEADLINES = {"passed": "PASSED", "failed": "FAILED", "skipped": "NOT DEPLOYABLE"}
 _REASON_LENGTH = 300
@@ -82,6 +84,8 @@ def verdict(manifest: Manifest) -> str:
         for outcome in ("failed", "passed", "skipped")
         if (names := [_verdict_name(one) for one in verdicts if one.status == outcome])
     ]
+    if manifest.vendor_failed and shipping.status != "failed":
+        parts.append(VENDOR_MISS)
     if blockers := sum(finding.severity == "blocker" for finding in manifest.findings):
         parts.append(f"{counted(blockers, 'blocker')} for {manifest.config.soc}")
     return f"{headline(manifest)}: {reason}{'; '.join(parts) or 'no hop ran'}."
@@ -89,6 +93,13 @@ def verdict(manifest: Manifest) -> str:
 
 def _verdict_name(one: Hop | Check) -> str:
     return f"{one.name} (emulated)" if isinstance(one, Hop) and one.run and one.run.emulator else one.name
+
+
+def vendor_check(hop: Hop) -> Check:
+    """Among the verdicts that decide over the bundle, a miss of the `vendor` hop counts as skipped."""
+    if hop.status == "failed":
+        return Check(hop.name, "skipped", f"{VENDOR_MISS}: {hop.reason}", hop.samples)
+    return Check(hop.name, hop.status, hop.reason or worst_figures(hop), hop.samples)
 
 
 def run_text(run: DeviceRun) -> str:

@@ -1,5 +1,6 @@
 """From a TensorFlow graph to the hop, the record and the overrides."""
 
+import json
 import tracemalloc
 from dataclasses import replace
 
@@ -21,7 +22,6 @@ from tests.quantize.nets import noise
 from tests.runners.emulator import emulator_of, needs_emulator
 
 SHAPE = (1, 6, 6, 3)
-GAINS = np.logspace(-2, 2, 4, dtype=np.float32)
 
 
 def detector(x):
@@ -30,16 +30,14 @@ def detector(x):
     return tf.concat([boxes, tf.sigmoid(features @ noise(64, 3) / 40, name="scores")], 1)
 
 
-def uneven(x):
-    first = tf.nn.conv2d(x, tf.constant(noise(1, 1, 3, 4) * GAINS, name="kernel"), 1, "VALID")
-    hidden = tf.nn.relu(tf.nn.bias_add(first, GAINS), name="hidden")
-    return tf.nn.conv2d(hidden, noise(1, 1, 4, 8) / GAINS[:, None], 1, "VALID")
-
-
 def trained(x):
     fake = tf.quantization.fake_quant_with_min_max_args
     kernel = fake(tf.constant(noise(3, 3, 3, 4) / 4, name="kernel"), -1.0, 1.55)
     return fake(tf.nn.relu(tf.nn.conv2d(fake(x, -4.0, 4.0, name="first"), kernel, 1, "VALID")), 0.0, 12.75)
+
+
+def overrides_of(result):
+    return json.loads(result.vendor.files["quantization_overrides.json"].read_text())
 
 
 class Case:
@@ -81,7 +79,7 @@ def test_auto_raises_the_one_layer_that_matters(mixed):
     assert (result.hop.status, raised) == ("passed", {"y0": "w8a16"})
     assert result.record["mac_share"] == {"w8a8": 1, "w8a16": 0, "fp16": 0}
     assert result.record["search"]["steps"][-1]["on"] == "emulator"
-    assert result.vendor.overrides["activation_encodings"]["y0:0"][0]["bitwidth"] == 16
+    assert overrides_of(result)["activation_encodings"]["y0:0"][0]["bitwidth"] == 16
     assert any("Layers raised: 1" in line for line in said)
 
 
@@ -142,28 +140,11 @@ def test_the_time_limit_ends_the_search_and_says_so(mixed):
     assert any("--time-limit" in finding.fix for finding in result.findings)
 
 
-def test_the_overrides_describe_model_pb_and_not_the_equalised_graph(tmp_path):
-    case = Case(uneven, tmp_path)
-    result = case.quantize(dlc=False)
-    kernel = result.vendor.overrides["param_encodings"]["kernel"]
-    np.testing.assert_allclose(
-        [entry["max"] for entry in kernel], np.abs(noise(1, 1, 3, 4) * GAINS).max((0, 1, 2)), 1e-6
-    )
-    activations = result.vendor.overrides["activation_encodings"]
-    with TensorFlowRunner(case.model.graph) as runner:
-        peak = max(runner.run(feed, ["hidden"])["hidden"].max() for feed in result.calibration)
-    assert 0.7 * peak < activations["hidden:0"][0]["max"] < 2 * peak
-    assert len(activations) == 3
-    assert all(name in case.model.graph for name in activations)
-    assert result.record["overrides_sqnr_db"] < 20
-    assert any("convert.sh" in finding.message for finding in result.findings)
-
-
 @needs_emulator
 def test_trained_ranges_are_kept(tmp_path):
     case = Case(trained, tmp_path)
     result = case.quantize()
-    ranges = {name: (e["min"], e["max"]) for part in result.vendor.overrides.values() for name, (e,) in part.items()}
+    ranges = {name: (e["min"], e["max"]) for part in overrides_of(result).values() for name, (e,) in part.items()}
     assert ranges["y0:0"] == pytest.approx((0, 12.75))
     assert ranges["kernel"] == pytest.approx((-1, 1.55))
     assert ranges["first:0"] == ranges["x0:0"] == pytest.approx((-4, 4), abs=0.02)
@@ -179,6 +160,7 @@ def test_memory_does_not_grow_with_the_samples(tmp_path):
     peaks = []
     for count in (68, 200):
         samples = Samples(lambda index: {"x0": np.full(shape, index, np.float32)}, tuple(map(str, range(count))))
+        case.expected = replace(samples, load=lambda index: {"y0": np.full((1, 2), index, np.float32)})
         tracemalloc.start()
         case.quantize(samples, dlc=False)
         peaks.append(tracemalloc.get_traced_memory()[1])
@@ -192,5 +174,5 @@ def test_the_overrides_name_a_dilated_kernel_and_no_constant_that_is_not_one(tmp
         dilated = tf.nn.depthwise_conv2d(x, kernel, (1, 1, 1, 1), "SAME", dilations=(6, 5))
         return tf.image.resize(dilated, (9, 9), "bicubic")
 
-    parameters = Case(function, tmp_path).quantize(dlc=False).vendor.overrides["param_encodings"]
+    parameters = overrides_of(Case(function, tmp_path).quantize(dlc=False))["param_encodings"]
     assert {name: len(entries) for name, entries in parameters.items()} == {"kernel": 6}

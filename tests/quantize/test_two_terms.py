@@ -36,4 +36,4 @@ def test_auto_passes_by_it_where_16_bit_activations_do_not(tmp_path):
     assert not export_sdk.export(tmp_path / "source.pb", precision="w8a16", **options).passed
     manifest = export_sdk.export(tmp_path / "source.pb", **options).manifest
     assert manifest.deployable and "two_terms" in [change.name for change in manifest.changes]
-    assert "/term" not in (tmp_path / "out/quantization_overrides.json").read_text()
+    assert manifest.vendor.status == "passed"
