@@ -19,7 +19,7 @@ from export_sdk.system.jsonable import to_json
 @options.target_options
 @options.config_options("dlc", "split", "emulator_timeout")
 @options.config_options("precision", "tolerance", "min_sqnr", "min_agreement", "labels", "max_accuracy_drop")
-@options.config_options("calibration", "random_calibration", "time_limit")
+@options.config_options("calibration", "random_calibration", "time_limit", "recipe")
 @options.config_options("loops", "io", "fold_preprocessing", "rename")
 @options.config_options("out_dir", "junit", "config")
 @options.json_option

@@ -90,6 +90,7 @@ _OPTIONS = {
     "calibration": _value("--calibration", "PATH", "Samples to calibrate on. Default: a part of --samples."),
     "random_calibration": _switch("--random-calibration", "Allow quantising on random samples."),
     "time_limit": _value("--time-limit", "S", "How long --precision auto may search. Default: 600."),
+    "recipe": _value("--recipe", "MANIFEST", "Take an earlier export's precisions and methods, with no search."),
     "io": _value("--io", "float|native", "native: a quantised model takes and gives its integers. Default: float."),
     "fold_preprocessing": _switch("--fold-preprocessing", "Take uint8 pixels; the graph does color, scale, mean, std."),
     "rename": _repeated("--rename", "OLD=NEW", "Another name for an input or output, in every file of the bundle."),

@@ -3,7 +3,9 @@
 import json
 import os
 import shlex
+import shutil
 import sys
+import time
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, redirect_stdout, suppress
 from contextvars import ContextVar
@@ -11,8 +13,10 @@ from typing import Any, TextIO
 
 from export_sdk.errors import InputError
 from export_sdk.system.jsonable import to_json
+from export_sdk.system.progress import Update
 from export_sdk.system.text import safe
 
+_SECONDS_BETWEEN_LOGGED_UPDATES = 30.0
 _results: ContextVar[TextIO] = ContextVar("results")
 
 
@@ -28,9 +32,13 @@ def stdout_reserved() -> Iterator[None]:
 
 
 def _write(stream: TextIO | None, text: str) -> None:
+    _status.clear()
+    _write_as_is(stream, "".join("\t".join(map(safe, line.split("\t"))) + "\n" for line in text.split("\n")))
+
+
+def _write_as_is(stream: TextIO | None, lines: str) -> None:
     if stream is None:
         return
-    lines = "".join("\t".join(map(safe, line.split("\t"))) + "\n" for line in text.split("\n"))
     encoding = stream.encoding or "utf-8"
     try:
         stream.write(lines.encode(encoding, "backslashreplace").decode(encoding))
@@ -66,8 +74,36 @@ def show(result: Any, lines: Iterable[str], as_json: bool) -> None:
         echo("\n".join(lines))
 
 
+class _StatusLine:
+    """The line that updates overwrite on a terminal. A log gets one of them now and then."""
+
+    def __init__(self) -> None:
+        self._width = 0
+        self._quiet_until = 0.0
+
+    def show(self, message: str) -> None:
+        if sys.stderr and sys.stderr.isatty():
+            # A line that wraps cannot be overwritten.
+            line = safe(message)[: shutil.get_terminal_size().columns - 1]
+            _write_as_is(sys.stderr, f"\r{line.ljust(self._width)}")
+            self._width = len(line)
+        elif time.monotonic() >= self._quiet_until:
+            _write(sys.stderr, message)
+
+    def clear(self) -> None:
+        if self._width:
+            _write_as_is(sys.stderr, f"\r{' ' * self._width}\r")
+        self._width, self._quiet_until = 0, time.monotonic() + _SECONDS_BETWEEN_LOGGED_UPDATES
+
+
+_status = _StatusLine()
+
+
 def progress(message: str) -> None:
-    _write(sys.stderr, message)
+    if isinstance(message, Update):
+        _status.show(message)
+    else:
+        _write(sys.stderr, message)
 
 
 def table(rows: Iterable[Sequence[object]], headers: Sequence[str] = (), indent: int = 0) -> str:

@@ -12,7 +12,7 @@ Converter = Literal["snpe", "qairt", "qnn"]
 Runtime = Literal["cpu", "gpu", "htp"]
 Interpolation = Literal["bilinear", "tf1-bilinear", "area", "nearest", "tf1-nearest"]
 Io = Literal["float", "native"]
-PATHS = ("model", "graph", "samples", "labels", "calibration", "out_dir", "junit")
+PATHS = ("model", "graph", "samples", "labels", "calibration", "recipe", "out_dir", "junit")
 
 
 class Unset(StrEnum):
@@ -98,6 +98,7 @@ class AccuracyOptions(SampleOptions):
     time_limit: Annotated[float, values.number(ge=0)] = 600.0
     tolerance: Annotated[float, values.number(ge=0)] | None = field(default=None, kw_only=True)
     min_agreement: Annotated[float, values.number(ge=0, le=100)] | None = field(default=None, kw_only=True)
+    recipe: values.File | None = field(default=None, kw_only=True)
 
 
 # Fields come from the last base first, and their order is released.

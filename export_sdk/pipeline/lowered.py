@@ -56,7 +56,8 @@ def build_graph(
     conditioned = condition(model, examiner.samples, options, splitter) if target.quantised else Conditioned(model)
     examiner = replace(examiner, model=conditioned.model)
     attempt = attempted(examiner)
-    if attempt.failed and attempt.build.made.quantization and target.precision == "auto" and not target.may_use_fp16:
+    record = attempt.build.made.quantization
+    if attempt.failed and record and record["search"] and not target.may_use_fp16:
         attempt = with_finer_weights(attempt, examiner, options, attempted, progress)
     build, made, obstacle = attempt.build, attempt.build.made, target.obstacle
     model = build.model

@@ -12,7 +12,7 @@ from export_sdk.system import chatter
 
 def with_own_precision(config: ExportConfig, loaded: Model | None = None) -> ExportConfig:
     """Where the file leaves layers in float and there is no calibration for them, the chip's default stays."""
-    if config.precision or config.runtime != "htp" or not (config.model and is_tflite(config.model)):
+    if config.precision or config.recipe or config.runtime != "htp" or not (config.model and is_tflite(config.model)):
         return config
     with chatter.captured():
         model = loaded or load_model(config)

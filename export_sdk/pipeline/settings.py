@@ -6,6 +6,7 @@ from export_sdk.errors import InputError
 from export_sdk.options.config import ExportConfig
 from export_sdk.pipeline.own_precision import with_own_precision
 from export_sdk.qualcomm.target import Target, resolve_target
+from export_sdk.quantize.precedent import read_precedent
 from export_sdk.quantize.refusal import lacks_samples, samples_needed
 from export_sdk.sources.model import Model
 
@@ -21,6 +22,7 @@ def settle_for_chip(config: ExportConfig) -> tuple[ExportConfig, Target]:
         raise InputError("--max-accuracy-drop needs the class of each sample.", "Give them with --labels.")
     if config.calibration is not None and config.random_calibration:
         raise InputError("--calibration and --random-calibration exclude each other.", "Give only one of them.")
+    config = _with_recipe_precision(config)
     target = resolve_target(config)
     config = replace(config, soc=target.chip.spec, precision=target.precision)
     if config.samples is None and config.calibration is not None:
@@ -37,6 +39,16 @@ def require_ranges(config: ExportConfig, target: Target, model: Model | None) ->
         nodes = model.require_graph() if model else ()
         if not any(node.op.startswith("FakeQuant") for node in nodes):
             raise samples_needed(config)
+
+
+def _with_recipe_precision(config: ExportConfig) -> ExportConfig:
+    if config.recipe is None:
+        return config
+    precision = read_precedent(config.recipe).quantization["precision"]
+    if config.precision not in (None, precision):
+        cause = f"--recipe was made with --precision {precision}, and sets the precisions itself."
+        raise InputError(cause, f"Leave out --recipe or --precision {config.precision}.")
+    return replace(config, precision=precision)
 
 
 def _check_native(config: ExportConfig, target: Target) -> None:

@@ -84,7 +84,7 @@ class SplitBuild:
 
     def _build_part(self, number: int, part: PartFiles, options: AccuracyOptions, splitter: Splitter) -> Artifacts:
         def progress(message: str) -> None:
-            self._progress(f"Part {number}: {message}")
+            self._progress(type(message)(f"Part {number}: {message}"))
 
         options = options if part.examiner.samples.labels else replace(options, max_accuracy_drop=None)
         return build_graph(part.examiner, self._target, options, self._workspace, progress, splitter)

@@ -20,6 +20,7 @@ from export_sdk.graph import protos
 from export_sdk.options.config import PATHS, ExportConfig, SourceOptions, Unset
 from export_sdk.options.files import builder_file, objects_file
 from export_sdk.qualcomm.target import Target
+from export_sdk.quantize.precedent import manifest_of
 from export_sdk.records import Endpoint
 from export_sdk.sources.model import Model
 from export_sdk.system.hashing import sha256
@@ -72,7 +73,7 @@ def _built_pieces(model: Model) -> Iterator[bytes]:
 
 
 def data_digest(config: ExportConfig, inputs: Sequence[Endpoint]) -> str | None:
-    """The very files that samples, calibration and labels are read from. None if they cannot be."""
+    """The very files that samples, calibration, labels and a recipe are read from. None if they cannot be."""
     try:
         named = [
             (name, file)
@@ -84,6 +85,8 @@ def data_digest(config: ExportConfig, inputs: Sequence[Endpoint]) -> str | None:
         # A folder labels the samples by their names.
         if config.labels is not None and not config.labels.is_dir():
             named.append(("labels", split_key(config.labels)[0]))
+        if config.recipe is not None:
+            named.append(("recipe", manifest_of(config.recipe)))
         hashes = {file: sha256(file) for file in {file for _, file in named}}
     except (InputError, OSError):
         return None

@@ -46,8 +46,12 @@ def blame(hop: Hop, tuner: Tuner, tuned: Tuned, graph: Path, judged: Samples) ->
     has_other_mark = by_accuracy or worst.kind == "discrete" or (worst.kind == "residual" and mark.is_default)
     least_db = -math.inf if has_other_mark or mark.min_sqnr_db is None else mark.min_sqnr_db
     below_mark = [name for name, figure in alone.items() if figure < least_db]
-    name = below_mark[0] if below_mark else min(alone, key=alone.__getitem__)
-    return _blamed(hop, name, f"its rounding alone leaves {alone[name]:.1f} dB")
+    if below_mark:
+        return _blamed(hop, below_mark[0], f"its rounding alone leaves {alone[below_mark[0]]:.1f} dB")
+    most = min(alone, key=alone.__getitem__)
+    name = source_node(most)
+    reason = f"{hop.reason}; the most sensitive layer is {name!r}: its rounding alone leaves {alone[most]:.1f} dB"
+    return replace(hop, first_divergence=name, reason=reason)
 
 
 def _blamed(hop: Hop, layer: str, why: str) -> Hop:

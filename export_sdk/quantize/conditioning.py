@@ -8,8 +8,10 @@ from export_sdk.lowering.links import FAKE_QUANT
 from export_sdk.options.config import AccuracyOptions
 from export_sdk.quantize.feature_scales import first_layers, with_scaled_features
 from export_sdk.quantize.masks import masked_softmaxes, with_clamped_masks
+from export_sdk.quantize.precedent import read_precedent
 from export_sdk.quantize.refusal import lacks_samples
 from export_sdk.quantize.split import Splitter, split_samples
+from export_sdk.quantize.two_terms import written_twice
 from export_sdk.records import Change, Finding
 
 
@@ -21,18 +23,23 @@ class Conditioned:
     changes: list[Change] = field(default_factory=list)
     findings: list[Finding] = field(default_factory=list)
 
+    def take(self, rewrite: tuple[InferenceGraph, Change] | None) -> None:
+        if rewrite:
+            self.model = rewrite[0]
+            self.changes.append(rewrite[1])
+
 
 def condition(
     model: InferenceGraph, samples: Samples, config: AccuracyOptions, splitter: Splitter | None
 ) -> Conditioned:
-    """Only calibration samples are looked at. A model that was trained in integers stays as it is."""
+    """Only calibration samples are looked at. A model that was trained in integers keeps its ranges."""
     result = Conditioned(model)
     is_trained = any(node.op in FAKE_QUANT for node in model.graph)
-    if is_trained or lacks_samples(config) or not (masked_softmaxes(model) or first_layers(model)):
-        return result
-    calibration = (splitter() if splitter else split_samples(samples, model, config)).calibration
-    if clamped := with_clamped_masks(model, calibration):
-        result = Conditioned(clamped[0], [clamped[1]], clamped[2])
-    if scaled := with_scaled_features(result.model, calibration):
-        result = Conditioned(scaled[0], [*result.changes, scaled[1]], result.findings)
+    if not is_trained and not lacks_samples(config) and (masked_softmaxes(model) or first_layers(model)):
+        calibration = (splitter() if splitter else split_samples(samples, model, config)).calibration
+        if clamped := with_clamped_masks(model, calibration):
+            result = Conditioned(clamped[0], [clamped[1]], clamped[2])
+        result.take(with_scaled_features(result.model, calibration))
+    if config.recipe:
+        result.take(written_twice(result.model, read_precedent(config.recipe).in_two_terms))
     return result

@@ -11,6 +11,7 @@ from export_sdk.quantize.record import TrialRecord
 from export_sdk.quantize.scoring import REFUSED, Score
 from export_sdk.quantize.sensitivity import Sensitivity
 from export_sdk.records import Progress
+from export_sdk.system.progress import Update
 
 # Plans this close are equally good, so the cheaper wins.
 _TIE_DB = 0.25
@@ -148,4 +149,5 @@ class Search:
         raised = sum(plan[layer.name] != "w8a8" for layer in self.network.layers if layer.node)
         figure = None if score == REFUSED else round(score.sqnr_db, 2)
         self.steps.append(TrialRecord(raised=raised, on=on, sqnr_db=figure, met=score.slack >= 0))
-        self.progress(f"Layers raised: {raised}; {on}: {'refused' if figure is None else f'{figure:.1f} dB'}")
+        result = "refused" if figure is None else f"{figure:.1f} dB"
+        self.progress(Update(f"Plan {len(self.steps)}: layers raised: {raised}; {on}: {result}"))

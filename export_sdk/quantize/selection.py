@@ -1,15 +1,17 @@
 """Keeps each improvement on min-max only if it helps on samples that it was not fitted to."""
 
 import math
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import asdict, dataclass, replace
 
 import numpy as np
 
+from export_sdk.errors import InputError
 from export_sdk.lowering.onnx_graph import name_of, operand
 from export_sdk.quantize import equalization, ranges, spare_channels
 from export_sdk.quantize.fitting import NONE, Methods
 from export_sdk.quantize.network import Network
+from export_sdk.quantize.reconstruction import BIASES, WEIGHTS
 from export_sdk.quantize.record import MethodRecord
 from export_sdk.quantize.scoring import decibels
 
@@ -36,6 +38,16 @@ class MethodChoice:
             {"name": name, "choice": choice, "kept": choice != NONE, "gain_db": self.gains.get(name)}
             for name, choice in asdict(self.methods).items()
         ]
+
+
+def known_methods(choices: Mapping[str, str]) -> Methods:
+    """Those of a manifest. Raises an InputError for one that this release lacks."""
+    known = {**_CHOICES, "reconstruction": (BIASES, WEIGHTS, NONE)}
+    for name, choice in choices.items():
+        if choice not in known.get(name, (NONE,)):
+            cause = f"--recipe asks for {choice!r} as {name!r}, which this release does not have."
+            raise InputError(cause, "Leave --recipe out to search afresh.")
+    return Methods(**{name: choice for name, choice in choices.items() if name in known})
 
 
 def proxy_tensors(network: Network, samples: int) -> list[str]:

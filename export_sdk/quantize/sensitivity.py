@@ -9,6 +9,7 @@ from export_sdk.quantize.encodings import LEVELS, Level, Plan, Recipe
 from export_sdk.quantize.network import Layer
 from export_sdk.quantize.scoring import NoiseMeter, decibels
 from export_sdk.records import Progress
+from export_sdk.system.progress import tracked
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,11 +40,9 @@ def measure_sensitivities(
         involved = tuple(other.name for other in (layer, *neighbours))
         sensitivities.append(Sensitivity(layer.name, involved, clean_level, noise))
 
-    for index, layer in enumerate(network.layers):
+    for layer in tracked(network.layers, len(network.layers), "Ranking layers by the harm they do", progress):
         if out_of_time():
             break
-        if index % 20 == 0:
-            progress(f"Ranking layers by the harm they do: {index} of {len(network.layers)}")
         if layer.constants:
             measure(layer, layer.constants, [], "fp16" if layer.macs else "w8a16")
         for tensor in layer.outputs:

@@ -19,8 +19,10 @@ from export_sdk.quantize import blame, summary
 from export_sdk.quantize.emulation import Emulator
 from export_sdk.quantize.encodings import LEVELS, Level
 from export_sdk.quantize.loading import load_network
+from export_sdk.quantize.precedent import read_precedent
 from export_sdk.quantize.record import QuantizationRecord, mac_share
 from export_sdk.quantize.scoring import Budget
+from export_sdk.quantize.selection import known_methods
 from export_sdk.quantize.simulation import Simulation
 from export_sdk.quantize.split import Split, Splitter, choose_split
 from export_sdk.quantize.trained import pin_trained_kernels
@@ -80,17 +82,23 @@ def quantize(
         progress,
     )
     level: Level = "w8a16" if config.precision == "w8a16" else "w8a8"
-    if as_trained:
+    notes: list[Finding] = []
+    if config.recipe:
+        precedent = read_precedent(config.recipe)
+        bare = {layer.name: summary.bare_record(layer, model.graph, level) for layer in network.layers}
+        levels, notes = precedent.levels(bare, allow_fp16)
+        planned = tuner.repeating(levels, None if as_trained else known_methods(precedent.methods))
+    elif as_trained:
         planned = tuner.as_trained(level)
     elif config.precision == "auto":
         planned = tuner.automatic(LEVELS if allow_fp16 else LEVELS[:-1])
     else:
         planned = tuner.uniform(level)
     for judgings in range(1, _MOST_JUDGINGS + 1):
-        tuned = planned if as_trained else tuner.reconstructed(planned)
+        tuned = planned if as_trained or config.recipe else tuner.reconstructed(planned)
         path = fresh_path(workspace, layout.QUANTISED_ONNX)
         write_quantized(network, tuned.recipe, tuned.plan, path)
-        hop = _judge(tuner, tuned, path, examiner, split) if emulator else None
+        hop = _judge(tuner, tuned, path, examiner, split, _how_to_search(config, split)) if emulator else None
         may_retry = hop and hop.status == "failed" and judgings < _MOST_JUDGINGS
         if not may_retry or not (higher := tuner.aim_higher(planned)):
             break
@@ -104,7 +112,7 @@ def quantize(
             "source": split.source,
             "seed": config.seed,
             "calibration": list(split.calibration.origins),
-            "held_out": [] if as_trained else list(tuner.held_out.origins),
+            "held_out": [] if as_trained or config.recipe else list(tuner.held_out.origins),
             "judged": [samples.origins[index] for index in split.judged],
             "judged_indices": split.judged,
         },
@@ -116,7 +124,7 @@ def quantize(
         "overrides_sqnr_db": vendor.sqnr_db,
         "seconds": round(time.monotonic() - started, 1),
     }
-    findings = [*summary.findings(split, tuner, tuned, lost_grids), *vendor.findings]
+    findings = [*summary.findings(split, tuner, tuned, lost_grids), *notes, *vendor.findings]
     if judgings > 1:
         message = "The judged samples failed a plan that met the budget in calibration, "
         message += f"so {judgings} plans were judged."
@@ -132,7 +140,13 @@ def _budget(examiner: Examiner, config: AccuracyOptions) -> Budget:
     return Budget(target_mark(config, quantised=True), slices, tasks)
 
 
-def _judge(tuner: Tuner, tuned: Tuned, graph: Path, examiner: Examiner, split: Split) -> Hop:
+def _how_to_search(config: AccuracyOptions, split: Split) -> str:
+    if split.source == "trained":
+        return "--precision auto, with several --samples,"
+    return "--precision auto, without --recipe," if config.recipe else "--precision auto"
+
+
+def _judge(tuner: Tuner, tuned: Tuned, graph: Path, examiner: Examiner, split: Split, how: str) -> Hop:
     assert tuner.emulator is not None
     examiner = examiner.subset(split.judged)
     tuner.progress("Judging the quantised graph on the emulator, on samples that calibration did not see")
@@ -147,7 +161,6 @@ def _judge(tuner: Tuner, tuned: Tuned, graph: Path, examiner: Examiner, split: S
     if hop.status == "failed" and (names := summary.obstacles(tuned)):
         return replace(hop, reason=f"{hop.reason}; no plan met the budget, and in the way are {listed(names)}")
     if hop.status == "failed" and not tuned.search:
-        how = "--precision auto, with several --samples," if split.source == "trained" else "--precision auto"
         return replace(hop, reason=f"{hop.reason}; {how} looks for the layers that need more bits")
     return hop
 

@@ -35,6 +35,20 @@ def run_in_stretches(
         start = end
 
 
+def run_from(model: onnx.ModelProto, settings: Arrays, given: Arrays, fetch: Sequence[str]) -> Arrays:
+    """Runs only what lies between the `given` tensors and those to fetch."""
+    known = {tensor.name: onnx.numpy_helper.to_array(tensor) for tensor in model.graph.initializer} | settings | given
+    nodes, needed = [], set(fetch)
+    for node in reversed(model.graph.node):
+        if needed.intersection(node.output).difference(known):
+            nodes.append(node)
+            needed.update(node.input)
+    made = {name for node in nodes for name in node.output}
+    inputs = {name: known[name] for name in needed.intersection(known) - made}
+    session = cpu_session(_as_model(model, nodes[::-1], inputs, fetch), optimize=False)
+    return dict(zip(fetch, session.run(list(fetch), inputs), strict=True))
+
+
 def _as_model(whole: onnx.ModelProto, nodes: Sequence[onnx.NodeProto], inputs: Arrays, outputs: Sequence[str]) -> bytes:
     kinds = {name: helper.np_dtype_to_tensor_dtype(value.dtype) for name, value in inputs.items()}
     taken = [helper.make_tensor_value_info(name, kind, None) for name, kind in kinds.items()]

@@ -5,7 +5,9 @@ from dataclasses import asdict
 from export_sdk.errors import listed
 from export_sdk.graph.ir import Graph
 from export_sdk.lowering.links import source_node
+from export_sdk.quantize.encodings import Level
 from export_sdk.quantize.fitting import NONE
+from export_sdk.quantize.network import Layer
 from export_sdk.quantize.record import LayerRecord, SearchRecord
 from export_sdk.quantize.saturation import useful_ranges
 from export_sdk.quantize.scoring import sqnr
@@ -26,6 +28,13 @@ _CHANGES = {
 }
 
 
+def bare_record(layer: Layer, graph: Graph, level: Level) -> LayerRecord:
+    """Without measurements."""
+    name = source_node(layer.name)
+    op = graph[name].op if name in graph else layer.op
+    return {"name": name, "op": op, "precision": level, "macs": layer.macs, "sqnr_db": None, "harm_db": None}
+
+
 def layer_records(tuner: Tuner, tuned: Tuned, graph: Graph) -> list[LayerRecord]:
     """Errors are those of the simulation, on the worst of a few calibration samples."""
     network, simulation = tuner.network, tuner.simulation
@@ -39,10 +48,7 @@ def layer_records(tuner: Tuner, tuned: Tuned, graph: Graph) -> list[LayerRecord]
     alone = sqnr_by_layer(tuned.sensitivities)
     return [
         {
-            "name": (name := source_node(layer.name)),
-            "op": graph[name].op if name in graph else layer.op,
-            "precision": network.level(layer, tuned.plan),
-            "macs": layer.macs,
+            **bare_record(layer, graph, network.level(layer, tuned.plan)),
             "sqnr_db": round(min(errors[layer.name]), 2) if errors[layer.name] else None,
             "harm_db": round(alone[layer.name], 2) if layer.name in alone else None,
         }
@@ -99,6 +105,7 @@ def findings(split: Split, tuner: Tuner, tuned: Tuned, lost_grids: list[str]) ->
     for layer, level in tuned.search.faults if tuned.search else ():
         message = f"The emulator refuses this layer's {layer.op} at {level}, or computes it badly."
         found.append(Finding("info", source_node(layer.name), message))
+    found += [] if split.source == "trained" else _missed_in_calibration(tuner, tuned)
     if tuned.score is not None and tuned.score.slack < 0:
         names = obstacles(tuned)
         message = f"No plan met the budget on the calibration samples; the best gave {tuned.score.sqnr_db:.1f} dB."
@@ -106,6 +113,23 @@ def findings(split: Split, tuner: Tuner, tuned: Tuned, lost_grids: list[str]) ->
         fix = "Lower the budget, give more calibration samples, or train these layers with quantisation."
         found.append(Finding("warning", names[0] if names else None, message, fix, nodes=tuple(names)))
     return found
+
+
+def _missed_in_calibration(tuner: Tuner, tuned: Tuned) -> list[Finding]:
+    """With another seed these samples might be judged, so a pass must not hide them."""
+    expected, actual = tuner.expected, list(tuner.simulate([tuned.recipe], tuned.plan))
+    scores = [tuner.budget.score([wanted], [given]) for wanted, given in zip(expected, actual, strict=True)]
+    pairs = zip(scores, tuner.checked.origins, strict=True)
+    missed = sorted((score.sqnr_db, origin) for score, origin in pairs if score.slack < 0)
+    if not missed:
+        return []
+    worst_first = listed([origin for _, origin in missed])
+    message = f"In simulation, {len(missed)} of {len(scores)} calibration samples would miss the mark if judged alone: "
+    message += f"{worst_first}, down to {missed[0][0]:.1f} dB."
+    if tuner.budget.score(expected, actual).slack >= 0:
+        return [Finding("info", None, f"{message} Together they meet it.")]
+    fix = "Judge on more samples" + ("." if tuned.search else ", or let --precision auto add bits.")
+    return [Finding("warning", None, f"{message} Together they miss it too.", fix)]
 
 
 def changes(tuned: Tuned) -> list[Change]:

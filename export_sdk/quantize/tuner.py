@@ -5,7 +5,7 @@ import math
 import time
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field, replace
+from dataclasses import astuple, dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 
@@ -27,6 +27,7 @@ from export_sdk.quantize.split import hold_out
 from export_sdk.quantize.writer import write_quantized
 from export_sdk.records import Arrays, Progress, Task
 from export_sdk.runners.worker_errors import WorkerError, WorkerTimeout
+from export_sdk.system.progress import Update
 from export_sdk.system.scratch import scratch_folder
 
 _log = logging.getLogger(__name__)
@@ -94,6 +95,17 @@ class Tuner:
     def as_trained(self, level: Level) -> Tuned:
         """Nothing is fitted, so the samples serve only to describe the result."""
         return Tuned(MethodChoice(Methods(), {}), uncalibrated_recipe(self.network), self.network.uniform(level))
+
+    def repeating(self, levels: Plan, methods: Methods | None) -> Tuned:
+        """With an earlier export's choices, fitted anew. Without `methods`, the ranges are the trained ones."""
+        plan = {layer.name: self.network.least(layer, levels[layer.name]) for layer in self.network.layers}
+        if methods is None:
+            return replace(self.as_trained("w8a8"), plan=plan)
+        selection = MethodChoice(methods, {})
+        recipe = self._final(selection)
+        if methods.reconstruction != NONE:
+            recipe = reconstruct(self.simulation, recipe, plan, self.calibration, methods.reconstruction)
+        return Tuned(selection, recipe, plan)
 
     def automatic(self, levels: Sequence[Level]) -> Tuned:
         first = self._searched("w8a8", levels)
@@ -182,6 +194,7 @@ class Tuner:
         fitters = [Fitter(self.simulation, self._equalizer, samples) for samples in self._fitted]
 
         def held_out_db(methods: Methods) -> float:
+            self.progress(Update(f"Trying {', '.join(choice for choice in astuple(methods) if choice != NONE)}"))
             return self._held_out_db((fitter.fit(methods) for fitter in fitters), plan)
 
         has_work = {"equalization": self._equalizer.observed, "spare_channels": fitters[0].spares}

@@ -6,6 +6,7 @@
 """
 
 import math
+from collections.abc import Collection
 
 import numpy as np
 
@@ -32,9 +33,15 @@ def in_two_terms(model: InferenceGraph, samples: Samples, mark_db: float) -> tup
     if len(coarse) > _MOST_KERNELS:
         return None
     harms = _harm_db(model, samples, coarse)
-    chosen = [node for node in layers if harms[node.inputs[1]] < mark_db + _MARGIN_DB]
+    return written_twice(model, [node.name for node in layers if harms[node.inputs[1]] < mark_db + _MARGIN_DB])
+
+
+def written_twice(model: InferenceGraph, layers: Collection[str]) -> tuple[InferenceGraph, Change] | None:
+    """None if the model has none of these layers."""
+    chosen = [node for node in model.graph if node.name in layers and _has_plain_weights(model.graph, node)]
     if not chosen:
         return None
+    coarse = {node.inputs[1]: _rounded(model.graph, node) for node in chosen}
     graph, types, terms = model.graph.copy(), dict(model.types), dict[str, list[str]]()
     for node in chosen:
         data, kernel = node.inputs

@@ -17,6 +17,7 @@ from export_sdk.quantize.stage import quantize
 from export_sdk.records import silent
 from export_sdk.runners.tensorflow import TensorFlowRunner
 from export_sdk.runners.worker_errors import WorkerRefusal
+from export_sdk.system.progress import Update
 from tests.qualcomm.tiny import tiny
 from tests.quantize.nets import noise
 from tests.runners.emulator import emulator_of, needs_emulator
@@ -80,7 +81,7 @@ def test_auto_raises_the_one_layer_that_matters(mixed):
     assert result.record["mac_share"] == {"w8a8": 1, "w8a16": 0, "fp16": 0}
     assert result.record["search"]["steps"][-1]["on"] == "emulator"
     assert overrides_of(result)["activation_encodings"]["y0:0"][0]["bitwidth"] == 16
-    assert any("Layers raised: 1" in line for line in said)
+    assert any("layers raised: 1" in line and isinstance(line, Update) for line in said)
 
 
 @needs_emulator
@@ -176,3 +177,17 @@ def test_the_overrides_name_a_dilated_kernel_and_no_constant_that_is_not_one(tmp
 
     parameters = overrides_of(Case(function, tmp_path).quantize(dlc=False))["param_encodings"]
     assert {name: len(entries) for name, entries in parameters.items()} == {"kernel": 6}
+
+
+def test_a_calibration_sample_that_misses_the_mark_is_reported(tmp_path):
+    case = Case(lambda x: tf.nn.conv2d(x, noise(1, 1, 3, 8), 1, "VALID"), tmp_path)
+    plain = case.quantize(dlc=False)
+    assert not any("judged alone" in finding.message for finding in plain.findings)
+    origin = plain.record["samples"]["calibration"][0]
+    quiet = (
+        feed["x0"] / (100 if name == origin else 1)
+        for name, feed in zip(case.samples.origins, case.samples, strict=True)
+    )
+    findings = case.quantize(Samples.of({"x0": values} for values in quiet), dlc=False).findings
+    (finding,) = [finding for finding in findings if "judged alone" in finding.message]
+    assert finding.severity == "warning" and "1 of 12" in finding.message and repr(origin) in finding.message

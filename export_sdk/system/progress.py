@@ -1,0 +1,25 @@
+"""Progress through a long step, as one line that changes."""
+
+import time
+from collections.abc import Iterable, Iterator
+from typing import TypeVar
+
+from export_sdk.records import Progress
+
+_Item = TypeVar("_Item")
+_SECONDS_BETWEEN = 1.0
+
+
+class Update(str):
+    """A message that the next one may overwrite."""
+
+
+def tracked(items: Iterable[_Item], total: int, what: str, progress: Progress) -> Iterator[_Item]:
+    """The items, with a count and an estimate now and then. A quick step says nothing."""
+    started = said = time.monotonic()
+    for done, item in enumerate(items, 1):
+        yield item
+        now = time.monotonic()
+        if now - said >= _SECONDS_BETWEEN and done < total:
+            said = now
+            progress(Update(f"{what}: {done} of {total}, about {(now - started) / done * (total - done):.0f} s left"))

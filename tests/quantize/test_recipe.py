@@ -1,0 +1,81 @@
+"""--recipe: an earlier export's choices for retrained weights."""
+
+import json
+
+import numpy as np
+import pytest
+import tensorflow.compat.v1 as tf
+
+import export_sdk
+from export_sdk.errors import InputError
+from export_sdk.graph import protos
+from tests.building import graph_of, noise
+from tests.runners.emulator import needs_emulator
+
+pytestmark = needs_emulator
+
+
+def detector(seed, width=8):
+    def build(x):
+        with tf.name_scope(f"run_{seed}"):
+            features = tf.nn.relu(x @ noise(6, width, seed=seed))
+            boxes = 640 * tf.sigmoid(features @ noise(width, 4, seed=seed) / 4)
+            return tf.concat([boxes, tf.sigmoid(features @ noise(width, 3, seed=seed) / 4)], 1)
+
+    return build
+
+
+def export(folder, name, build, **options):
+    protos.write(graph_of(build, (1, 6)), folder / f"{name}.pb")
+    np.save(folder / "samples.npy", noise(32, 1, 6))
+    options = {"samples": folder / "samples.npy", "soc": "QCS6490", "out_dir": folder / name, **options}
+    return export_sdk.export(folder / f"{name}.pb", outputs="y", **options)
+
+
+@pytest.fixture(scope="module")
+def first(tmp_path_factory):
+    return export(tmp_path_factory.mktemp("recipe"), "first", detector(1))
+
+
+def test_retrained_weights_under_other_names_get_the_same_choices_with_no_search(first, tmp_path):
+    again = export(tmp_path, "again", detector(2), recipe=first.bundle / "manifest.json")
+    old, new = first.manifest.quantization, again.manifest.quantization
+    assert again.passed and new["search"] is None and new["precision"] == "auto"
+    assert [layer["precision"] for layer in new["layers"]] == [layer["precision"] for layer in old["layers"]]
+    assert {layer["precision"] for layer in new["layers"]} == {"w8a8", "w8a16"}
+    assert [method["choice"] for method in new["methods"]] == [method["choice"] for method in old["methods"]]
+
+
+def edited(first, folder, old, new):
+    text = json.dumps(json.loads((first.bundle / "manifest.json").read_text("utf-8")))
+    assert old in text
+    (folder / "edited.json").write_text(text.replace(old, new), "utf-8-sig")
+    return folder / "edited.json"
+
+
+def test_a_recipe_that_is_too_coarse_fails_and_offers_a_search(first, tmp_path):
+    recipe = edited(first, tmp_path, '"precision": "w8a16"', '"precision": "w8a8"')
+    result = export(tmp_path, "coarse", detector(1), recipe=recipe)
+    assert not result.passed and any("without --recipe" in hop.reason for hop in result.manifest.parity)
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "options", "words"),
+    [
+        ('"precision": "w8a16"', '"precision": "fp16"', {}, "this chip lacks"),
+        ('"name": "ranges"', '"name": "magic"', {}, "does not have"),
+        ('"quantization"', '"other"', {}, "not the manifest of a quantised export"),
+        ("{", "{", {"precision": "w8a8"}, "made with --precision auto"),
+    ],
+)
+def test_a_recipe_that_cannot_apply_is_refused(first, tmp_path, old, new, options, words):
+    recipe = edited(first, tmp_path, old, new)
+    recipe.write_text(recipe.read_text("utf-8-sig").replace('"magic", "choice": "none"', '"magic", "choice": "x"'))
+    with pytest.raises(InputError, match=words):
+        export(tmp_path, "refused", detector(1), recipe=recipe, **options)
+    assert not (tmp_path / "refused").exists()
+
+
+def test_another_architecture_is_refused(first, tmp_path):
+    with pytest.raises(InputError, match="another architecture"):
+        export(tmp_path, "wider", detector(1, width=9), recipe=first.bundle)
