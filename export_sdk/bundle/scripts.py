@@ -68,7 +68,9 @@ def write_scripts(
         calibration = layout.CALIBRATION_LIST if layout.CALIBRATION_LIST in files else layout.INPUT_LIST
         overrides = layout.OVERRIDES if layout.OVERRIDES in files else None
         place = Place(tuned_model=layout.QUANTISED_FROZEN if layout.QUANTISED_FROZEN in files else None)
-        chain = vendor_chain(target, inputs, outputs, calibration, overrides, place, _has_fp16_layers(folder, overrides))
+        chain = vendor_chain(
+            target, inputs, outputs, calibration, overrides, place, _has_fp16_layers(folder, overrides)
+        )
     doubts = [*release_findings(target), *doubts]
     facts = {
         "passed": passed,
