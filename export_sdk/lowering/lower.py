@@ -9,7 +9,7 @@ from export_sdk.errors import BlockedError, listed
 from export_sdk.graph.inference import InferenceGraph
 from export_sdk.graph.ir import Node, node_of
 from export_sdk.graph.tensors import is_numeric
-from export_sdk.lowering import arithmetic, fake_quant, layers, movement, pools, products, reductions, resizing
+from export_sdk.lowering import arithmetic, fake_quant, layers, movement, patches, pools, products, reductions, resizing
 from export_sdk.lowering.builder import Builder, NotLowerable
 from export_sdk.lowering.float_rounding import spell_out_rounding
 from export_sdk.lowering.fusions.order import fuse
@@ -18,7 +18,7 @@ from export_sdk.lowering.onnx_graph import to_bytes
 
 RULES = {
     op: rule
-    for kind in (arithmetic, fake_quant, layers, movement, pools, products, reductions, resizing)
+    for kind in (arithmetic, fake_quant, layers, movement, patches, pools, products, reductions, resizing)
     for op, rule in kind.RULES.items()
 }
 

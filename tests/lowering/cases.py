@@ -51,6 +51,10 @@ def transposed(kernel, size, stride, padding):
     return lambda x: nn.conv2d_transpose(x, weights(*kernel, 5, 4), (1, *size, 5), stride, padding) + weights(5), IMAGE
 
 
+def patches(sizes, strides, rates, padding):
+    return lambda x: tf.image.extract_patches(x, (1, *sizes, 1), (1, *strides, 1), (1, *rates, 1), padding)
+
+
 # A shape may be followed by a dtype.
 CASES = {
     "conv same": (lambda x: nn.relu(nn.bias_add(nn.conv2d(x, weights(3, 3, 4, 5), 2, "SAME"), weights(5))), IMAGE),
@@ -101,7 +105,10 @@ CASES = {
     "space to depth": (lambda x: nn.space_to_depth(x, 2), EVEN),
     "space to batch": (lambda x: tf.space_to_batch_nd(x, (2, 2), [[1, 0], [2, 2]]), IMAGE),
     "batch to space": (lambda x: tf.batch_to_space(x, (2, 2), [[1, 0], [0, 2]]), (4, 3, 5, 2)),
-    "patches": (lambda x: tf.image.extract_patches(x, (1, 4, 4, 1), (1, 4, 4, 1), (1, 1, 1, 1), "VALID"), EVEN),
+    "patches": (patches((4, 4), (4, 4), (1, 1), "VALID"), EVEN),
+    "patches by taps": (patches((3, 2), (2, 1), (1, 3), "SAME"), IMAGE),
+    "patches by places": (patches((7, 4), (2, 1), (1, 2), "VALID"), (2, 9, 8, 4)),
+    "patches gathered": (patches((1, 70), (1, 2), (1, 1), "SAME"), (1, 2, 150, 2)),
     "response norm": (lambda x: nn.local_response_normalization(x, 2, 1.0, 0.3, 0.75), (1, 5, 5, 8)),
     "batch norm": (lambda x: v1.nn.fused_batch_norm(x, *weights(3, 4), weights(4) ** 2, is_training=False)[0], IMAGE),
     "group norm": (lambda x: moved(x, (1, 9, 8, 2, 2), lambda y: normalised(y, [1, 2, 4]), IMAGE), IMAGE),

@@ -43,19 +43,33 @@ def _values(random, tensor):
     return np.asarray(values).astype(dtype.name)
 
 
+def _ends(function, specs):
+    inputs = {}
+    for index, spec in enumerate(specs):
+        *shape, dtype = spec if spec and isinstance(spec[-1], str) else (*spec, "float32")
+        inputs[f"x{index}"] = tf.compat.v1.placeholder(dtype, shape, f"x{index}")
+    results = tf.nest.flatten(function(*inputs.values()))
+    return inputs, {f"y{index}": tf.identity(result, f"y{index}") for index, result in enumerate(results)}
+
+
+def _model(session, inputs, outputs):
+    typed = tuple(f"{name}:0:{','.join(map(str, x.shape))}".rstrip(":") for name, x in inputs.items())
+    config = ExportConfig(inputs=typed, outputs=tuple(outputs))
+    return prepare_model(load_model(config, session), config).clean
+
+
 def tiny(function, *specs):
     """Inputs are x0, x1, ... and outputs y0, y1, ...; a spec is a shape, which may end in a dtype."""
     random = np.random.default_rng(1)
     with tf.Graph().as_default(), tf.compat.v1.Session() as session:
-        inputs = {}
-        for index, spec in enumerate(specs):
-            *shape, dtype = spec if spec and isinstance(spec[-1], str) else (*spec, "float32")
-            inputs[f"x{index}"] = tf.compat.v1.placeholder(dtype, shape, f"x{index}")
-        results = tf.nest.flatten(function(*inputs.values()))
-        outputs = {f"y{index}": tf.identity(result, f"y{index}") for index, result in enumerate(results)}
+        inputs, outputs = _ends(function, specs)
         feed = {name: _values(random, tensor) for name, tensor in inputs.items()}
         answers = session.run(outputs, {inputs[name]: value for name, value in feed.items()})
-        typed = tuple(f"{name}:0:{','.join(map(str, x.shape))}".rstrip(":") for name, x in inputs.items())
-        config = ExportConfig(inputs=typed, outputs=tuple(outputs))
-        model = prepare_model(load_model(config, session), config).clean
+        model = _model(session, inputs, outputs)
     return Tiny(model, Samples.of([feed]), Samples.of([{name: np.asarray(y) for name, y in answers.items()}]))
+
+
+def unrun(function, *specs):
+    """The model of `tiny` alone, which may be too large to run."""
+    with tf.Graph().as_default(), tf.compat.v1.Session() as session:
+        return _model(session, *_ends(function, specs))
