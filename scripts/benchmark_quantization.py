@@ -1,17 +1,16 @@
-"""Holds quantisation to its targets on Qualcomm's emulator, and prints the tables of docs/quantization.md.
+"""Holds quantisation to its targets on Qualcomm's emulator, and prints the tables of docs/benchmarks.md.
 
-    python scripts/benchmark_quantization.py --quick          all but ResNet-18
-    python scripts/benchmark_quantization.py RESNET18_CKPT    everything
+    python scripts/benchmark_quantization.py RESNET18_CKPT MOBILENET_KERAS    everything
+    python scripts/benchmark_quantization.py --quick                          without those two, and with two seeds
 
-The models and data are read from --shared. Exit status 1 if a target is missed.
+The other models, the data and check_quant.py are read from --shared. Exit status 1 if a target is missed.
 """
 
 import argparse
 import json
-import logging
 import os
-import shutil
 import statistics
+import subprocess
 import sys
 import tempfile
 import time
@@ -25,26 +24,26 @@ from tabulate import tabulate
 
 import export_sdk
 from export_sdk.api.export import ExportResult
+from export_sdk.bundle import layout
+from export_sdk.bundle.manifest import read_manifest
 from export_sdk.bundle.samples import read_samples
-from export_sdk.feeds.load import load_samples
-from export_sdk.graph.ir import with_port
-from export_sdk.options.files import make_config
-from export_sdk.parity.verdict import QUANTISED_MARK, judge
+from export_sdk.parity.metrics import measure
 from export_sdk.qualcomm.chips import find_chip
-from export_sdk.qualcomm.native.hexagon import HexagonRunner
 from export_sdk.records import Hop
-from export_sdk.runners.onnx import cpu_session
+from export_sdk.runners.overridden import OverriddenRunner, Stage
 
-RESNET = "ResNet-18"
-PREPROCESSING: dict[str, dict[str, Any]] = {
-    RESNET: {"scale": 1 / 255, "mean": (0.485, 0.456, 0.406), "std": (0.229, 0.224, 0.225)},
-    "arm-mobilenet-pb": {"scale": 1 / 127.5, "mean": (1.0,)},
-    "tinymaix-vww-h5": {"scale": 1 / 255},
-    "mlperf-resnet8-h5": {},
-    "fsrcnn-x2-ckpt": {"scale": 1 / 255},
+IMAGENET: dict[str, Any] = {"scale": 1 / 255, "mean": (0.485, 0.456, 0.406), "std": (0.229, 0.224, 0.225)}
+# What no change may fall below, in check_quant.py with its default seed.
+FLOORS_DB = {
+    "arm-mobilenet-pb": 16.7,
+    "tinymaix-vww-h5": 34.5,
+    "mlperf-resnet8-h5": 34.4,
+    "fsrcnn-x2-ckpt": 39.7,
+    "cifar-ckpt": 40.6,
 }
-MEDIAN_GAIN_DB = 3.0
-WORST_GAIN_DB = -0.5
+MEDIAN_GAIN_DB = 9.0
+VENDOR_GAP_DB = 1.0
+MOST_RAISED = 0.25
 
 
 @dataclass(frozen=True)
@@ -53,6 +52,20 @@ class Row:
     target: str
     measured: str
     met: bool
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """SQNR in dB at w8a8: ONNX Runtime's quantiser and ours on the emulator, and the vendor's two files simulated."""
+
+    model: str
+    stock: float
+    ours: float
+    vendor: float
+
+    @property
+    def gain(self) -> float:
+        return self.ours - self.stock
 
 
 def hexagon_hop(result: ExportResult) -> Hop:
@@ -70,9 +83,14 @@ def raised_layers(result: ExportResult) -> int:
     return sum(layer["precision"] != "w8a8" and layer["op"] != "Placeholder" for layer in layers)
 
 
+def raised_share(result: ExportResult) -> float:
+    return 1 - (result.manifest.quantization or {})["mac_share"].get("w8a8", 0.0)
+
+
 class Bench:
-    def __init__(self, shared: Path, resnet: Path | None, first: int, work: Path) -> None:
+    def __init__(self, shared: Path, work: Path) -> None:
         self._shared, self._work = shared, work
+        self._photos = shared / "data" / "photos"
         self._models: dict[str, dict[str, Any]] = {
             model["name"]: {
                 "model": shared / "models" / model["path"],
@@ -81,19 +99,12 @@ class Bench:
             }
             for model in json.loads((shared / "models" / "index.json").read_text("utf-8"))
         }
-        self._models[RESNET] = {"model": resnet, "inputs": ["input:1,224,224,3"], "outputs": ["logits"]}
-        self._photos = {"samples": work / "judged", "calibration": work / "calibration"}
-        for index, photo in enumerate(sorted((shared / "data" / "photos").glob("*.jpg"))):
-            folder = self._photos["samples" if index % 4 == first else "calibration"]
-            folder.mkdir(exist_ok=True)
-            shutil.copy(photo, folder)
 
-    def export(self, name: str, **options: Any) -> ExportResult:
-        print(f"{name}, {options['precision']}", file=sys.stderr)
-        return export_sdk.export(**self._models[name], **options, dlc=True, out_dir=self._work / "bundle")
-
-    def export_with_photos(self, name: str, **options: Any) -> ExportResult:
-        return self.export(name, **self._photos, **PREPROCESSING[name], **options)
+    def export(self, model: str | Path, **options: Any) -> ExportResult:
+        """`model` is a file, or the name of a shared one."""
+        print(f"{model}, {options['precision']}", file=sys.stderr)
+        source = {"model": model} if isinstance(model, Path) else self._models[model]
+        return export_sdk.export(**source, **options, dlc=True, out_dir=self._work / "bundle")
 
     def traps(self) -> Iterator[Row]:
         samples = self._work / "noise.npy"
@@ -119,79 +130,92 @@ class Bench:
             met = hop.status == "passed" and hop.samples == 500
             yield Row(f"{name}, w8a8, {soc}", "loses at most 0.5 points on 500 digits", measured, met)
 
-    def stock_and_ours(self, name: str) -> tuple[float, float]:
-        """The worst sample's SQNR on the emulator. Both start from one model.onnx and the same photos."""
-        result = self.export_with_photos(name, precision="w8a8")
-        config = make_config(None, **PREPROCESSING[name])
-        calibration = load_samples(config, result.manifest.inputs, self._photos["calibration"])
-        stock = self._work / "stock.onnx"
-        quantize_stock(result.bundle / "model.onnx", stock, iter(calibration))
-        samples, expected = read_samples(result.bundle, result.manifest)
-        outputs = [output.name for output in result.manifest.outputs]
-        with HexagonRunner(stock, find_chip(config.soc).soc_model, config.emulator_timeout) as runner:
-            hop = judge("stock", expected, (runner.run(feed, outputs) for feed in samples), QUANTISED_MARK)
-        return worst_db(hop), worst_db(hexagon_hop(result))
+    def seeds(self, count: int) -> Iterator[Row]:
+        """The seed chooses which of the photos are judged."""
+        name, data = "tinymaix-vww-h5", {"samples": self._photos, "scale": 1 / 255}
+        results = [self.export(name, **data, precision="auto", soc="QCS6490", seed=seed) for seed in range(count)]
+        case = f"{name}, auto, QCS6490, seeds 0 to {count - 1}"
+        passes = sum(hexagon_hop(result).status == "passed" for result in results)
+        yield Row(case, "passes with each", f"{passes} of {count}", passes == count)
+        shares = list(map(raised_share, results))
+        measured = ", ".join(f"{share:.0%}" for share in shares)
+        yield Row(case, f"at most {MOST_RAISED:.0%} of the work raised", measured, max(shares) <= MOST_RAISED)
 
-    def resnet_auto(self) -> Iterator[Row]:
-        float_size = (self.export_with_photos(RESNET, precision="float").bundle / "model.dlc").stat().st_size
-        started = time.monotonic()
-        result = self.export_with_photos(RESNET, precision="auto", min_sqnr=32)
-        seconds, hop = time.monotonic() - started, hexagon_hop(result)
-        size = next(result.bundle.glob("*.dlc")).stat().st_size
-        case = f"{RESNET}, auto, 32 dB"
+    def resnet(self, checkpoint: Path) -> Iterator[Row]:
+        data = {"samples": self._photos, **IMAGENET}
+        float_size = (self.export(checkpoint, **data, precision="float").bundle / "model.dlc").stat().st_size
+        result = self.export(checkpoint, **data, precision="auto", min_sqnr=32)
+        case, hop = "ResNet-18, auto, 32 dB", hexagon_hop(result)
         measured = f"{worst_db(hop):.1f} dB, layers raised: {raised_layers(result)}"
         yield Row(case, "passes", measured, hop.status == "passed")
+        size = next(result.bundle.glob("*.dlc")).stat().st_size
         measured = f"{size / float_size:.1%}: {size / 1e6:.1f} of {float_size / 1e6:.1f} MB"
         yield Row(case, "at most 30% of the float DLC's size", measured, size <= 0.3 * float_size)
-        yield Row(case, "under 600 s on 2 cores", f"{seconds:.0f} s on {os.cpu_count()}", seconds < 600)
+
+    def mobilenet(self, file: Path) -> Iterator[Row]:
+        started = time.monotonic()
+        result = self.export(file, samples=self._photos, **IMAGENET, precision="auto", soc="QCS6490")
+        measured = f"{time.monotonic() - started:.0f} s for the export, on {os.cpu_count()} cores"
+        measured += f"; {hexagon_hop(result).status}, {raised_share(result):.0%} of the work raised"
+        has_ended = not (result.manifest.quantization or {})["search"]["timed_out"]
+        yield Row("MobileNetV2, auto, QCS6490", "the search ends within the default limit", measured, has_ended)
+
+    def comparisons(self) -> tuple[list[Comparison], Row]:
+        """With the verdict of check_quant.py, which makes them."""
+        kept = self._work / "compared"
+        status = subprocess.call([sys.executable, self._shared / "check_quant.py", "--keep", kept], stdout=sys.stderr)
+        found = []
+        for name in FLOORS_DB:
+            figures = json.loads((kept / name / "figures.json").read_text("utf-8"))
+            found.append(Comparison(name, figures["stock"], figures["model.quant"], vendor_db(kept / name / "bundle")))
+        return found, Row("check_quant.py", "passes", f"exit status {status}", status == 0)
 
 
-def quantize_stock(source: Path, destination: Path, feeds: Iterator[dict[str, np.ndarray]]) -> None:
-    """ONNX Runtime's recipe for QNN, per channel and min-max, after its own graph optimisation."""
-    optimized = destination.with_suffix(".float.onnx")
-    cpu_session(str(source), save_as=str(optimized))
-    from onnxruntime.quantization import CalibrationDataReader, QuantType, quantize
-    from onnxruntime.quantization.execution_providers.qnn import get_qnn_qdq_config
-
-    class Reader(CalibrationDataReader):
-        def get_next(self) -> dict[str, np.ndarray] | None:
-            feed = next(feeds, None)
-            return feed and {with_port(name): value for name, value in feed.items()}
-
-    config = get_qnn_qdq_config(optimized, Reader(), weight_type=QuantType.QInt8, per_channel=True)
-    logging.disable(logging.WARNING)
-    quantize(optimized, destination, config)
-    logging.disable(logging.NOTSET)
+def vendor_db(bundle: Path) -> float:
+    """As check_quant.py measures, over all samples together, but of model.quant.pb under its overrides."""
+    manifest = read_manifest(bundle)
+    samples, expected = read_samples(bundle, manifest)
+    files = bundle / layout.QUANTISED_FROZEN, bundle / layout.OVERRIDES
+    stage = Stage(*files, manifest.inputs, manifest.outputs, find_chip(manifest.config.soc).joins_prelu)
+    name = manifest.outputs[0].name
+    with OverriddenRunner([stage]) as runner:
+        actual = np.stack([runner.run(feed, [name])[name] for feed in samples])
+    return measure(np.stack([outputs[name] for outputs in expected]), actual).sqnr_db
 
 
-def comparison_rows(gains: list[float]) -> Iterator[Row]:
-    case = f"w8a8 against stock, {len(gains)} of {len(PREPROCESSING)} models"
-    median, least = statistics.median(gains), float(np.min(gains))
+def comparison_rows(found: list[Comparison]) -> Iterator[Row]:
+    case = f"w8a8, {len(found)} models"
+    median = statistics.median(one.gain for one in found)
     yield Row(case, f"median gain at least {MEDIAN_GAIN_DB:g} dB", f"{median:+.1f} dB", median >= MEDIAN_GAIN_DB)
-    yield Row(case, f"least gain at least {WORST_GAIN_DB:g} dB", f"{least:+.1f} dB", least >= WORST_GAIN_DB)
+    spare = min(one.ours - FLOORS_DB[one.model] for one in found)
+    yield Row(case, "none below its floor", f"the nearest is at {spare:+.1f} dB", spare >= 0)
+    gap = max(abs(one.ours - one.vendor) for one in found)
+    yield Row(case, f"the vendor's files within {VENDOR_GAP_DB:g} dB of ours", f"{gap:.1f} dB", gap <= VENDOR_GAP_DB)
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("resnet", nargs="?", type=Path, help="the ResNet-18 checkpoint that make_resnet.py writes")
+    parser.add_argument("mobilenet", nargs="?", type=Path, help="the file that make_mobilenet.py writes")
     parser.add_argument("--quick", action="store_true")
     parser.add_argument("--shared", type=Path, default=Path(__file__).resolve().parents[2] / "shared")
-    parser.add_argument("--first", type=int, choices=range(4), default=0, help="the first of every fourth photo")
     options = parser.parse_args()
-    if options.resnet is None and not options.quick:
-        parser.error("give the ResNet-18 checkpoint, or --quick")
+    if options.mobilenet is None and not options.quick:
+        parser.error("give the ResNet-18 checkpoint and the MobileNetV2 file, or --quick")
     if not (options.shared / "models").is_dir():
         parser.error(f"{options.shared} does not hold the models: give --shared")
     with tempfile.TemporaryDirectory() as work:
-        bench = Bench(options.shared, options.resnet, options.first, Path(work))
-        rows = [*bench.traps(), *bench.digits()]
-        pairs = {name: bench.stock_and_ours(name) for name in PREPROCESSING if name != RESNET or not options.quick}
-        rows += comparison_rows([ours - stock for stock, ours in pairs.values()])
-        rows += [] if options.quick else bench.resnet_auto()
+        bench = Bench(options.shared, Path(work))
+        found, verdict = bench.comparisons()
+        rows = [verdict, *comparison_rows(found), *bench.traps(), *bench.digits()]
+        rows += bench.seeds(2 if options.quick else 8)
+        if not options.quick:
+            rows += [*bench.resnet(options.resnet), *bench.mobilenet(options.mobilenet)]
+    figures = [(one.model, one.stock, one.ours, one.gain, one.vendor) for one in found]
+    titles = "Model", "ONNX Runtime, dB", "Ours, dB", "Gain, dB", "The vendor's files, dB"
+    print(tabulate(figures, titles, "github", floatfmt=".1f"), end="\n\n")
     table = [(row.case, row.target, row.measured, "yes" if row.met else "NO") for row in rows]
-    print(tabulate(table, ("Case", "Target", "Measured", "Met"), "github"), end="\n\n")
-    figures = [(name, stock, ours, ours - stock) for name, (stock, ours) in pairs.items()]
-    print(tabulate(figures, ("Model", "Stock, dB", "Ours, dB", "Gain, dB"), "github", floatfmt=".1f"))
+    print(tabulate(table, ("Case", "Target", "Measured", "Met"), "github"))
     return 0 if all(row.met for row in rows) else 1
 
 

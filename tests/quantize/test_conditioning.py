@@ -1,5 +1,7 @@
 """Attention masks, features of unlike size, and ids that arrive as floats."""
 
+import json
+
 import numpy as np
 import pytest
 import tensorflow.compat.v1 as tf
@@ -125,3 +127,6 @@ def test_it_passes_in_integers(tmp_path, build, samples, precision, changes):
     manifest = export_sdk.export(tmp_path / "source.pb", precision=precision, min_sqnr=15, **options).manifest
     assert manifest.deployable and changes <= {change.name for change in manifest.changes}
     assert [hop.name for hop in manifest.parity if hop.status != "passed"] == []
+    assert manifest.vendor.status == "passed"
+    overrides = json.loads((tmp_path / "out" / "quantization_overrides.json").read_bytes())
+    assert f"{manifest.inputs[0].name}:0" in overrides["activation_encodings"]

@@ -10,6 +10,7 @@ import pytest
 from export_sdk.feeds.samples import Samples
 from export_sdk.quantize.encodings import LEVELS
 from export_sdk.quantize.scoring import sqnr
+from export_sdk.quantize.search import FAULT_DB
 from export_sdk.quantize.writer import write_quantized
 from export_sdk.runners.onnx import cpu_session
 from tests.quantize.nets import Net, noise
@@ -79,6 +80,23 @@ def test_the_layer_that_differs_from_the_simulation_is_found(net, recipe, tmp_pa
     damaged.rounded[conv.bias] = damaged.rounded[conv.bias] + 1
     write_quantized(net.network, damaged, plan, graph)
     assert emulator.faulty_layer(graph, net.simulation, recipe, plan, net.feed, math.inf) is conv
+
+
+@needs_emulator
+def test_a_sound_layer_is_not_blamed_for_magnifying_the_noise_before_it(tmp_path):
+    """The shift in the first layer is too small to stand out there. A mean of many values keeps it whole."""
+    mean = np.full((256, 8), 1 / 256) * np.linspace(0.9, 1, 8)
+    lone = Net((1, 16), "c = MatMul(x, w) y = MatMul(c, mean)", w=noise(16, 256), mean=mean)
+    plan, recipe, shifted = lone.network.uniform("w8a8"), lone.fit(), lone.fit()
+    first = lone.network.layers[1]
+    step = lone.network.encoding(first.outputs[0], recipe, "w8a8").step
+    shifted.rounded[first.bias] = shifted.rounded[first.bias] + np.float32(0.4) * step
+    write_quantized(lone.network, shifted, plan, tmp_path / "q.onnx")
+    emulator = emulator_of(QCS6490)
+    with emulator.runner(tmp_path / "q.onnx") as runner:
+        emulated = runner.run(lone.feed, ["y:0"])["y:0"]
+    assert sqnr(lone.expected, emulated) < lone.quantized_db(recipe) - FAULT_DB
+    assert emulator.faulty_layer(tmp_path / "q.onnx", lone.simulation, recipe, plan, lone.feed, math.inf) is None
 
 
 @needs_emulator
