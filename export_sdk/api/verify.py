@@ -140,7 +140,7 @@ def _verified(bundle: Path, results: Path | None, progress: Progress) -> VerifyR
         hops = [_frozen_hop(manifest, graph, samples, expected)]
         if layout.DEPLOYED_MODEL in manifest.files:
             progress(f"Running {layout.DEPLOYED_MODEL} on the emulator")
-            hops.append(shipped_hop(bundle, manifest, samples, expected))
+            hops.append(shipped_hop(bundle, manifest, samples, expected, progress))
         if manifest.vendor:
             progress(f"Simulating {layout.QUANTISED_FROZEN} with its overrides")
             checks.append(checked_again(bundle, manifest, manifest.vendor, samples, expected))

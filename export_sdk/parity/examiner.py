@@ -13,10 +13,11 @@ from export_sdk.graph.ir import node_of
 from export_sdk.parity.layers import Runnable, explain
 from export_sdk.parity.metrics import measure, problem
 from export_sdk.parity.verdict import FLOAT_MARK, MOST_EXPLAINED, Mark, Noise, float_error, judge
-from export_sdk.records import Arrays, Hop, Task
+from export_sdk.records import Arrays, Hop, Progress, Task, silent
 from export_sdk.runners.base import Runner
 from export_sdk.runners.onnx import tensor_names
 from export_sdk.runners.worker_errors import WorkerCrash, WorkerRefusal, WorkerTimeout
+from export_sdk.system.progress import tracked
 
 
 @dataclass(frozen=True)
@@ -61,9 +62,13 @@ class Examiner:
             results = list(in_a_row(runner.run, self.samples, outputs, self.model.state))
         return replace(self, expected=replace(self.expected, load=results.__getitem__), source_is_quantised=False)
 
-    def hop(self, name: str, runner: Runner, mark: Mark) -> Hop:
-        outputs = [output.name for output in self.model.outputs]
-        return self.judge(name, in_a_row(runner.run, self.samples, outputs, self.model.state), mark)
+    def hop(self, name: str, runner: Runner, mark: Mark, progress: Progress = silent) -> Hop:
+        outputs, count = [output.name for output in self.model.outputs], len(self.samples)
+        if self.model.state:
+            results = in_a_row(runner.run, self.samples, outputs, self.model.state)
+        else:
+            results = runner.run_each(self.samples, count, outputs)
+        return self.judge(name, tracked(results, count, f"Samples of the {name} hop", progress), mark)
 
     def judge(self, name: str, actual: Iterable[Arrays], mark: Mark) -> Hop:
         errors: list[float | None] = []

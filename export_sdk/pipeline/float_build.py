@@ -126,7 +126,7 @@ class FloatBuild:
         """The emulator takes longest, so the onnx hop and the DLC are made meanwhile."""
         while True:
             with ThreadPoolExecutor(1) as pool, self.compiler.runner(self.onnx) as runner:
-                emulated = pool.submit(self._examiner.hop, "hexagon", runner, mark)
+                emulated = pool.submit(self._examiner.hop, "hexagon", runner, mark, self._progress)
                 self.judge_onnx()
                 # Two workers are about to peak. A host with the emulator has glibc, which keeps freed memory.
                 ctypes.CDLL(None).malloc_trim(0)
@@ -141,7 +141,7 @@ class FloatBuild:
         """The candidate's hop, if it passes or is clearly better."""
         try:
             with self.compiler.runner(candidate.path) as runner:
-                hop = self._examiner.hop("hexagon", runner, mark)
+                hop = self._examiner.hop("hexagon", runner, mark, self._progress)
         except WorkerError:
             return None
         gain = worst_sqnr_db(hop) - worst_sqnr_db(present)

@@ -16,7 +16,7 @@ from export_sdk.parity.verdict import has_quantised_source, skipped, target_mark
 from export_sdk.qualcomm.chips import find_chip
 from export_sdk.qualcomm.native.hexagon import unavailable_reason
 from export_sdk.qualcomm.native.precompiled import PrecompiledRunner
-from export_sdk.records import Hop
+from export_sdk.records import Hop, Progress
 from export_sdk.runners.base import Runner
 from export_sdk.runners.converting import NativeRunner
 from export_sdk.runners.worker_errors import WorkerError, WorkerTimeout
@@ -40,7 +40,7 @@ def stored_examiner(manifest: Manifest, samples: Samples, expected: Samples) -> 
     return replace(examiner, source_is_quantised=has_quantised_source(manifest.parity)), judged
 
 
-def shipped_hop(bundle: Path, manifest: Manifest, samples: Samples, expected: Samples) -> Hop:
+def shipped_hop(bundle: Path, manifest: Manifest, samples: Samples, expected: Samples, progress: Progress) -> Hop:
     """On the samples that the export judged, by its marks."""
     if missing := unavailable_reason():
         return skipped(_HOP, f"{layout.DEPLOYED_MODEL} was not run again: {missing}")
@@ -49,7 +49,7 @@ def shipped_hop(bundle: Path, manifest: Manifest, samples: Samples, expected: Sa
     mark = target_mark(config, quantised=is_quantised(config.precision))
     try:
         with shipped_runner(bundle, manifest, config.emulator_timeout) as runner:
-            hop = examiner.subset(judged).hop(_HOP, runner, mark)
+            hop = examiner.subset(judged).hop(_HOP, runner, mark, progress)
     except WorkerTimeout as error:
         return skipped(_HOP, error.cause)
     except (WorkerError, InputError) as error:

@@ -123,7 +123,8 @@ class SplitBuild:
         judged = made.quantization["samples"]["judged_indices"] if made.quantization else range(len(whole.samples))
         runner = PrecompiledRunner(made.precompiled.model, target.chip.soc_model, target.emulator_timeout, split=True)
         with NativeRunner(runner, on_device((*model.inputs, *model.outputs), made.integer_edges)) as converting:
-            hop = whole.subset(judged).hop("hexagon", converting, target_mark(options, target.quantised))
+            mark = target_mark(options, target.quantised)
+            hop = whole.subset(judged).hop("hexagon", converting, mark, self._progress)
         alone = {number: one.hops["hexagon"] for number, one in built.items()}
         made.hops["hexagon"], findings = with_parts(numbered_as_in_bundle(hop, judged), alone)
         made.findings += findings

@@ -1,7 +1,7 @@
 """Runners that convert at a model's edges, so that their callers need not."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 
@@ -21,9 +21,17 @@ class NativeRunner(Runner):
         self._devices = {end.name: end.device for end in endpoints if end.device and end.device.scale is not None}
 
     def run(self, feed: Arrays, fetch: Sequence[str]) -> Arrays:
+        return self._from_device(self._runner.run(self._to_device(feed), fetch))
+
+    def run_each(self, feeds: Iterable[Arrays], count: int, fetch: Sequence[str]) -> Iterator[Arrays]:
+        return map(self._from_device, self._runner.run_each(map(self._to_device, feeds), count, fetch))
+
+    def _to_device(self, feed: Arrays) -> Arrays:
         devices = self._devices
-        integers = {name: quantised(values, devices[name]) for name, values in feed.items() if name in devices}
-        results = self._runner.run(feed | integers, fetch)
+        return feed | {name: quantised(values, devices[name]) for name, values in feed.items() if name in devices}
+
+    def _from_device(self, results: Arrays) -> Arrays:
+        devices = self._devices
         return results | {name: _real(values, devices[name]) for name, values in results.items() if name in devices}
 
     def close(self) -> None:

@@ -9,6 +9,7 @@ from pathlib import Path
 from export_sdk.errors import InputError
 
 _CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
+_CONTAINER_USE = ("/sys/fs/cgroup/memory.stat", "/sys/fs/cgroup/memory/memory.stat")
 
 
 def out_of_memory() -> InputError:
@@ -35,6 +36,24 @@ def room() -> int:
         if (cap := resource.getrlimit(limit)[0]) != resource.RLIM_INFINITY:
             bounds.append(max(0, cap - sizes.get(taken, 0)))
     return min(bounds)
+
+
+def available() -> int:
+    """The bytes that further processes can take without swapping; 0 where the host does not tell."""
+    bounds = [_linux_sizes("/proc/meminfo").get("MemAvailable", 0)]
+    for limit, use in zip(_CONTAINER_LIMITS, _CONTAINER_USE, strict=True):
+        with suppress(OSError, ValueError):
+            # Cached files make way, so they do not count.
+            rows = map(str.split, Path(use).read_text("ascii").splitlines())
+            taken = sum(int(size) for kind, size in rows if kind in ("anon", "shmem", "total_rss"))
+            bounds.append(int(Path(limit).read_bytes()) - taken)
+    return max(0, min(bounds))
+
+
+def peak() -> int:
+    """The most bytes that this process has held; 0 where the host does not tell."""
+    sizes = _linux_sizes("/proc/self/status")
+    return sizes.get("VmHWM", sizes.get("VmRSS", 0))
 
 
 def _linux_sizes(path: str) -> dict[str, int]:

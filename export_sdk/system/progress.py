@@ -16,10 +16,13 @@ class Update(str):
 
 def tracked(items: Iterable[_Item], total: int, what: str, progress: Progress) -> Iterator[_Item]:
     """The items, with a count and an estimate now and then. A quick step says nothing."""
-    started = said = time.monotonic()
+    started = said = first_done = time.monotonic()
     for done, item in enumerate(items, 1):
         yield item
         now = time.monotonic()
+        first_done = now if done == 1 else first_done
         if now - said >= _SECONDS_BETWEEN and done < total:
             said = now
-            progress(Update(f"{what}: {done} of {total}, about {(now - started) / done * (total - done):.0f} s left"))
+            # The first item often pays for getting ready.
+            each = (now - first_done) / (done - 1) if done > 1 else now - started
+            progress(Update(f"{what}: {done} of {total}, about {each * (total - done):.0f} s left"))

@@ -18,6 +18,8 @@ from export_sdk.runners.worker_errors import WorkerCrash, WorkerError, WorkerRef
 
 _log = logging.getLogger(__name__)
 _COMMAND = (sys.executable, "-P", "-m", "export_sdk.qualcomm.native.worker")
+# A worker does no algebra, and NumPy would start a thread for each core.
+_ONE_THREAD = {"OPENBLAS_NUM_THREADS": "1"}
 _LOGGED_BYTES = 2**20
 
 
@@ -40,7 +42,7 @@ class Worker:
                 stdout=subprocess.PIPE,
                 stderr=self._chatter,
                 pass_fds=[lifeline],
-                env={**os.environ, "PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path))},
+                env={**os.environ, **_ONE_THREAD, "PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path))},
                 # Ctrl-C is for the parent, which would otherwise take it for a crash.
                 process_group=0,
             )

@@ -1,13 +1,15 @@
 """Compiles a graph for a chip, and runs the compiled files as a device would: from disk, in another process."""
 
 import math
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from export_sdk.bundle import layout
 from export_sdk.qualcomm.native import compiler_notes
+from export_sdk.qualcomm.native.client import Worker
 from export_sdk.qualcomm.native.hexagon import start_worker
+from export_sdk.qualcomm.native.pool import Usage, WorkerPool
 from export_sdk.records import Arrays, DeviceTensor, MemoryTraffic
 from export_sdk.runners.base import Runner
 from export_sdk.runners.worker_errors import WorkerRefusal
@@ -37,14 +39,30 @@ class PrecompiledRunner(Runner):
 
     def __init__(self, model: Path, soc_model: int, timeout: float, split: bool = False) -> None:
         self._model, self._soc_model, self._split = model.absolute(), soc_model, split
-        self._loader = start_worker(timeout)
+        self._loaders = WorkerPool(timeout)
 
     def run(self, feed: Arrays, fetch: Sequence[str]) -> Arrays:
+        return self._run_on_first(feed, fetch)[1]
+
+    def run_each(self, feeds: Iterable[Arrays], count: int, fetch: Sequence[str]) -> Iterator[Arrays]:
+        """The first run shows whether further emulators pay."""
+        rest = iter(feeds)
+        if (feed := next(rest, None)) is not None:
+            usage, results = self._run_on_first(feed, fetch)
+            self._loaders.grow_for(count - 1, usage)
+            yield results
+            yield from self._loaders.map(lambda worker, one: self._run_on(worker, one, fetch)[1], rest)
+
+    def _run_on_first(self, feed: Arrays, fetch: Sequence[str]) -> tuple[Usage, Arrays]:
+        return self._run_on(self._loaders.first, feed, fetch)
+
+    def _run_on(self, worker: Worker, feed: Arrays, fetch: Sequence[str]) -> tuple[Usage, Arrays]:
         arguments = {"path": str(self._model), "soc_model": self._soc_model, "fetch": list(fetch)}
-        return self._loader.ask("run_precompiled", feed, split=self._split, **arguments)[1]
+        usage, results = worker.ask("run_precompiled", feed, split=self._split, **arguments)
+        return Usage(**usage), results
 
     def close(self) -> None:
-        self._loader.close()
+        self._loaders.close()
 
 
 class CompilingRunner(PrecompiledRunner):
@@ -61,9 +79,9 @@ class CompilingRunner(PrecompiledRunner):
         self._graph, self._compiler = graph.absolute(), start_worker(timeout)
         self._integers = integers
 
-    def run(self, feed: Arrays, fetch: Sequence[str]) -> Arrays:
+    def _run_on_first(self, feed: Arrays, fetch: Sequence[str]) -> tuple[Usage, Arrays]:
         self.precompiled = self.precompiled or self._compile()
-        return super().run(feed, fetch)
+        return super()._run_on_first(feed, fetch)
 
     def _compile(self) -> Precompiled:
         graph, model = str(self._graph), str(self._model)
@@ -77,7 +95,7 @@ class CompilingRunner(PrecompiledRunner):
                 compiler_notes.log_complaints(notes, failed)
             ops, traffic = compiler_notes.read_ops(notes), compiler_notes.read_traffic(notes)
             _require_encodings(self._integers, compiler_notes.read_encodings(notes))
-        self._loader.take_over(compiler)
+        self._loaders.first.take_over(compiler)
         binaries = tuple(sorted(self._model.parent.glob("*.bin")))
         if not binaries or not self._model.is_file():
             raise WorkerRefusal("Qualcomm's compiler did not write a context binary.", "Its words are in the log.")

@@ -8,6 +8,7 @@ import resource
 import select
 import signal
 import sys
+import time
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
@@ -20,6 +21,7 @@ from export_sdk.qualcomm.native import compiler_notes
 from export_sdk.qualcomm.native.protocol import receive, send
 from export_sdk.records import Arrays
 from export_sdk.runners.onnx import OnnxRunError, OnnxRunner, import_onnxruntime, loadable
+from export_sdk.system import cores, memory
 
 Answer = tuple[dict[str, Any], Arrays]
 # Only at this level does the compiler tell its memory traffic.
@@ -73,7 +75,9 @@ def _emulator(path: str, soc_model: int) -> OnnxRunner:
 
 
 def _emulate(feed: Arrays, path: str, soc_model: int, fetch: list[str]) -> Answer:
-    return {}, _emulator(path, soc_model).run(feed, fetch)
+    # The emulator's threads spin while they wait for each other, which on several cores can triple its time.
+    with cores.on_one_core():
+        return {}, _emulator(path, soc_model).run(feed, fetch)
 
 
 def _compile(_: Arrays, path: str, soc_model: int, model: str, notes: str) -> Answer:
@@ -101,8 +105,11 @@ def _precompiled(path: Path, soc_model: int, split: bool) -> Any:
 def _run_precompiled(feed: Arrays, path: str, soc_model: int, fetch: list[str], split: bool) -> Answer:
     session = _precompiled(Path(path), soc_model, split)
     values = {with_port(name): np.asarray(value, order="C") for name, value in feed.items()}
-    results = session.run(list(map(with_port, fetch)), {one.name: values[one.name] for one in session.get_inputs()})
-    return {}, dict(zip(fetch, results, strict=True))
+    ready = time.process_time()
+    with cores.on_one_core():
+        results = session.run(list(map(with_port, fetch)), {one.name: values[one.name] for one in session.get_inputs()})
+    usage = {"start_seconds": ready, "run_seconds": time.process_time() - ready, "peak_bytes": memory.peak()}
+    return usage, dict(zip(fetch, results, strict=True))
 
 
 def _write_dlc(_: Arrays, path: str, soc_model: int, folder: str) -> Answer:
@@ -148,6 +155,9 @@ def main() -> None:
     # The libraries print to stdout too, so the answers get a descriptor of their own.
     answers = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)
+    # The first job may be a while in coming.
+    with contextlib.suppress(ImportError):
+        import_onnxruntime()
     while True:
         send(answers, *_answer(*receive(sys.stdin.buffer)))
 
