@@ -23,5 +23,12 @@ LOOP_STEPS = 4096
 # Qualcomm's compiler takes more than linear time in the nodes, so a graph past the first is cut into parts.
 WHOLE_NODES = 24_000
 PART_NODES = 9_000
+# The form that tf2onnx gives one node: its nodes, and the constants that it adds.
+FORM_NODES = 2000
+FORM_BYTES = 128 * 2**20
+# One trial of that form: its time, and its memory beyond so many copies of the op's operands and results.
+TRIAL_SECONDS = 20.0
+TRIAL_BYTES = 512 * 2**20
+TRIAL_COPIES = 4
 # One call of the TFLite interpreter, which a damaged loop would never end.
 INTERPRETER_SECONDS = 300.0

@@ -16,14 +16,15 @@ from export_sdk.graph.ir import Node, with_port
 from export_sdk.graph.partition import control_flow_groups
 from export_sdk.lowering.builder import OPSET, Builder, NotLowerable
 from export_sdk.lowering.compose import compose
-from export_sdk.lowering.general import NO_FORM, convert, lower_with_tf2onnx
+from export_sdk.lowering.general import convert, lower_with_tf2onnx
 from export_sdk.lowering.host import suppression
 from export_sdk.lowering.host.complex_numbers import ComplexForms
 from export_sdk.lowering.host.exact_forms import with_exact_forms
-from export_sdk.lowering.host.trials import inexact_nodes
+from export_sdk.lowering.host.trials import inexact_nodes, oversized_nodes
 from export_sdk.lowering.links import source_node
 from export_sdk.lowering.lower import RULES, NodesRefused
 from export_sdk.lowering.onnx_graph import name_of
+from export_sdk.lowering.trial import NO_FORM
 
 HOST = "the lowering to ONNX for the host"
 
@@ -81,6 +82,8 @@ def _real_form(b: Builder, node: Node) -> ir.Value | list[ir.Value] | None:
 
 
 def _by_tf2onnx(model: InferenceGraph) -> ir.Model:
+    if oversized := oversized_nodes(model):
+        raise NodesRefused(oversized, HOST)
     inputs, outputs = ([with_port(end.name) for end in side] for side in (model.inputs, model.outputs))
     try:
         lowered = ir.from_proto(convert(model.graph, inputs, outputs, [with_exact_forms]))
