@@ -5,6 +5,7 @@ from typing import Any
 
 from export_sdk.errors import InputError
 from export_sdk.options.config import SourceOptions
+from export_sdk.sources.depthwise import without_depthwise_dilations
 from export_sdk.sources.frozen_updates import with_updated_variables
 from export_sdk.sources.graph_files import load_checkpoint, load_graph_file
 from export_sdk.sources.locate import Location, locate
@@ -20,13 +21,13 @@ def load_model(config: SourceOptions, live: Any = None) -> Model:
     if live is not None:
         from export_sdk.sources.live import from_live
 
-        return from_live(live, config)
+        return without_depthwise_dilations(from_live(live, config))
     if config.model is None:
         cause = "No model is named."
         raise InputError(cause, "Give the path of the model; with --graph or --builder, of its checkpoint.")
     try:
         location = locate(config.model)
-        model = _load(location, config)
+        model = without_depthwise_dilations(_load(location, config))
     except OSError as error:
         cause = f"{error.filename or config.model} cannot be read: {error.strerror or error}."
         raise InputError(cause, "Check the path and its permissions.") from error

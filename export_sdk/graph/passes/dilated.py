@@ -2,8 +2,9 @@
 
     SpaceToBatchND -> Conv2D(VALID) -> BatchToSpaceND   becomes   Conv2D(dilations)
 
-A 1-D convolution, with its ExpandDims and Squeeze, is taken too. TensorFlow's CPU kernel for depthwise convolutions
-ignores `dilations`, so those get a kernel with zeros between its taps; past 9 taps they stay as they are.
+A 1-D convolution, with its ExpandDims and Squeeze, is taken too. Of TensorFlow's CPU kernels for depthwise
+convolutions only oneDNN's has `dilations`, and the other refuses them. So those get a kernel with zeros between its
+taps; past 9 taps they stay as they are.
 """
 
 import numpy as np

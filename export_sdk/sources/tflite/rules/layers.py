@@ -4,8 +4,6 @@ import struct
 from collections.abc import Sequence
 from functools import partial
 
-import numpy as np
-
 from export_sdk.sources.tflite.op import Op, Rule
 from export_sdk.sources.tflite.scope import Unsupported
 from export_sdk.sources.tflite.writer import Operand, Tensor
@@ -31,30 +29,7 @@ def _depthwise(op: Op) -> Tensor:
     """The option for the depth multiplier is often wrong, and the interpreter goes by the shapes."""
     _, height, width, channels = op.shape(1)
     given = op.shape(0)[3:] or (channels // op.option("depthMultiplier"),)
-    kernel, rates = op.kernel(1, shape=[height, width, given[0], -1]), _per_axis(op, "dilation{}Factor", "HW")[1:3]
-    if max(rates) == 1:
-        return _convolve(op, "DepthwiseConv2dNative", kernel)
-    spans = [(taps - 1) * rate + 1 for taps, rate in zip((height, width), rates, strict=True)]
-    return op.activated(op.biased(_dilated_depthwise(op, kernel, rates, spans), 2))
-
-
-def _dilated_depthwise(op: Op, kernel: Tensor, rates: list[int], spans: list[int]) -> Tensor:
-    """TensorFlow's kernel has no dilations, so it runs between SpaceToBatchND and BatchToSpaceND."""
-    w, strides = op.w, _per_axis(op, "stride{}", "HW")
-    sizes, none = w.shape(op[0], 1, 2), w.constant(np.zeros(2, np.int32))
-    padding = none
-    if op.padding == "SAME":
-        from_last_window = w.op("AddV2", w.op("FloorMod", w.op("Sub", sizes, 1), strides[1:3]), 1)
-        padding = w.op("Maximum", w.op("Sub", spans, from_last_window), 0)
-    before = w.op("FloorDiv", padding, 2)
-    to_whole_blocks = w.op("FloorMod", w.op("Neg", w.op("AddV2", sizes, padding)), rates)
-    after = w.op("AddV2", w.op("Sub", padding, before), to_whole_blocks)
-    blocks = w.op("SpaceToBatchND", op[0], rates, w.op("Pack", before, after, N=2, axis=1))
-    blocks = w.op("DepthwiseConv2dNative", blocks, kernel, strides=[1] * 4, padding="VALID")
-    result = w.op("BatchToSpaceND", blocks, rates, w.op("Pack", none, to_whole_blocks, N=2, axis=1))
-    if max(strides) == 1:
-        return result
-    return w.op("StridedSlice", result, [0] * 4, [0] * 4, strides, begin_mask=15, end_mask=15)
+    return _convolve(op, "DepthwiseConv2dNative", op.kernel(1, shape=[height, width, given[0], -1]))
 
 
 def _transposed_2d(op: Op, sizes: Operand, data: Tensor, strides: list[int], padding: str) -> Tensor:
