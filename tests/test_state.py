@@ -88,6 +88,22 @@ def test_calibration_sees_real_states_and_the_last_calls_are_judged(stateful, tm
     assert np.fromfile(result.bundle / "calibration/0003_state_0_in.raw", np.float32).any()
 
 
+@needs_emulator
+def test_auto_gives_slow_state_the_bits_that_no_single_call_asks_for(tmp_path):
+    def running_mean(x):
+        mean = tf.identity(0.99 * tf.placeholder(tf.float32, (1, 4), "h") + 0.01 * x, "next")
+        return mean @ (weight("w", 4, 16) + 1)
+
+    # In 8 bits the mean stays at 0 for any input below 0.3.
+    np.save(tmp_path / "wide.npy", np.linspace(0.9, 1, 4, dtype=np.float32) + 0.1 * noise(200, 1, 4))
+    np.save(tmp_path / "calls.npy", 0.15 + 0.01 * noise(60, 1, 4))
+    options = {"outputs": ["y", "next"], "state_pair": "h=next", "soc": "QCS6490", "out_dir": tmp_path / "out"}
+    options |= {"samples": tmp_path / "calls.npy", "calibration": tmp_path / "wide.npy", "min_sqnr": 5}
+    model = checkpoint(tmp_path / "model", running_mean, (1, 4))
+    assert not export_sdk.export(model, **options, precision="w8a8").passed
+    assert export_sdk.export(model, **options, precision="auto").deployable
+
+
 def test_a_wrong_rewrite_fails_against_the_untouched_source(stateful, tmp_path, monkeypatch):
     real = state_ends.with_writes_as_values
 

@@ -125,7 +125,7 @@ class Network:
         self.wide = self.for_pixels | self.for_features
 
     def least(self, layer: Layer, level: Level) -> Level:
-        """This level, unless the layer is among the `wide` ones, where 8 bits would lose pixels or small features."""
+        """This level, unless the layer is among the `wide` ones, where 8 bits would lose pixels, features or state."""
         return "w8a16" if level == "w8a8" and layer.name in self.wide else level
 
     def uniform(self, level: Level) -> dict[str, Level]:

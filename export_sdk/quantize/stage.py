@@ -18,6 +18,7 @@ from export_sdk.parity.verdict import numbered_as_in_bundle, skipped, target_mar
 from export_sdk.quantize import blame, summary
 from export_sdk.quantize.emulation import Emulator
 from export_sdk.quantize.encodings import LEVELS, Level
+from export_sdk.quantize.feedback import feedback_layers
 from export_sdk.quantize.loading import load_network
 from export_sdk.quantize.precedent import read_precedent
 from export_sdk.quantize.record import QuantizationRecord, mac_share
@@ -69,6 +70,8 @@ def quantize(
     started = time.monotonic()
     model, samples = examiner.model, examiner.samples
     network = load_network(lowered, model)
+    if config.precision == "auto":
+        network.wide |= feedback_layers(network, model.state)
     lost_grids = pin_trained_kernels(network, model.graph)
     split = choose_split(samples, network, model, config, splitter)
     as_trained = split.source == "trained"
