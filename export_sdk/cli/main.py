@@ -18,6 +18,7 @@ from export_sdk.cli import output
 from export_sdk.errors import ExportSdkError, InputError, suggestion
 from export_sdk.system import chatter
 from export_sdk.system.failures import as_our_error
+from export_sdk.system.supervisor import STOPS, fork_under_watch
 
 _OBJECTS_BETWEEN_COLLECTIONS = 20_000
 # A command's module is imported only when it runs.
@@ -65,16 +66,27 @@ def cli() -> None:
 def main(arguments: Sequence[str] | None = None) -> int:
     """Run one command and return its exit status. A command returns its own, or None for 0."""
     if arguments is None:
-        _restart_in_utf8()
-        # Graphs and imports make many objects and little garbage, and nothing needs collecting at the exit.
-        gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
-        atexit.register(gc.freeze)
-    arguments = list(sys.argv[1:] if arguments is None else arguments)
+        return _as_process(sys.argv[1:])
+    arguments = list(arguments)
     try:
         with chatter.captured() as log:
             return _run(arguments, log)
     except ExportSdkError as error:
         return _report(error, "--json" in arguments)
+
+
+def _as_process(arguments: list[str]) -> int:
+    _restart_in_utf8()
+    if stop := fork_under_watch():
+        return _report(Interrupted(stop), "--json" in arguments)
+    # Graphs and imports make many objects and little garbage, and nothing needs collecting at the exit.
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
+    atexit.register(gc.freeze)
+    status = main(arguments)
+    if status in (Interrupted(number).exit_code for number in STOPS):
+        # All is cleared and said. Were the exit slow, the watcher would say it again.
+        os._exit(status)
+    return status
 
 
 def _restart_in_utf8() -> None:
@@ -135,10 +147,12 @@ def _signals_as_interrupts() -> Iterator[None]:
 
     def interrupt(number: int, _: object) -> None:
         received.append(number)
-        raise KeyboardInterrupt
+        # A second one would cut the clearing up short.
+        if len(received) == 1:
+            raise KeyboardInterrupt
 
     with ExitStack() as stack:
-        for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        for number in STOPS:
             is_default = signal.getsignal(number) in (signal.SIG_DFL, signal.default_int_handler)
             if is_default and threading.current_thread() is threading.main_thread():
                 stack.callback(signal.signal, number, signal.signal(number, interrupt))

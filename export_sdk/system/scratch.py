@@ -12,6 +12,12 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 PREFIX = ".export_sdk-tmp-"
+_ledgers: list[int] = []
+
+
+def list_parents_in(ledger: int) -> None:
+    """From now on, write the place of each scratch folder to this descriptor, for one who clears up after a kill."""
+    _ledgers.append(ledger)
 
 
 @contextmanager
@@ -45,6 +51,9 @@ def scratch_folder(parent: Path | None = None) -> Iterator[Path]:
     """A new folder in `parent`, or in the system's temporary folder, removed on exit."""
     parent = parent or Path(tempfile.gettempdir())
     clear_abandoned(parent)
+    for ledger in _ledgers:
+        with suppress(OSError):
+            os.write(ledger, os.fsencode(parent.absolute()) + b"\0")
     while True:
         folder = Path(tempfile.mkdtemp(prefix=PREFIX, dir=parent))
         with locked(folder):
