@@ -30,6 +30,9 @@ FORM_BYTES = 128 * 2**20
 TRIAL_SECONDS = 20.0
 TRIAL_BYTES = 512 * 2**20
 TRIAL_COPIES = 4
+# One search for the cause of a failed hop, and all searches for a layer in one float export.
+SEARCH_SECONDS = 300.0
+ALL_SEARCHES_SECONDS = 600.0
 # From Ctrl-C, SIGTERM or SIGHUP until a command that has not stopped is killed.
 STOP_SECONDS = 3.0
 # One call of the TFLite interpreter, which a damaged loop would never end.

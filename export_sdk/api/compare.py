@@ -10,7 +10,8 @@ from export_sdk.feeds.calls import in_a_row
 from export_sdk.feeds.samples import Samples
 from export_sdk.inspection.forms import Form
 from export_sdk.inspection.pairing import Side, open_both, paired, paired_inputs
-from export_sdk.parity.layers import Runnable, explain
+from export_sdk.parity.budget import shared_budget
+from export_sdk.parity.layers import OUT_OF_TIME, Runnable, explain
 from export_sdk.parity.nonfinite import fault_of, find_origin
 from export_sdk.parity.proofs import weak_outputs
 from export_sdk.parity.verdict import Mark, judge, with_options
@@ -71,12 +72,14 @@ def compare(
             results = in_a_row(target.run, fed, list(outputs.values()), second.state) if outputs else ({} for _ in fed)
             actual = ({ours: result[theirs] for ours, theirs in outputs.items()} for result in results)
             slices = {ours: first.slices.get(ours) or second.slices.get(outputs[ours], ()) for ours in outputs}
-            expected = _expected(first, reference, samples, kept)
+            expected = _expected(first, reference, samples.tracked("Samples of both", progress), kept)
             hop = judge("compare", expected, actual, mark, slices=slices, tasks=_tasks(first, second, outputs))
             hop = _with_own_fault(hop, first, reference, samples)
             if layers:
                 progress("Comparing the layers")
-                hop = _with_layers(hop, (first, second), (reference, target), inputs | outputs, fed, mark)
+                with shared_budget(progress) as budget:
+                    hop = _with_layers(hop, (first, second), (reference, target), inputs | outputs, fed, mark)
+                notes += [f"Not every layer is vouched for: {OUT_OF_TIME}."] if budget.cut_short else []
         notes += [finding.message for finding in weak_outputs(Samples.of(kept))]
     return Comparison(
         "passed" if hop.status != "failed" and hop.first_divergence is None else "failed",

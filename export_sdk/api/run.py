@@ -87,7 +87,7 @@ def run(
         results, seconds, names = [], [], list(dict.fromkeys(tensors.values()))
         with form.open() as runner:
             runner.run(samples[0], names)
-            for origin, feed in zip(samples.origins, samples, strict=True):
+            for origin, feed in zip(samples.origins, samples.tracked("Samples", progress), strict=True):
                 started = time.perf_counter()
                 values = runner.run(feed, names)
                 seconds.append(time.perf_counter() - started)

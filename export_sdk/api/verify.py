@@ -19,6 +19,7 @@ from export_sdk.feeds.samples import Samples
 from export_sdk.graph import protos
 from export_sdk.graph.ir import Graph
 from export_sdk.options.values import given_path, optional_path
+from export_sdk.parity.budget import shared_budget
 from export_sdk.parity.tasks import tasks_fit
 from export_sdk.parity.verdict import float_mark, judge, ran_without_fault, skipped, with_recorded_noise
 from export_sdk.pipeline.device_hop import DeviceHop, safe_runner
@@ -137,7 +138,7 @@ def _verified(bundle: Path, results: Path | None, progress: Progress) -> VerifyR
         return _damaged(bundle, checks, skipped(hop_name, "the bundle was altered"))
     if results is None:
         progress("Running model.pb again")
-        hops = [_frozen_hop(manifest, graph, samples, expected)]
+        hops = [_frozen_hop(manifest, graph, samples.tracked("Samples of the frozen hop", progress), expected)]
         if layout.DEPLOYED_MODEL in manifest.files:
             progress(f"Running {layout.DEPLOYED_MODEL} on the emulator")
             hops.append(shipped_hop(bundle, manifest, samples, expected, progress))
@@ -148,7 +149,8 @@ def _verified(bundle: Path, results: Path | None, progress: Progress) -> VerifyR
 
     progress("Judging the device's results")
     device = DeviceHop(manifest, graph, samples, expected, results)
-    hop = device.judge(progress)
+    with shared_budget(progress):
+        hop = device.judge(progress)
     if is_inside(results, bundle / layout.EXPECTED):
         device.notes.append("These are the bundle's own expected outputs, so they say nothing of a device.")
     checks.append(model_file_check(bundle, manifest, device.records))

@@ -1,12 +1,14 @@
 """Samples that load one at a time, so that memory does not grow with their number."""
 
+import itertools
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from export_sdk.feeds.classes import Labels
-from export_sdk.records import Arrays
+from export_sdk.records import Arrays, Progress
+from export_sdk.system.progress import tracked
 
 
 @dataclass(frozen=True)
@@ -46,6 +48,16 @@ class Samples:
             origins=tuple(self.origins[index] for index in chosen),
             labels=None if self.labels is None else tuple(self.labels[index] for index in chosen),
         )
+
+    def tracked(self, what: str, progress: Progress) -> "Samples":
+        """The same samples, whose first pass reports its progress."""
+        ticks = tracked(itertools.count(), len(self), what, progress)
+
+        def load(index: int) -> Arrays:
+            next(ticks)
+            return self.load(index)
+
+        return replace(self, load=load)
 
     def evenly(self, most: int) -> "Samples":
         """At most so many, from the first to the last."""

@@ -15,6 +15,8 @@ from export_sdk.lowering.float_rounding import spell_out_rounding
 from export_sdk.lowering.fusions.order import fuse
 from export_sdk.lowering.general import lower_with_tf2onnx
 from export_sdk.lowering.onnx_graph import to_bytes
+from export_sdk.records import Progress, silent
+from export_sdk.system.progress import tracked
 
 RULES = {
     op: rule
@@ -53,10 +55,10 @@ def _lower_node(b: Builder, node: Node) -> None:
         b.finish([results] if isinstance(results, ir.Value) else results)
 
 
-def _lower_nodes(b: Builder, left_out: set[str]) -> dict[str, str]:
+def _lower_nodes(b: Builder, left_out: set[str], progress: Progress = silent) -> dict[str, str]:
     """Why each node has no form. Those join `left_out`, as do their readers that are left with no usable input."""
     reasons = {}
-    for node in b.graph:
+    for node in tracked(b.graph, len(b.graph), "Lowering nodes", progress):
         if node.name in left_out or node.name in b.absorbed:
             continue
         if any(node_of(tensor) in left_out and _unfit(b, tensor) for tensor in node.inputs):
@@ -70,13 +72,15 @@ def _lower_nodes(b: Builder, left_out: set[str]) -> dict[str, str]:
     return reasons
 
 
-def lower(model: InferenceGraph, guarded: Collection[str] = (), fusing: bool = True) -> ir.Model:
+def lower(
+    model: InferenceGraph, guarded: Collection[str] = (), fusing: bool = True, progress: Progress = silent
+) -> ir.Model:
     """The model as ONNX. The nodes named in `guarded` take the forms that qualcomm/guards.py describes.
 
     Without `fusing`, what the model spells out in several ops stays so.
     """
     b = Builder(model, guarded)
-    if reasons := _lower_nodes(b, set()):
+    if reasons := _lower_nodes(b, set(), progress):
         raise NodesRefused(reasons)
     lowered = b.to_model([entry.name for entry in model.inputs], list(dict.fromkeys(o.name for o in model.outputs)))
     if fusing:
@@ -98,8 +102,10 @@ def lower_in_part(model: InferenceGraph, without: Collection[str]) -> tuple[ir.M
     return lowered, reasons
 
 
-def write_onnx(model: InferenceGraph, path: Path, guarded: Collection[str] = (), fusing: bool = True) -> ir.Model:
+def write_onnx(
+    model: InferenceGraph, path: Path, guarded: Collection[str] = (), fusing: bool = True, progress: Progress = silent
+) -> ir.Model:
     """Returns the graph too: the file lacks its links."""
-    lowered = lower(model, guarded, fusing)
+    lowered = lower(model, guarded, fusing, progress)
     path.write_bytes(to_bytes(lowered))
     return lowered

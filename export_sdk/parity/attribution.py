@@ -46,18 +46,17 @@ class Attribution:
             return self._mark.accepts(left) or left.sqnr_db >= unexplained.sqnr_db - _UNRELATED_DB
         return left.sqnr_db >= unexplained.sqnr_db + _EXPLAINS_DB
 
-    def bisect(self, before: Mapping[str, set[str]]) -> str | None:
+    def bisect(self, before: Mapping[str, set[str]]) -> str:
         """The first layer at which the target, cut off there, is wrong enough to spoil the output.
 
         This finds a fault that goes away when the tensors around it are exposed, and the place where many small
-        errors add up to too much. None if the time runs out.
+        errors add up to too much.
         """
         probe = self._probe
         cause = probe.output
         suspects = reachable([cause], before.__getitem__) - {cause}
         while suspects:
-            if probe.out_of_time:
-                return None
+            probe.search.report(f"Narrowing down {len(suspects)} layers")
             layer = [name for name in before if name in suspects][len(suspects) // 2]
             expected, actual = probe.expected([layer]).get(layer), probe.actual([layer]).get(layer)
             if expected is None or actual is None or expected.shape != actual.shape:

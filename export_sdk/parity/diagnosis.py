@@ -10,6 +10,7 @@ import numpy as np
 from export_sdk.errors import InputError
 from export_sdk.feeds.contract import frame_of
 from export_sdk.feeds.samples import Samples
+from export_sdk.parity.budget import Search
 from export_sdk.parity.metrics import MAX_DB, measure, problem, sliced
 from export_sdk.records import Arrays, Slice
 
@@ -17,6 +18,7 @@ _TRIED_SAMPLES = 4
 # A cause must fit at least this much better than the truth, or chance would explain a narrow miss.
 _MARGIN_DB = 6.0
 _MAX_REORDERED = 4
+_UNFINISHED = "the cause is unknown, as the time ran out before all the usual mistakes were tried"
 
 
 @dataclass(frozen=True)
@@ -60,7 +62,13 @@ class Diagnosis:
         if not self.suspects:
             return None
 
+        search = Search("a mistake in the input")
+
         def outcome(mistake: _Mistake, index: int) -> Arrays:
+            if not search.seconds_left:
+                search.give_up()
+                return {}
+            search.report("Trying the usual mistakes")
             try:
                 with np.errstate(all="ignore"):
                     return run(mistake.make(samples[index]))
@@ -71,7 +79,8 @@ class Diagnosis:
         feed = samples[self._tried[0]]
         swaps, others = list(_swaps(feed)), [*_layouts(feed, "the input was"), *_scalings(feed, preprocessing)]
         pairs = [_both(swap, other) for swap in swaps[:1] for other in others]
-        return self._best([*swaps, *others, *_reorderings(feed, "inputs")], outcome) or self._best(pairs, outcome)
+        cause = self._best([*swaps, *others, *_reorderings(feed, "inputs")], outcome) or self._best(pairs, outcome)
+        return cause or (_UNFINISHED if search.was_cut_short else None)
 
     def _fit(self, reference: Arrays, actual: Arrays) -> float:
         """The SQNR of the worst output or slice."""

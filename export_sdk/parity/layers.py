@@ -1,20 +1,21 @@
 """Compares two forms of a model layer by layer, and names the first layer that diverges."""
 
-import time
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from export_sdk.feeds.samples import Samples
 from export_sdk.graph.ir import Graph, node_of, reachable
 from export_sdk.parity.attribution import Attribution
+from export_sdk.parity.budget import Search
 from export_sdk.parity.matching import activations, counterparts, layer_inputs
 from export_sdk.parity.metrics import Error, problem
-from export_sdk.parity.probe import UNMEASURABLE, Probe
+from export_sdk.parity.probe import UNMEASURABLE, OutOfTime, Probe
 from export_sdk.parity.verdict import Mark, sqnr_of, worst_output
 from export_sdk.records import Arrays, Hop, LayerParity
 from export_sdk.runners.base import Runner
 
-SECONDS = 300.0
+FAULTY_LAYER = "the layer that diverges"
+OUT_OF_TIME = f"the search for {FAULTY_LAYER} ran out of time"
 # Layers are fetched a window at a time, so memory does not grow with the model's depth.
 _WINDOW_BYTES = 128 * 2**20
 _FIRST_WINDOW, _LARGEST_WINDOW = 64, 4096
@@ -37,12 +38,13 @@ def explain(
     samples: Samples,
     mark: Mark,
     renames: Mapping[str, str] | None = None,
-    seconds: float = SECONDS,
+    seconds: float | None = None,
 ) -> Hop:
     """The hop with the layers of its worst sample, and the first divergence in its reason too.
 
     The hop and the samples use the target's names, and the layers the reference's; `renames` leads from those to the
-    target's. The reference must accept inner tensors in its feed. No new run starts after `seconds`.
+    target's. The reference must accept inner tensors in its feed. No new run starts after `seconds`, by default
+    those of the budget: the hop then has the layers compared so far, and its reason says so.
     """
     if not hop.outputs:
         return hop
@@ -64,44 +66,70 @@ def explain(
         ends = {new: old for old, new in renames.items() if new in strangers}
         names = counterparts(layers, reference.graph, [ends.get(name, name) for name in feed], renames)
         layers, names = list(names), names | ends
-    probe = Probe(reference.runner, target.runner, feed, names, worst.name, worst.slice, time.monotonic() + seconds)
-    rows, first = _compare_layers(probe, target.graph, layers, outputs, mark)
-    blame = f"the first layer that diverges is {first!r}" if first else ""
-    return replace(hop, layers=rows, first_divergence=first, reason="; ".join(filter(None, [hop.reason, blame])))
-
-
-def _compare_layers(
-    probe: Probe, graph: Graph, layers: Sequence[str], outputs: Sequence[str], mark: Mark
-) -> tuple[tuple[LayerParity, ...], str | None]:
-    """The error of each layer that both runners give, and the node that causes that of the probe's output."""
-    names = probe.reference_names
-    before = layer_inputs(graph, list(dict.fromkeys([*layers, *outputs])), probe.feed)
-    attribution = Attribution(probe, mark, outputs)
-    relevant = reachable([probe.output], before.__getitem__)
-    rows: dict[str, LayerParity] = {}
-    cause, tried = None, 0
-    for expected, actual in _windows(probe, before):
-        own = _own_errors(probe, before, expected, actual)
-        for layer in expected:
-            error = probe.error(layer, expected[layer], actual[layer])
-            figures = (*_figures(error), *_figures(own.get(layer)))
-            rows[layer] = LayerParity(names.get(layer, layer), graph[layer].op, not mark.accepts(error), *figures)
-            suspect = layer in relevant and rows[layer].diverged and layer in own and not mark.accepts(own[layer])
-            if suspect and cause is None and tried < _MAX_TRIED_SUSPECTS and not probe.out_of_time:
-                tried += 1
-                cause = layer if attribution.explains(layer, actual[layer]) else None
-
-    if cause is None and attribution.output_is_wrong:
-        cause = attribution.bisect(before) or _start_of_lasting_error(before, rows, probe.output)
+    before = layer_inputs(target.graph, list(dict.fromkeys([*layers, *outputs])), feed)
+    with Search(FAULTY_LAYER, seconds) as search:
+        probe = Probe(reference.runner, target.runner, feed, names, worst.name, worst.slice, search)
+        comparison = _Comparison(probe, target.graph, before, mark)
+        comparison.run(outputs)
+    rows, cause = comparison.rows, comparison.cause
     if cause in rows:
         rows[cause] = replace(rows[cause], diverged=True)
-    return tuple(rows.values()), cause and node_of(names.get(cause, cause))
+    first = cause and node_of(names.get(cause, cause))
+    blame = f"the first layer that diverges is {first!r}" if first else ""
+    unfinished = _what_is_known(rows.values(), len(before), first) if comparison.is_unfinished else ""
+    reason = "; ".join(filter(None, [hop.reason, blame, unfinished]))
+    return replace(hop, layers=tuple(rows.values()), first_divergence=first, reason=reason)
+
+
+def _what_is_known(rows: Collection[LayerParity], total: int, cause: str | None) -> str:
+    known = f"{OUT_OF_TIME} with {len(rows)} of {total} layers compared"
+    differing = next((row.name for row in rows if row.diverged), None)
+    return f"{known}, of which {differing!r} is the first past the mark" if differing and not cause else known
+
+
+class _Comparison:
+    """`rows` get the error of each layer that both runners give, and `cause` the layer behind the probe's output's."""
+
+    def __init__(self, probe: Probe, graph: Graph, before: Mapping[str, set[str]], mark: Mark) -> None:
+        self._probe, self._graph, self._before, self._mark = probe, graph, before, mark
+        self._relevant = reachable([probe.output], before.__getitem__)
+        self._tried = 0
+        self.rows: dict[str, LayerParity] = {}
+        self.cause: str | None = None
+        self.is_unfinished = False
+
+    def run(self, outputs: Sequence[str]) -> None:
+        probe, total = self._probe, len(self._before)
+        try:
+            attribution = Attribution(probe, self._mark, outputs)
+            for expected, actual in _windows(probe, self._before):
+                self._add(expected, actual, attribution)
+                probe.search.report(f"Comparing layers: {len(self.rows)} of {total}", len(self.rows) / total)
+            if self.cause is None and attribution.output_is_wrong:
+                self.cause = attribution.bisect(self._before)
+        except OutOfTime:
+            self.is_unfinished = True
+            if self.cause is None:
+                probe.search.give_up()
+
+    def _add(self, expected: Arrays, actual: Arrays, attribution: Attribution) -> None:
+        probe, mark = self._probe, self._mark
+        own = _own_errors(probe, self._before, expected, actual)
+        for layer in expected:
+            name, error = probe.reference_names.get(layer, layer), probe.error(layer, expected[layer], actual[layer])
+            figures = (*_figures(error), *_figures(own.get(layer)))
+            self.rows[layer] = LayerParity(name, self._graph[layer].op, not mark.accepts(error), *figures)
+        for layer in expected:
+            is_wrong = self.rows[layer].diverged and layer in own and not mark.accepts(own[layer])
+            if is_wrong and layer in self._relevant and self.cause is None and self._tried < _MAX_TRIED_SUSPECTS:
+                self._tried += 1
+                self.cause = layer if attribution.explains(layer, actual[layer]) else None
 
 
 def _windows(probe: Probe, before: Mapping[str, set[str]]) -> Iterator[tuple[Arrays, Arrays]]:
     """The reference's values of some layers, and the target's of those and of their inputs."""
     layers, start, count = list(before), 0, _FIRST_WINDOW
-    while start < len(layers) and not probe.out_of_time:
+    while start < len(layers):
         window = layers[start : start + count]
         expected = probe.expected(window)
         if not expected and len(window) > 1:
@@ -139,10 +167,3 @@ def _own_errors(probe: Probe, before: Mapping[str, set[str]], expected: Arrays, 
 
 def _figures(error: Error | None) -> tuple[float | None, float | None]:
     return (None, None) if error is None or error is UNMEASURABLE else (error.relative, error.sqnr_db)
-
-
-def _start_of_lasting_error(before: Mapping[str, set[str]], rows: Mapping[str, LayerParity], output: str) -> str | None:
-    """The first layer from which the error stays past the mark all the way to the output."""
-    diverged = {layer for layer, row in rows.items() if row.diverged}
-    lasting = reachable([output], lambda layer: before[layer] & diverged) & diverged
-    return next((layer for layer in rows if layer in lasting), None)

@@ -1,10 +1,9 @@
 """The float graph and its DLC: lowered, judged, and given another form where the emulator mishandles a layer."""
 
 import ctypes
-import time
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import onnx_ir as ir
@@ -12,7 +11,9 @@ import onnx_ir as ir
 from export_sdk.bundle import layout
 from export_sdk.lowering.fusions.order import fused_layers
 from export_sdk.lowering.lower import NodesRefused, write_onnx
+from export_sdk.parity.budget import Search, next_search_seconds
 from export_sdk.parity.examiner import Examiner
+from export_sdk.parity.layers import FAULTY_LAYER
 from export_sdk.parity.rounding import rounded_activations, rounding_hop
 from export_sdk.parity.verdict import Mark, worst_sqnr_db
 from export_sdk.pipeline.artifacts import Artifacts
@@ -28,7 +29,6 @@ from export_sdk.runners.worker_errors import WorkerCrash, WorkerError, WorkerRef
 from export_sdk.system.scratch import fresh_path
 
 EMULATOR = "a run of Qualcomm's libraries on this host"
-_SEARCH_SECONDS = 300.0
 _IMPROVEMENT_DB = 1.0
 
 
@@ -47,7 +47,8 @@ def onnx_hop(examiner: Examiner, path: Path, progress: Progress) -> Hop:
         with OnnxRunner(path) as runner:
             if rounded_activations(examiner.model):
                 return rounding_hop(examiner, runner, path)
-            hop = examiner.float_hop("onnx", runner)
+            counted = replace(examiner, samples=examiner.samples.tracked("Samples of the onnx hop", progress))
+            hop = counted.float_hop("onnx", runner)
             if hop.status != "failed":
                 return hop
             progress("Looking for the layer that ONNX computes differently")
@@ -111,10 +112,11 @@ class FloatBuild:
         hops["hexagon"] = self._first_verdict(mark)
         while hops["hexagon"].status == "failed":
             self._progress("Looking for the layer that the emulator computes differently")
-            with self._emulator(self.onnx) as runner:
+            with self._emulator(next_search_seconds()) as runner:
                 hops["hexagon"] = self._examiner.explained(hops["hexagon"], runner, self.onnx, mark)
-            candidate = self._guarding(hops["hexagon"].first_divergence)
-            better = candidate and self._improvement(candidate, hops["hexagon"], mark)
+            with Search(FAULTY_LAYER):
+                candidate = self._guarding(hops["hexagon"].first_divergence)
+                better = candidate and self._improvement(candidate, hops["hexagon"], mark)
             if not candidate or not better:
                 return
             self._adopt(candidate)
@@ -150,8 +152,16 @@ class FloatBuild:
     def _runnable_form(self, failure: WorkerError) -> _Candidate:
         """The validator took every node, and the emulator then refused the graph or crashed, without saying where."""
         self._progress("Looking for the layer that the emulator cannot run")
-        deadline = time.monotonic() + min(_SEARCH_SECONDS, self._target.emulator_timeout)
-        node = self._examiner.first_unrunnable(lambda: self._emulator(self.onnx, deadline), self.onnx)
+        seconds = min(next_search_seconds(), self._target.emulator_timeout)
+        with Search("the layer that the emulator cannot run", seconds) as search:
+
+            def open_emulator() -> HexagonRunner:
+                search.report("Running the graph up to a layer")
+                return self._emulator(search.seconds_left)
+
+            node = self._examiner.first_unrunnable(open_emulator, self.onnx)
+        if node is None and not search.seconds_left:
+            search.give_up()
         if node is None:
             raise failure
         if candidate := self._guarding(node):
@@ -169,13 +179,12 @@ class FloatBuild:
 
     def _candidate(self, guarded: Sequence[str]) -> _Candidate:
         path = fresh_path(self._workspace, layout.FLOAT_ONNX)
-        return _Candidate(path, write_onnx(self.model, path, guarded, self._fusing), tuple(guarded))
+        return _Candidate(path, write_onnx(self.model, path, guarded, self._fusing, self._progress), tuple(guarded))
 
     def _adopt(self, candidate: _Candidate) -> None:
         self.made.files = {layout.FLOAT_ONNX: candidate.path}
         self.lowered, self.guarded = candidate.lowered, candidate.guarded
         self.fused = fused_layers(candidate.lowered)
 
-    def _emulator(self, graph: Path, deadline: float | None = None) -> HexagonRunner:
-        seconds = self._target.emulator_timeout if deadline is None else deadline - time.monotonic()
-        return HexagonRunner(graph, self._target.chip.soc_model, seconds)
+    def _emulator(self, seconds: float) -> HexagonRunner:
+        return HexagonRunner(self.onnx, self._target.chip.soc_model, min(seconds, self._target.emulator_timeout))

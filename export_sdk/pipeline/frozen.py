@@ -19,6 +19,7 @@ from export_sdk.graph.inference import InferenceGraph
 from export_sdk.graph.shapes.observed import with_observed_shapes
 from export_sdk.graph.tensors import byte_size, static
 from export_sdk.parity import proofs
+from export_sdk.parity.budget import shared_budget
 from export_sdk.parity.examiner import Examiner
 from export_sdk.parity.layers import Runnable, explain
 from export_sdk.parity.metrics import problem
@@ -72,9 +73,10 @@ def write_frozen(prepared: Prepared, samples: Samples, folder: Path, mark: Mark,
     progress(f"Running the source model on {counted(len(samples), 'sample')}")
     with SourceRunner(prepared.source) as source:
         run = partial(source.run, fetch=names)
-        model = with_observed_shapes(prepared.clean, map(run, samples))
+        model = with_observed_shapes(prepared.clean, map(run, samples.tracked("Samples for the open shapes", progress)))
         with _calls(prepared, run, names) as call:
-            samples, expected = write_samples(folder, model.inputs, model.outputs, samples, call)
+            fed = samples.tracked("Samples of the source", progress)
+            samples, expected = write_samples(folder, model.inputs, model.outputs, fed, call)
         if needs_proofs:
             alone = run(samples[0]) if prepared.interpreted else expected[0]
             independence = _batch_independence(prepared, model, source, samples[0], alone)
@@ -88,10 +90,11 @@ def write_frozen(prepared: Prepared, samples: Samples, folder: Path, mark: Mark,
         examiner = replace(examiner, source_noise=cache(partial(source_noise, prepared.source, examiner)))
         if prepared.is_quantised:
             mark = mark.for_quantised or mark
-            hop = examiner.hop("frozen", frozen, mark)
+            hop = examiner.hop("frozen", frozen, mark, progress)
             examiner = replace(examiner, source_noise=None, source_is_quantised=True)
         else:
-            hop = examiner.float_hop("frozen", frozen)
+            fed = samples.tracked("Samples of the frozen hop", progress)
+            hop = replace(examiner, samples=fed).float_hop("frozen", frozen)
         hop = replace(hop, seconds=time.perf_counter() - started)
         if needs_proofs:
             checks.append(proofs.deterministic(lambda: frozen.run(samples[0], names)))
@@ -99,7 +102,7 @@ def write_frozen(prepared: Prepared, samples: Samples, folder: Path, mark: Mark,
         # Where the source itself gives NaN, no layer is to blame for differing from it.
         if hop.status == "failed" and not faulty_samples(expected):
             progress("Looking for the first layer that differs")
-            with prepared.reference() as source:
+            with prepared.reference() as source, shared_budget(progress):
                 sides = Runnable(prepared.source.graph, source), Runnable(model.graph, frozen)
                 hop = explain(hop, *sides, samples, mark, model.renames)
     return Frozen(examiner, hop, tuple(checks))

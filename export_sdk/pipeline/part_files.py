@@ -14,7 +14,7 @@ from export_sdk.graph.inference import InferenceGraph
 from export_sdk.graph.partition import Partition
 from export_sdk.parity.examiner import Examiner
 from export_sdk.parity.verdict import FLOAT_MARK, judge
-from export_sdk.records import Arrays, Check, Endpoint, Part, Task
+from export_sdk.records import Arrays, Check, Endpoint, Part, Progress, Task, silent
 from export_sdk.runners.tensorflow import TensorFlowRunner
 from export_sdk.system.scratch import fresh_path
 
@@ -36,7 +36,9 @@ def describe_parts(model: InferenceGraph, split: Partition) -> list[tuple[Part, 
     ]
 
 
-def write_parts(whole: Examiner, split: Partition, stage: Path, workspace: Path) -> tuple[list[PartFiles], Check]:
+def write_parts(
+    whole: Examiner, split: Partition, stage: Path, workspace: Path, progress: Progress = silent
+) -> tuple[list[PartFiles], Check]:
     """Into `stage`, which stands for the bundle. Each file runs on what those before it gave, which proves them."""
     known, parts = [whole.samples], []
     for number, (record, model) in enumerate(describe_parts(whole.model, split), 1):
@@ -50,6 +52,7 @@ def write_parts(whole: Examiner, split: Partition, stage: Path, workspace: Path)
         else:
             place = fresh_path(workspace, folder)
         feeds = replace(_gathered(known, model.inputs), labels=None, notes=())
+        feeds = feeds.tracked(f"Samples of part {number}", progress)
         with TensorFlowRunner(protos.read(stage / folder / layout.FROZEN)) as runner:
             run = partial(runner.run, fetch=[output.name for output in model.outputs])
             samples, expected = write_samples(place, model.inputs, model.outputs, feeds, run, folder)

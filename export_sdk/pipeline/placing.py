@@ -7,6 +7,7 @@ from pathlib import Path
 from export_sdk.graph.partition import Partition
 from export_sdk.lowering.lower import NodesRefused
 from export_sdk.options.config import AccuracyOptions
+from export_sdk.parity.budget import shared_budget
 from export_sdk.parity.examiner import Examiner
 from export_sdk.parity.verdict import target_mark
 from export_sdk.pipeline.artifacts import Artifacts
@@ -24,6 +25,7 @@ from export_sdk.records import Finding, Progress, silent
 # The validator names all that it refuses at once; the emulator names one layer a run.
 _MOST_REFUSALS = 4
 _MOST_BLAMED = 3
+_CUT_SHORT = "The search for {} ran out of time, so a better form of the model may have been missed."
 _RESCALED = "The DLC and deploy/ are rescaled into fp16's range. What is said of that range holds for convert.sh alone."
 
 
@@ -34,7 +36,9 @@ def build_target(
 
     Without a verified DLC, the hops that did not run are skipped; under --dlc that is a BlockedError.
     """
-    made = _Search(examiner, target, options, workspace, progress).best()
+    with shared_budget(progress) as budget:
+        made = _Search(examiner, target, options, workspace, progress).best()
+    made.findings += [Finding("warning", None, _CUT_SHORT.format(what)) for what in budget.cut_short]
     # A failed hop outranks a missing DLC: its bundle is the evidence.
     if not made.has_failed:
         target.refuse_if_required(made.obstacle)

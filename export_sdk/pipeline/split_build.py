@@ -59,7 +59,7 @@ class SplitBuild:
 
     def _build(self, options: AccuracyOptions, for_parts: AccuracyOptions) -> Artifacts:
         stage = fresh_path(self._workspace, "bundle")
-        parts, check = write_parts(self._whole, self._split, stage, self._workspace)
+        parts, check = write_parts(self._whole, self._split, stage, self._workspace, self._progress)
         made = Artifacts(checks=[check], on_host=self._split.host_nodes)
         samples = cache(partial(split_samples, self._whole.samples, self._whole.model, options))
         built: dict[int, Artifacts] = {}

@@ -5,15 +5,16 @@ as the mark allows, and so on.
 """
 
 import bisect
-import time
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
 
+from export_sdk import limits
 from export_sdk.graph.extract import computed_nodes
 from export_sdk.graph.inference import InferenceGraph
 from export_sdk.graph.ir import Graph, node_of
+from export_sdk.parity.budget import Search
 from export_sdk.parity.examiner import Examiner
 from export_sdk.parity.verdict import Mark, worst_output
 from export_sdk.qualcomm.findings.fp16 import LARGEST
@@ -26,7 +27,6 @@ _MOST_STRETCHES = 3
 # So little work is not worth another part, right beside values that fp16 cannot hold.
 _LEAST_SHARE = 0.1
 _MOST_SAMPLES = 4
-_SECONDS = 300.0
 
 
 def rounded(model: InferenceGraph, on_npu: Collection[str]) -> Graph:
@@ -109,13 +109,17 @@ class _Trial:
         # Each sample has its own state, and without labels the other marks decide.
         model, samples = replace(examiner.model, state={}), replace(examiner.samples, labels=None)
         self._examiner = replace(examiner, model=model, samples=samples).subset(chosen)
-        self._mark, self._deadline = replace(mark, max_accuracy_drop=None), time.monotonic() + _SECONDS
+        self._mark = replace(mark, max_accuracy_drop=None)
+        # It runs once and may save the export, so it has time of its own.
+        self._search = Search("the stretch that fp16 cannot hold", limits.SEARCH_SECONDS)
 
     def passes(self, on_npu: Collection[str], margin_db: float = _MARGIN_DB) -> bool:
         from export_sdk.runners.tensorflow import TensorFlowRunner
 
-        if time.monotonic() > self._deadline:
+        if not self._search.seconds_left:
+            self._search.give_up()
             return False
+        self._search.report(f"Trying {len(on_npu)} nodes in fp16")
         mark = replace(self._mark, min_sqnr_db=(self._mark.min_sqnr_db or 0) + margin_db)
         with TensorFlowRunner(rounded(self._examiner.model, set(on_npu))) as runner:
             return self._examiner.hop("hexagon", runner, mark).status != "failed"

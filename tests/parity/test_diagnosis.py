@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 
+from export_sdk import limits
 from export_sdk.feeds.random import random_samples
 from export_sdk.feeds.samples import Samples
 from export_sdk.parity.diagnosis import Diagnosis
@@ -77,3 +78,8 @@ def test_no_cause_is_invented():
     assert cause(EXPECTED) is None
     assert cause(fed(lambda x: x * 1.04)) is None
     assert cause(fed(lambda x: np.roll(x, 1, 1))) is None
+
+
+def test_mistakes_that_there_was_no_time_for_are_not_ruled_out(monkeypatch):
+    monkeypatch.setattr(limits, "SEARCH_SECONDS", 0)
+    assert "the time ran out" in cause(fed(lambda x: x * 255))

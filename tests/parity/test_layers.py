@@ -3,11 +3,12 @@ import pytest
 
 from export_sdk.feeds.samples import Samples
 from export_sdk.graph.ir import Graph, constant, make_node, placeholder
-from export_sdk.parity import layers
+from export_sdk.parity import budget, layers
 from export_sdk.parity.layers import Runnable, explain
 from export_sdk.parity.verdict import FLOAT_MARK, FP16_MARK, judge
 from export_sdk.records import Slice
 from export_sdk.runners.tensorflow import TensorFlowRunner
+from export_sdk.runners.worker_errors import WorkerTimeout
 
 FLOAT = np.dtype("float32")
 SAMPLES = Samples.of([{"x": np.linspace(1, 2, 8, dtype=FLOAT)[None]}])
@@ -116,3 +117,43 @@ def test_windows_do_not_change_the_answer(monkeypatch, window_bytes):
 def test_nothing_is_blamed_once_the_time_is_up():
     hop = explained(scalings(5), scalings(5, n2=2), FLOAT_MARK, seconds=0)
     assert (hop.status, hop.layers, hop.first_divergence) == ("failed", (), None)
+    assert hop.reason.endswith("ran out of time with 0 of 5 layers compared")
+
+
+class ExpiringRunner(TensorFlowRunner):
+    """Like an emulator whose time ends after so many runs."""
+
+    def __init__(self, graph, runs):
+        super().__init__(graph)
+        self.runs = runs
+
+    def run(self, feed, fetch):
+        self.runs -= 1
+        if self.runs < 0:
+            raise WorkerTimeout("No answer.")
+        return super().run(feed, fetch)
+
+
+def test_a_search_that_is_cut_short_says_what_is_known_and_blames_nothing():
+    target = scalings(80, **{f"n{index}": 1.01 for index in range(80)})
+    hop = explained(scalings(80), target, FP16_MARK, ExpiringRunner(target, 3))
+    assert (hop.status, len(hop.layers), hop.first_divergence) == ("failed", 64, None)
+    assert hop.reason.endswith("with 64 of 80 layers compared, of which 'n3' is the first past the mark")
+
+
+def test_searches_share_one_budget(monkeypatch):
+    now, said = [0.0], []
+    monkeypatch.setattr(budget, "time", type("Clock", (), {"monotonic": lambda: now[0]}))
+
+    class SlowRunner(TensorFlowRunner):
+        def run(self, feed, fetch):
+            now[0] += 100
+            return super().run(feed, fetch)
+
+    target = scalings(5, n2=2)
+    with budget.shared_budget(said.append) as shared:
+        hops = [explained(scalings(5), target, FLOAT_MARK, SlowRunner(target)) for _ in range(4)]
+    assert [hop.first_divergence for hop in hops] == ["n2", "n2", None, None]
+    assert shared.cut_short == [layers.FAULTY_LAYER]
+    assert said[0] == "Comparing layers: 5 of 5, about 0 s left"
+    assert explained(scalings(5), target, FLOAT_MARK).first_divergence == "n2"

@@ -6,6 +6,7 @@ from dataclasses import replace
 import pytest
 import tensorflow as tf
 
+from export_sdk import limits
 from export_sdk.errors import BlockedError
 from export_sdk.graph.ir import constant
 from export_sdk.lowering.lower import write_onnx
@@ -101,6 +102,18 @@ def test_an_overflow_fails_only_on_the_emulator_and_is_named(tmp_path):
     result = model.build(tmp_path)
     assert statuses(result) == {"onnx": "passed", "hexagon": "failed"}
     assert result.hops["hexagon"].first_divergence == "energy"
+
+
+@needs_emulator
+def test_the_verdict_is_given_when_the_searches_run_out_of_time(tmp_path, monkeypatch):
+    monkeypatch.setattr(limits, "SEARCH_SECONDS", 0)
+    model = tiny(lambda x: tf.math.log(tf.exp(tf.nn.relu(x + 2) * 20) + 1), (1, 16))
+    result = model.build(tmp_path, split=True)
+    hop = result.hops["hexagon"]
+    assert (hop.status, hop.first_divergence) == ("failed", None)
+    assert "ran out of time with 0 of" in hop.reason
+    for sought in ("the layer that diverges", "the stretch that fp16 cannot hold"):
+        assert any(f"{sought} ran out of time" in finding.message for finding in result.findings)
 
 
 @needs_emulator
