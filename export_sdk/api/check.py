@@ -9,7 +9,7 @@ from export_sdk.graph.tensors import is_numeric
 from export_sdk.options.config import ExportConfig
 from export_sdk.pipeline.hazards import describe_hazards
 from export_sdk.pipeline.opening import model_or_reference, settled
-from export_sdk.pipeline.own_precision import with_own_precision
+from export_sdk.pipeline.own_precision import load_for_precision, with_own_precision
 from export_sdk.qualcomm.findings.collect import target_findings
 from export_sdk.qualcomm.findings.cuts import Cut
 from export_sdk.qualcomm.target import Target, resolve_target
@@ -62,10 +62,11 @@ def check(
 ) -> CheckResult:
     """Judge the graph that `export` would write, given the same options, against the manuals and the validator."""
     settings, live = settled(model, config, options)
-    target = resolve_target(with_own_precision(settings))
+    loaded = load_for_precision(settings)
+    target = resolve_target(with_own_precision(settings, loaded))
     with model_or_reference(settings, live) as settings:
         progress("Reading the model")
-        found = _examined(load_model(settings, live), settings, target, progress)
+        found = _examined(loaded or load_model(settings, live), settings, target, progress)
     return CheckResult(
         "blocked" if any(finding.severity == "blocker" for finding in found.findings) else "passed",
         target.chip.part,

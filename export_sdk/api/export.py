@@ -13,12 +13,14 @@ from export_sdk.options.batch_file import chip_names
 from export_sdk.options.config import ExportConfig
 from export_sdk.options.files import recorded_source_hash, require_recorded_model
 from export_sdk.pipeline.opening import logged, names_no_model, settled
+from export_sdk.pipeline.own_precision import load_for_precision
 from export_sdk.pipeline.settings import require_ranges, settle_export
 from export_sdk.records import Progress, silent
 from export_sdk.report.junit import check_destination, export_checks, write_junit
 from export_sdk.sources import reference
 from export_sdk.sources.load import load_model
 from export_sdk.system import chatter
+from export_sdk.system.importing import import_tensorflow_alone
 from export_sdk.system.memory import memory_explained
 
 
@@ -60,7 +62,8 @@ def export_settled(
     settings: ExportConfig, live: Any, config: ExportConfig | Path | str | None, progress: Progress
 ) -> ExportResult:
     """`config` is where the settings came from, which may be a manifest that records a source."""
-    settings, target = settle_export(settings)
+    loaded = load_for_precision(settings)
+    settings, target = settle_export(settings, loaded)
     if settings.junit:
         check_destination(settings.junit)
     is_reference = names_no_model(settings, live)
@@ -70,9 +73,10 @@ def export_settled(
     progress = logged(progress)
     with chatter.captured() as log:
         progress("Building the reference model" if is_reference else "Reading the model")
-        source = None if is_reference else load_model(settings, live)
+        source = None if is_reference else loaded or load_model(settings, live)
         require_ranges(settings, target, source)
         with staged(settings.out_dir, source.files if source else ()) as folder:
+            import_tensorflow_alone()
             from export_sdk.pipeline.stages import write_bundle
 
             if source is None:

@@ -32,7 +32,7 @@ from export_sdk.records import (
     StatePair,
     Task,
 )
-from export_sdk.system.hashing import sha256
+from export_sdk.system.hashing import sha256, sha256_by_name
 from export_sdk.system.jsonable import adapter, to_json
 
 SCHEMA_VERSION = 1
@@ -150,7 +150,7 @@ def write_manifest(folder: Path, manifest: Manifest) -> Manifest:
         name for name in entries(folder) if name not in (layout.MANIFEST, layout.LOG) and (folder / name).is_file()
     ]
     manifest = _portable(_with_color(manifest), folder)
-    document = to_json(replace(manifest, files={name: sha256(folder / name) for name in names}))
+    document = to_json(replace(manifest, files=sha256_by_name(folder, names)))
     try:
         written = _checked(document)
     except ValueError as fault:

@@ -71,7 +71,8 @@ def chunks(graph: Graph) -> Iterator[bytes]:
         inputs = [*node.inputs, *("^" + name for name in node.controls)]
         proto = piece.node.add(name=node.name, op=node.op, input=inputs, attr=node.attrs, device=node.device)
         if node.value is not None:
-            proto.attr["value"].tensor.CopyFrom(tensors.encode(node.value))
+            proto.attr["value"].Clear()
+            tensors.encode_into(proto.attr["value"].tensor, node.value)
         yield piece.SerializeToString(deterministic=True)
     tail = graph_pb2.GraphDef(versions={"producer": graph.producer})
     if graph.functions:

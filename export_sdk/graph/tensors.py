@@ -108,7 +108,15 @@ def _listed_values(values: list[Any], dtype: str) -> np.ndarray:
 
 
 def encode(value: np.ndarray) -> Any:
-    proto = tensor_pb2.TensorProto(dtype=dtype_code(value.dtype), tensor_shape=shape_to_proto(value.shape))
+    proto = tensor_pb2.TensorProto()
+    encode_into(proto, value)
+    return proto
+
+
+def encode_into(proto: Any, value: np.ndarray) -> None:
+    """Fills an empty TensorProto where it lies, which saves a copy."""
+    proto.dtype = dtype_code(value.dtype)
+    proto.tensor_shape.CopyFrom(shape_to_proto(value.shape))
     if value.dtype == object:
         proto.string_val.extend(value.flat)
     elif value.size == 1 and value.dtype.name in ("float32", "int32", "int64", "bool"):
@@ -116,4 +124,3 @@ def encode(value: np.ndarray) -> Any:
         getattr(proto, _TYPES[proto.dtype][1]).append(value.item())
     else:
         proto.tensor_content = value.tobytes()
-    return proto

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from export_sdk.feeds.calls import in_a_row
 from export_sdk.feeds.samples import Samples
+from export_sdk.feeds.spool import Spool
 from export_sdk.graph.inference import InferenceGraph
 from export_sdk.graph.ir import node_of
 from export_sdk.parity.layers import Runnable, explain
@@ -59,8 +60,8 @@ class Examiner:
 
         outputs = [output.name for output in self.model.outputs]
         with TensorFlowRunner(self.model.graph) as runner:
-            results = list(in_a_row(runner.run, self.samples, outputs, self.model.state))
-        return replace(self, expected=replace(self.expected, load=results.__getitem__), source_is_quantised=False)
+            results = Spool(in_a_row(runner.run, self.samples, outputs, self.model.state))
+        return replace(self, expected=replace(self.expected, load=results.read), source_is_quantised=False)
 
     def hop(self, name: str, runner: Runner, mark: Mark, progress: Progress = silent) -> Hop:
         outputs, count = [output.name for output in self.model.outputs], len(self.samples)

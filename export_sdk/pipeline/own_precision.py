@@ -10,9 +10,22 @@ from export_sdk.sources.model import Model
 from export_sdk.system import chatter
 
 
+def load_for_precision(config: ExportConfig) -> Model | None:
+    """The model, if it must be read before the precision is known."""
+    if not _may_bring_precision(config):
+        return None
+    with chatter.captured():
+        return load_model(config)
+
+
+def _may_bring_precision(config: ExportConfig) -> bool:
+    is_open = not config.precision and not config.recipe and config.runtime == "htp"
+    return bool(is_open and config.model and is_tflite(config.model))
+
+
 def with_own_precision(config: ExportConfig, loaded: Model | None = None) -> ExportConfig:
     """Where the file leaves layers in float and there is no calibration for them, the chip's default stays."""
-    if config.precision or config.recipe or config.runtime != "htp" or not (config.model and is_tflite(config.model)):
+    if not _may_bring_precision(config):
         return config
     with chatter.captured():
         model = loaded or load_model(config)

@@ -71,12 +71,14 @@ def prepare_untrained(untrained: Untrained, config: GraphOptions, progress: Prog
     if config.stream and untrained.subgraph.names.model.tflite:
         cause = "--stream cannot be proved on a .tflite file, since the interpreter starts its loops anew in each call."
         raise InputError(cause, "Leave it out, or export the model that the file was converted from.")
-    untrained = streamed(untrained, config) if config.stream else untrained
+    in_calls = streamed(untrained, config) if config.stream else None
+    untrained = in_calls.untrained if in_calls else untrained
     subgraph, model = untrained.subgraph, untrained.subgraph.names.model
     if model.tflite:
         model.tflite.refuse_left_ops(untrained.updating)
     in_file = interpreted(subgraph)
-    draft, decisions = _decided(untrained, config)
+    draft = in_calls or _drafted(untrained, config)
+    decisions = _settled(draft.choices, subgraph, config)
     cleaner, variables = draft.cleaner, draft.variables
     cleaner.run_passes(keep_loops=config.loops == "keep")
 
@@ -98,14 +100,13 @@ def prepare_untrained(untrained: Untrained, config: GraphOptions, progress: Prog
     )
 
 
-def _decided(untrained: Untrained, config: GraphOptions) -> tuple[Draft, tuple[Decision, ...]]:
+def _drafted(untrained: Untrained, config: GraphOptions) -> Draft:
     try:
-        draft = make_draft(untrained, config)
+        return make_draft(untrained, config)
     except InputError:
         # The fault may lie in the first answer to an open question.
         _settled(untrained.choices, untrained.subgraph, config)
         raise
-    return draft, _settled(draft.choices, untrained.subgraph, config)
 
 
 def _settled(choices: Sequence[Choice], subgraph: Subgraph, config: GraphOptions) -> tuple[Decision, ...]:

@@ -11,9 +11,9 @@ from export_sdk.quantize.refusal import lacks_samples, samples_needed
 from export_sdk.sources.model import Model
 
 
-def settle_export(config: ExportConfig) -> tuple[ExportConfig, Target]:
+def settle_export(config: ExportConfig, loaded: Model | None = None) -> tuple[ExportConfig, Target]:
     """The config as the manifest records it, and its target. Refuses options that cannot work together."""
-    return settle_for_chip(with_own_precision(config))
+    return settle_for_chip(with_own_precision(config, loaded))
 
 
 def settle_for_chip(config: ExportConfig) -> tuple[ExportConfig, Target]:

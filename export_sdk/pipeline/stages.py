@@ -1,6 +1,7 @@
 """The export's stages, in order."""
 
 import platform
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from importlib import metadata
@@ -74,8 +75,10 @@ def prepare_for_export(model: Model, config: ExportConfig, progress: Progress) -
 def write_proved(prepared: Prepared, config: ExportConfig, folder: Path, progress: Progress) -> Proved:
     """The result reads its samples from `folder`."""
     model = prepared.model
-    source = SourceRecord(model.path, model.kind, model.sha256(), model.tensorflow_version)
-    frozen = write_frozen(prepared, samples_for(prepared, config), folder, float_mark(config), progress)
+    with ThreadPoolExecutor(1) as meanwhile:
+        digest = meanwhile.submit(model.sha256)
+        frozen = write_frozen(prepared, samples_for(prepared, config), folder, float_mark(config), progress)
+    source = SourceRecord(model.path, model.kind, digest.result(), model.tensorflow_version)
     return Proved(source, prepared, *with_source_fault(frozen, config))
 
 

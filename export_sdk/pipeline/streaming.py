@@ -36,7 +36,7 @@ _NOISE_MARGIN = 10
 _WHOLE = "Leave out --stream, and give --input the whole sequence."
 
 
-def streamed(untrained: Untrained, options: GraphOptions) -> Untrained:
+def streamed(untrained: Untrained, options: GraphOptions) -> Draft:
     whole = make_draft(untrained, options)
     if untrained.carried or options.state == "reset":
         raise InputError("--stream adds state to a model that has none, and carries it.", "Leave out --stream.")
@@ -44,10 +44,13 @@ def streamed(untrained: Untrained, options: GraphOptions) -> Untrained:
     subgraph, carried = with_loop_state(untrained.subgraph, starts)
     result = untrain(subgraph, options.batch_norm)
     result = replace(result, altered=result.altered or subgraph.graph, carried=carried)
-    evidence = _proof(whole, make_draft(result, options), dict(carried.pairs.values()), list(starts.values()))
+    draft = make_draft(result, options)
+    evidence = _proof(whole, draft, dict(carried.pairs.values()), list(starts.values()))
     decision = Decision("state", "the state of the loops", "inputs and outputs", ("none",), evidence, "--stream")
     change = Change("stream", "Made inputs and outputs of the loops' state.", tuple(starts))
-    return replace(result, changes=[*result.changes, change], choices=[*result.choices, decision])
+    drafted = draft.choices[len(result.choices) :]
+    result = replace(result, changes=[*result.changes, change], choices=[*result.choices, decision])
+    return replace(draft, untrained=result, choices=(*result.choices, *drafted))
 
 
 def _state_of_loops(whole: Draft) -> Arrays:

@@ -1,0 +1,17 @@
+import subprocess
+import sys
+
+SCRIPT = """
+import sys
+from export_sdk.system.importing import import_tensorflow_alone
+import_tensorflow_alone()
+print("tensorflow" in sys.modules, "keras" in sys.modules)
+import tensorflow as tf
+from tensorflow.keras.optimizers import Adam
+print(Adam is tf.keras.optimizers.Adam)
+"""
+
+
+def test_keras_loads_only_when_it_is_used():
+    done = subprocess.run([sys.executable, "-c", SCRIPT], capture_output=True, text=True, check=True)
+    assert done.stdout.split() == ["True", "False", "True"]
