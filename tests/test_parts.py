@@ -168,9 +168,8 @@ def test_two_quantised_parts_share_one_calibration_and_one_script(tmp_path):
     assert export_sdk.verify(bundle).deployable
     host = Host(tmp_path / "host", HOST_TOOLS)
     assert host.run(bundle / "convert.sh").returncode == 0 and host.calls == list(manifest.commands.values())
-    assert (
-        manifest.parts[2].pb in manifest.commands["convert_3"] and manifest.parts[0].pb in manifest.commands["convert"]
-    )
+    assert manifest.parts[0].quantised_pb in manifest.commands["convert"]
+    assert manifest.parts[2].quantised_pb in manifest.commands["convert_3"]
     assert len(list(bundle.glob("vendor/part_[13]/model_prepared.dlc"))) == 2
     document = json.loads((bundle / "manifest.json").read_text())
     del document["files"][manifest.parts[2].dlc]
