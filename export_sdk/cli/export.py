@@ -38,7 +38,7 @@ def command(model: str | None, as_json: bool, config: str | None, **given: Any) 
     if len(chip_names(settings.soc)) > 1:
         return show_batch(export_settled_for_chips(settings, None, config, output.progress), as_json)
     result = export_settled(settings, None, config, output.progress)
-    document = {"bundle": result.bundle, **to_json(result.manifest)}
+    document = {"bundle": result.bundle, **to_json(result.manifest)} if as_json else None
     output.show(document, [summary(result.bundle, result.manifest)], as_json)
     if result.manifest.status == "passed":
         return 0

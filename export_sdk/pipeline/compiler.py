@@ -1,6 +1,7 @@
 """Opens a graph for the `hexagon` hop in the form that ships, and keeps the files of each graph that was compiled."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -8,6 +9,8 @@ from export_sdk.bundle import layout
 from export_sdk.errors import listed
 from export_sdk.graph.inference import InferenceGraph
 from export_sdk.graph.ir import with_port
+from export_sdk.qualcomm.native.client import Worker
+from export_sdk.qualcomm.native.hexagon import start_worker
 from export_sdk.qualcomm.native.precompiled import CompilingRunner, Precompiled
 from export_sdk.qualcomm.target import Target
 from export_sdk.records import DeviceTensor, Endpoint, Finding
@@ -53,6 +56,16 @@ class Compiler:
         self._joints = set(map(with_port, joints))
         self._runners: dict[Path, CompilingRunner] = {}
         self._native: dict[Path, ShippedGraph] = {}
+        self._waiting: Worker | None = None
+
+    @contextmanager
+    def started_early(self) -> Iterator[None]:
+        """The process for the first runner in this block starts now, while its graph is still being made."""
+        with start_worker(self._target.emulator_timeout) as self._waiting:
+            try:
+                yield
+            finally:
+                self._waiting = None
 
     def shipped(self, graph: Path) -> ShippedGraph:
         if self._target.io != "native":
@@ -69,7 +82,9 @@ class Compiler:
         shipped = self.shipped(graph)
         model = fresh_path(self._workspace, Path(layout.DEPLOYED_MODEL).name)
         soc_model, timeout = self._target.chip.soc_model, self._target.emulator_timeout
-        self._runners[graph] = CompilingRunner(shipped.path, model, soc_model, timeout, shipped.integers.values())
+        waiting, self._waiting = self._waiting, None
+        integers = shipped.integers.values()
+        self._runners[graph] = CompilingRunner(shipped.path, model, soc_model, timeout, integers, waiting)
         return NativeRunner(self._runners[graph], on_device(self._endpoints, shipped.integers))
 
     def precompiled(self, graph: Path) -> Precompiled | None:

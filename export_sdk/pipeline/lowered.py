@@ -91,11 +91,14 @@ def _attempt(job: _Job, examiner: Examiner, fusing: bool) -> Attempt:
     target, options = job.target, job.options
     build = FloatBuild(examiner, target, job.workspace, job.progress, fusing)
     try:
-        build.lower()
         if not target.quantised and not target.obstacle:
-            build.judge_in_fp16(target_mark(options, quantised=False))
-        elif not target.left_out:
-            build.judge_onnx()
+            with build.compiler.started_early():
+                build.lower()
+                build.judge_in_fp16(target_mark(options, quantised=False))
+        else:
+            build.lower()
+            if not target.left_out:
+                build.judge_onnx()
         if target.quantised:
             _quantise(job, build, examiner)
     except BlockedError as error:

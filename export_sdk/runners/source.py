@@ -7,7 +7,7 @@ import numpy as np
 from export_sdk.feeds.pixels import preprocessed
 from export_sdk.graph import ops
 from export_sdk.graph.inference import BakedBatch
-from export_sdk.graph.ir import Graph, placeholder, type_attr
+from export_sdk.graph.ir import Graph, placeholder, type_attr, without_port_zero
 from export_sdk.graph.loops import has_loop
 from export_sdk.graph.tensors import dtype_code
 from export_sdk.records import Arrays
@@ -24,6 +24,16 @@ def other_sample(value: np.ndarray, variant: int) -> np.ndarray:
     return np.roll(value.ravel()[::-1], variant).reshape(value.shape) if variant else value
 
 
+def _assigned(graph: Graph, name: str, value: str) -> str:
+    """The op that gives this value to the variable."""
+    variable, dtype = graph[name], type_attr(graph[name].attr("dtype"))
+    # Handles with one shared name, or with none, would be one variable.
+    graph.put(variable.with_attrs(shared_name=f"variable_{len(graph)}", container=None))
+    if variable.op == "VarHandleOp":
+        return graph.add(f"{name}/load", "AssignVariableOp", [name, value], dtype=dtype)
+    return graph.add(f"{name}/load", "Assign", [name, value], T=dtype)
+
+
 class SourceRunner(Runner):
     """The source as a runner at the export's batch, whatever batch training baked into it.
 
@@ -37,7 +47,9 @@ class SourceRunner(Runner):
         variables = [node.name for node in graph if node.op in ops.VARIABLES]
         self._switches = {name: value for name, value in source.fed.items() if name in graph and name not in variables}
         given: Arrays = {}
-        self._loads = {name: self._restore(graph, name, given) for name in variables}
+        values = self._restored(graph, variables)
+        values |= {name: self._given(graph, name, given) for name in variables if name not in values}
+        self._loads = {name: _assigned(graph, name, values[name]) for name in variables}
         self._runner = TensorFlowRunner(graph)
         if self._loads:
             self._runner.execute(list(self._loads.values()), given)
@@ -47,25 +59,30 @@ class SourceRunner(Runner):
         """The variables that are fed get those values again."""
         self._runner.execute([load for name, load in self._loads.items() if name in self._source.fed], self._starts)
 
-    def _restore(self, graph: Graph, name: str, given: Arrays) -> str:
-        weights, variable, dtype = self._source.weights, graph[name], graph[name].attr("dtype")
-        # Handles with one shared name, or with none, would be one variable.
-        graph.put(variable.with_attrs(shared_name=f"variable_{len(graph)}", container=None))
-        if name in self._source.fed or not isinstance(weights, Checkpoint):
-            value = graph.put(placeholder(graph.free_name(f"{name}/value"), dtype, None))
-            if weights is None or name in self._source.fed:
-                given[value] = self._source.fed[name]
-            else:
-                given[value] = read_bound(weights, self._source.bindings[name])
+    def _restored(self, graph: Graph, variables: Sequence[str]) -> dict[str, str]:
+        """The tensor for each variable that TensorFlow reads from the checkpoint. One op reads them all."""
+        weights = self._source.weights
+        stored = [name for name in variables if name not in self._source.fed]
+        if not stored or not isinstance(weights, Checkpoint):
+            return {}
+        bindings = [self._source.bindings[name] for name in stored]
+        keys, parts = [one.key.encode() for one in bindings], [one.part.encode() for one in bindings]
+        texts = (weights.pattern.encode(), keys, parts)
+        operands = [graph.add_constant(f"{stored[0]}/stored", np.array(text, object)) for text in texts]
+        dtypes = [graph[name].attr("dtype") for name in stored]
+        listed = type(type_attr(dtypes[0]))(list={"type": list(map(dtype_code, dtypes))})
+        restore = graph.add(f"{stored[0]}/restore", "RestoreV2", operands, dtypes=listed)
+        return {name: without_port_zero(f"{restore}:{port}") for port, name in enumerate(stored)}
+
+    def _given(self, graph: Graph, name: str, given: Arrays) -> str:
+        """A placeholder for the variable's value, which is put into `given`."""
+        weights = self._source.weights
+        value = graph.put(placeholder(graph.free_name(f"{name}/value"), graph[name].attr("dtype"), None))
+        if weights is None or name in self._source.fed:
+            given[value] = self._source.fed[name]
         else:
-            binding = self._source.bindings[name]
-            texts = (weights.pattern.encode(), [binding.key.encode()], [binding.part.encode()])
-            operands = [graph.add_constant(f"{name}/stored", np.array(text, object)) for text in texts]
-            dtypes = type(type_attr(dtype))(list={"type": [dtype_code(dtype)]})
-            value = graph.add(f"{name}/restore", "RestoreV2", operands, dtypes=dtypes)
-        if variable.op == "VarHandleOp":
-            return graph.add(f"{name}/load", "AssignVariableOp", [name, value], dtype=type_attr(dtype))
-        return graph.add(f"{name}/load", "Assign", [name, value], T=type_attr(dtype))
+            given[value] = read_bound(weights, self._source.bindings[name])
+        return value
 
     def run(self, feed: Arrays, fetch: Sequence[str]) -> Arrays:
         return self.run_beside(feed, fetch, 0 if self._source.shares_statistics else 1)

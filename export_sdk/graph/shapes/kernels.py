@@ -39,6 +39,7 @@ class ShapeInference:
 
     def __init__(self) -> None:
         self._scratch = tf.Graph()
+        self._operands: dict[Any, Any] = {}
         self._answers: dict[Any, list[TensorType]] = {}
 
     def infer(self, node: Node, types: Sequence[TensorType], values: Sequence[np.ndarray | None]) -> list[TensorType]:
@@ -54,12 +55,7 @@ class ShapeInference:
     ) -> list[TensorType]:
         with self._scratch.as_default():
             try:
-                inputs = [
-                    tf.compat.v1.placeholder(tf.as_dtype(dtype_code(kind.dtype)), kind.shape)
-                    if hint is None
-                    else tf.constant(hint)
-                    for kind, hint in zip(types, hints, strict=True)
-                ]
+                inputs = [self._operand(kind, hint) for kind, hint in zip(types, hints, strict=True)]
                 parsed = {key: tf.compat.v1.AttrValue.FromString(data) for key, data in attrs.items()}
                 op = self._scratch.create_op(node.op, inputs, attrs=parsed)
             except (NotImplementedError, tf.errors.UnimplementedError):
@@ -70,6 +66,15 @@ class ShapeInference:
                 detail = one_line(error).split(" for '{{node")[0].rstrip(".")
                 raise ShapeError(node, f"{detail}; its inputs are {shapes}") from error
         return [TensorType(output.dtype.base_dtype.name, _shape(output)) for output in op.outputs]
+
+    def _operand(self, kind: TensorType, hint: np.ndarray | None) -> Any:
+        """Questions share their operands, which take longer to make than an answer does."""
+        key = kind if hint is None else (hint.dtype, hint.shape, hint.tobytes())
+        if key not in self._operands and hint is None:
+            self._operands[key] = tf.compat.v1.placeholder(tf.as_dtype(dtype_code(kind.dtype)), kind.shape)
+        elif key not in self._operands:
+            self._operands[key] = tf.constant(hint)
+        return self._operands[key]
 
 
 def _is_shape_operand(value: np.ndarray) -> bool:

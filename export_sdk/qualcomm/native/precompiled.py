@@ -68,15 +68,21 @@ class PrecompiledRunner(Runner):
 class CompilingRunner(PrecompiledRunner):
     """A runner whose first run has another process compile `graph` into `model`. `precompiled` then has the files.
 
-    `integers` are the edges whose scale and zero point an app will go by.
+    `integers` are the edges whose scale and zero point an app will go by. `compiler` is a worker that has had no job.
     """
 
     def __init__(
-        self, graph: Path, model: Path, soc_model: int, timeout: float, integers: Collection[DeviceTensor] = ()
+        self,
+        graph: Path,
+        model: Path,
+        soc_model: int,
+        timeout: float,
+        integers: Collection[DeviceTensor] = (),
+        compiler: Worker | None = None,
     ) -> None:
         super().__init__(model, soc_model, timeout)
         self.precompiled: Precompiled | None = None
-        self._graph, self._compiler = graph.absolute(), start_worker(timeout)
+        self._graph, self._compiler = graph.absolute(), compiler or start_worker(timeout)
         self._integers = integers
 
     def _run_on_first(self, feed: Arrays, fetch: Sequence[str]) -> tuple[Usage, Arrays]:
