@@ -2,7 +2,8 @@
 
 import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from functools import cache, partial
 from pathlib import Path
@@ -71,7 +72,9 @@ def write_frozen(prepared: Prepared, samples: Samples, folder: Path, mark: Mark,
     _require_room([*prepared.clean.inputs, *prepared.clean.outputs])
 
     progress(f"Running the source model on {counted(len(samples), 'sample')}")
-    with SourceRunner(prepared.source) as source:
+    with ThreadPoolExecutor(1) as meanwhile, ExitStack() as stack:
+        written = meanwhile.submit(protos.write, prepared.clean.graph, folder / layout.FROZEN)
+        source = stack.enter_context(SourceRunner(prepared.source))
         run = partial(source.run, fetch=names)
         model = with_observed_shapes(prepared.clean, map(run, samples.tracked("Samples for the open shapes", progress)))
         with _calls(prepared, run, names) as call:
@@ -82,7 +85,7 @@ def write_frozen(prepared: Prepared, samples: Samples, folder: Path, mark: Mark,
             independence = _batch_independence(prepared, model, source, samples[0], alone)
 
     progress("Checking model.pb against the source")
-    protos.write(model.graph, folder / layout.FROZEN)
+    written.result()
     started = time.perf_counter()
     with TensorFlowRunner(protos.read(folder / layout.FROZEN)) as frozen:
         tasks = find_tasks(model, samples, expected, frozen.run, prepared.whole)

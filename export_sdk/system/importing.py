@@ -1,8 +1,11 @@
 """Imports TensorFlow without Keras, which most sources never need."""
 
+import gc
 import importlib
 import sys
 import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 # TensorFlow ends by importing this if it can, and with it Keras and whichever of pandas, SciPy and JAX are installed.
 _EAGER_KERAS = "keras.src.optimizers"
@@ -14,6 +17,23 @@ def import_tensorflow_alone() -> None:
         return
     sys.modules[_EAGER_KERAS] = None  # type: ignore[assignment]
     try:
-        importlib.import_module("tensorflow")
+        with _without_collecting():
+            importlib.import_module("tensorflow")
     finally:
         del sys.modules[_EAGER_KERAS]
+
+
+@contextmanager
+def _without_collecting() -> Iterator[None]:
+    """For a block whose objects nearly all stay. A caller's own settings of the collector are left alone."""
+    if not gc.isenabled() or gc.get_freeze_count():
+        yield
+        return
+    gc.disable()
+    try:
+        yield
+    finally:
+        # This moves them to the oldest generation without a look at each.
+        gc.freeze()
+        gc.unfreeze()
+        gc.enable()
