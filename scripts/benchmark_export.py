@@ -130,7 +130,7 @@ def peers(prefix: Path, repeats: int) -> list[Row]:
 
 def earlier(prefix: Path, photos: Path, work: Path, repeats: int) -> list[Row]:
     archive, old_root = work / "earlier.tar", work / "earlier"
-    subprocess.run(["git", "archive", "--output", archive, EARLIER_COMMIT, "export_sdk"], cwd=ROOT, check=True)
+    subprocess.run(["git", "archive", "--output", archive, EARLIER_COMMIT], cwd=ROOT, check=True)
     shutil.unpack_archive(archive, old_root)
     compile_package(old_root)
     options = (*RESNET_ENDS, "--samples", photos, *IMAGENET, "--dlc")
