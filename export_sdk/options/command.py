@@ -7,7 +7,7 @@ from typing import Any
 
 from export_sdk.options.config import SourceOptions, Unset
 
-_REPEATED = {"inputs": "--input", "outputs": "--output", "consts": "--const", "rename": "--rename"}
+_REPEATED = {"inputs": "input", "outputs": "output", "consts": "const", "rename": "rename", "state_pair": "state-pair"}
 
 
 def export_command(config: SourceOptions) -> str:
@@ -24,7 +24,7 @@ def _flag(name: str, value: Any) -> Iterator[str]:
     flag = name.replace("_", "-")
     if name in _REPEATED:
         for spec in value:
-            yield from (_REPEATED[name], spec)
+            yield from (f"--{_REPEATED[name]}", spec)
     elif isinstance(value, bool):
         yield f"--{flag}" if value else f"--no-{flag}"
     else:

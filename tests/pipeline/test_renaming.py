@@ -135,3 +135,8 @@ def test_a_config_file_has_a_table_and_a_pasted_command_the_flags(tmp_path):
     (tmp_path / "config.toml").write_text(text, "utf-8")
     words = shlex.split(export_command(make_config(tmp_path / "config.toml")))
     assert " ".join(words[5:]) == "--io native --fold-preprocessing --rename a:0=left --rename b=right"
+
+
+def test_a_pasted_command_repeats_the_flag_for_each_pair_of_state():
+    words = shlex.split(export_command(make_config(state_pair=["h=new_h", "c=new_c"])))
+    assert " ".join(words[5:]) == "--state-pair h=new_h --state-pair c=new_c"
