@@ -75,6 +75,13 @@ def test_a_failed_bundle_has_none_and_takes_the_earlier_one_away(tmp_path):
     assert not (failed.bundle / "deploy").exists()
 
 
+def test_verify_numbers_the_judged_samples_as_the_export_does(tmp_path):
+    np.save(tmp_path / "x.npy", np.random.default_rng(0).uniform(-1, 1, (8, 6, 6, 3)).astype(np.float32))
+    made = export_sdk.export(samples=tmp_path / "x.npy", precision="w8a16", seed=1, out_dir=tmp_path / "out")
+    exported_hop, verified_hop = made.manifest.parity[-1], export_sdk.verify(made.bundle).parity[-1]
+    assert verified_hop.outputs[0].worst_sample == exported_hop.outputs[0].worst_sample >= verified_hop.samples
+
+
 def test_a_damaged_binary_fails_verify(copy):
     content = (copy / BINARY).read_bytes()
     (copy / BINARY).write_bytes(content[:-1] + b"?")

@@ -14,17 +14,16 @@ from export_sdk.bundle.files import is_inside
 from export_sdk.bundle.manifest import DamagedManifestError, Manifest, altered_files, listed_files, read_manifest
 from export_sdk.bundle.samples import read_samples
 from export_sdk.errors import InputError, listed, one_line
-from export_sdk.feeds.calls import in_a_row
 from export_sdk.feeds.samples import Samples
 from export_sdk.graph import protos
 from export_sdk.graph.ir import Graph
 from export_sdk.options.values import given_path, optional_path
 from export_sdk.parity.budget import shared_budget
 from export_sdk.parity.tasks import tasks_fit
-from export_sdk.parity.verdict import float_mark, judge, ran_without_fault, skipped, with_recorded_noise
+from export_sdk.parity.verdict import float_mark, ran_without_fault, skipped, with_recorded_noise
 from export_sdk.pipeline.device_hop import DeviceHop, safe_runner
 from export_sdk.pipeline.device_model import model_file_check
-from export_sdk.pipeline.shipped import shipped_hop
+from export_sdk.pipeline.shipped import shipped_hop, stored_examiner
 from export_sdk.pipeline.vendor_verdict import checked_again
 from export_sdk.records import Check, Endpoint, Hop, Progress, Slice, StatePair, silent
 from export_sdk.report import wording
@@ -201,13 +200,10 @@ def _export_check(manifest: Manifest) -> Check:
 
 
 def _frozen_hop(manifest: Manifest, graph: Graph, samples: Samples, expected: Samples) -> Hop:
-    outputs = [output.name for output in manifest.outputs]
     mark = with_recorded_noise(float_mark(manifest.config), manifest.parity)
-    slices, tasks = manifest.slices, manifest.tasks
     try:
         with safe_runner(graph) as runner:
-            actual = in_a_row(runner.run, samples, outputs, manifest.carried)
-            return judge("frozen", expected, actual, mark, slices=slices, tasks=tasks, random_samples=samples.random)
+            return stored_examiner(manifest, samples, expected).hop("frozen", runner, mark)
     except InputError as error:
         return Hop("frozen", "failed", error.cause)
     except ImportError as error:

@@ -181,9 +181,14 @@ def _numeric(outputs: Sequence[np.ndarray]) -> list[np.ndarray]:
     return [values.astype(float) for values in outputs if values.dtype.kind in "biuf"]
 
 
+def _scores_among(outputs: Sequence[np.ndarray]) -> list[np.ndarray]:
+    return [scores for scores in map(class_scores, outputs) if scores is not None]
+
+
 def _check_labels(labels: Sequence[int], outputs: Sequence[np.ndarray], origin: str) -> None:
     """Labels that cannot be right would give 0% before and after, and so pass any limit on the drop."""
-    candidates = [scores for scores in map(class_scores, outputs) if scores is not None]
+    # An 8-bit model gives its scores as integers.
+    candidates = _scores_among(outputs) or _scores_among(_numeric(outputs))
     if any(values.size == len(labels) and np.array_equal(values, values.round()) for values in _numeric(outputs)):
         # The model may give the classes themselves.
         return

@@ -183,6 +183,8 @@ def bundle_form(bundle: Path, part: str, soc: str | None, timeout: float) -> For
         with safe_runner(graph) as runner:
             return with_states(given, runner.run, manifest.carried, {name: first[name] for name in manifest.carried})
 
+    # `compare` has no labels to measure accuracy with.
+    unlabelled = replace(manifest.config, max_accuracy_drop=None)
     form = Form(
         _TENSORFLOW,
         graph,
@@ -190,7 +192,7 @@ def bundle_form(bundle: Path, part: str, soc: str | None, timeout: float) -> For
         manifest.outputs,
         partial(safe_runner, graph),
         samples,
-        with_recorded_noise(float_mark(manifest.config), manifest.parity),
+        with_recorded_noise(float_mark(unlabelled), manifest.parity),
         renames=manifest.renames,
         slices=manifest.slices,
         tasks=manifest.tasks,
@@ -202,9 +204,7 @@ def bundle_form(bundle: Path, part: str, soc: str | None, timeout: float) -> For
         return form
     form = replace(form, engine="ONNX Runtime's CPU", open=partial(OnnxRunner, path), tensors=set(tensor_names(path)))
     if quantised or part in _EMULATED:
-        # `compare` has no labels to measure accuracy with.
-        mark = replace(target_mark(manifest.config, quantised), max_accuracy_drop=None)
-        form = replace(form, mark=mark, rescaled=manifest.rescaled)
+        form = replace(form, mark=target_mark(unlabelled, quantised), rescaled=manifest.rescaled)
     return _emulated(form, bundle, manifest, part, path, soc, timeout) if part in _EMULATED else form
 
 

@@ -12,7 +12,7 @@ from export_sdk.graph.inference import InferenceGraph
 from export_sdk.graph.ir import Graph
 from export_sdk.options.config import is_quantised
 from export_sdk.parity.examiner import Examiner
-from export_sdk.parity.verdict import has_quantised_source, skipped, target_mark
+from export_sdk.parity.verdict import has_quantised_source, numbered_as_in_bundle, skipped, target_mark
 from export_sdk.qualcomm.chips import find_chip
 from export_sdk.qualcomm.native.hexagon import unavailable_reason
 from export_sdk.qualcomm.native.precompiled import PrecompiledRunner
@@ -31,25 +31,29 @@ def shipped_runner(bundle: Path, manifest: Manifest, timeout: float) -> Runner:
     return NativeRunner(runner, (*manifest.inputs, *manifest.outputs))
 
 
-def stored_examiner(manifest: Manifest, samples: Samples, expected: Samples) -> tuple[Examiner, list[int]]:
-    """With the positions of the samples that the export judged."""
-    recorded = manifest.quantization["samples"]["judged_indices"] if manifest.quantization else ()
-    judged = [index for index in recorded if 0 <= index < len(samples)] or list(range(len(samples)))
+def stored_examiner(manifest: Manifest, samples: Samples, expected: Samples) -> Examiner:
+    """It judges as the export did. It has no graph, so it cannot look for a layer."""
     model = InferenceGraph(Graph(), manifest.inputs, manifest.outputs, {}, {}, manifest.slices, state=manifest.carried)
-    examiner = Examiner(model, samples, expected, manifest.tasks)
-    return replace(examiner, source_is_quantised=has_quantised_source(manifest.parity)), judged
+    return Examiner(model, samples, expected, manifest.tasks, source_is_quantised=has_quantised_source(manifest.parity))
+
+
+def judged_positions(manifest: Manifest) -> list[int]:
+    """The samples that the export judged on the target: all but those that calibrated."""
+    count = manifest.samples.count
+    recorded = manifest.quantization["samples"]["judged_indices"] if manifest.quantization else ()
+    return [index for index in recorded if 0 <= index < count] or list(range(count))
 
 
 def shipped_hop(bundle: Path, manifest: Manifest, samples: Samples, expected: Samples, progress: Progress) -> Hop:
     """On the samples that the export judged, by its marks."""
     if missing := unavailable_reason():
         return skipped(_HOP, f"{layout.DEPLOYED_MODEL} was not run again: {missing}")
-    examiner, judged = stored_examiner(manifest, samples, expected)
+    examiner, judged = stored_examiner(manifest, samples, expected), judged_positions(manifest)
     config, started = manifest.config, time.perf_counter()
     mark = target_mark(config, quantised=is_quantised(config.precision))
     try:
         with shipped_runner(bundle, manifest, config.emulator_timeout) as runner:
-            hop = examiner.subset(judged).hop(_HOP, runner, mark, progress)
+            hop = numbered_as_in_bundle(examiner.subset(judged).hop(_HOP, runner, mark, progress), judged)
     except WorkerTimeout as error:
         return skipped(_HOP, error.cause)
     except (WorkerError, InputError) as error:

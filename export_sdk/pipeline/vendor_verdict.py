@@ -9,7 +9,7 @@ from export_sdk.options.config import ExportConfig
 from export_sdk.parity.vendor_hop import VENDOR_HOP, part_stages, vendor_hop
 from export_sdk.parity.verdict import target_mark
 from export_sdk.pipeline.artifacts import Artifacts
-from export_sdk.pipeline.shipped import stored_examiner
+from export_sdk.pipeline.shipped import judged_positions, stored_examiner
 from export_sdk.qualcomm.chips import find_chip
 from export_sdk.records import Check, Finding, Hop
 from export_sdk.report.wording import VENDOR_MISS, vendor_check
@@ -38,6 +38,6 @@ def checked_again(bundle: Path, manifest: Manifest, recorded: Hop, samples: Samp
         bundle / layout.QUANTISED_FROZEN, bundle / layout.OVERRIDES, manifest.inputs, manifest.outputs, joins_prelu
     )
     stages = part_stages(manifest.parts, bundle.joinpath, joins_prelu) or [whole]
-    examiner, judged = stored_examiner(manifest, samples, expected)
+    examiner, judged = stored_examiner(manifest, samples, expected), judged_positions(manifest)
     hop = vendor_hop(examiner, stages, judged, target_mark(manifest.config, quantised=True))
     return Check(VENDOR_HOP, "failed", hop.reason, hop.samples) if hop.status == "failed" else vendor_check(hop)

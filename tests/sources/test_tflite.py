@@ -84,6 +84,20 @@ def test_a_source_that_quantises_in_each_call_sets_the_marks(tmp_path):
     assert "30 dB" not in hexagon.mark
 
 
+@needs_emulator
+def test_a_quantised_file_that_passed_by_accuracy_is_verified_and_compared(integers, tmp_path):
+    codes = np.random.default_rng(0).integers(-128, 128, (12, *X.shape[1:]), np.int8)
+    np.save(tmp_path / "x.npy", codes)
+    answers = export_sdk.run(integers, samples=tmp_path / "x.npy").samples
+    np.save(tmp_path / "y.npy", [scores.values.argmax() for one in answers for scores in one.tensors.values()])
+    options = {"samples": tmp_path / "x.npy", "labels": tmp_path / "y.npy", "max_accuracy_drop": 10}
+    result = exported(integers, tmp_path, **options, dlc=True)
+    assert result.deployable and result.manifest.parity[-1].accuracy.after > 90
+    verified = export_sdk.verify(result.bundle)
+    assert (verified.status, verified.parity[0].accuracy) == ("passed", result.manifest.parity[0].accuracy)
+    assert export_sdk.compare(result.bundle, integers).status == "passed"
+
+
 def test_rows_of_a_quantised_table_are_exact(tmp_path):
     ids, settings = np.int32([[3, 70]]), {"optimizations": [tf.lite.Optimize.DEFAULT]}
     path = convert(tmp_path / "m.tflite", lambda x: tf.tanh(tf.gather(noise(100, 16), x)), ids, **settings)
