@@ -1,4 +1,4 @@
-"""Sizes past which input is refused before it is loaded. docs/limits.md explains them."""
+"""Bounds on the sizes of input, and on the work that it may cause. docs/limits.md explains them."""
 
 # Protobuf cannot hold a larger message, so neither a source graph nor model.pb can be larger.
 GRAPH_BYTES = 2**31 - 1

@@ -323,7 +323,7 @@ class Hop:
 
 @dataclass(frozen=True)
 class Check:
-    """A proof that parity cannot give: `deterministic` or `batch_independent`."""
+    """The verdict on something that is no hop, such as `deterministic`, `parts` or the `files` of a bundle."""
 
     name: str
     status: Status

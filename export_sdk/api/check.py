@@ -12,6 +12,7 @@ from export_sdk.pipeline.opening import model_or_reference, settled
 from export_sdk.pipeline.own_precision import load_for_precision, with_own_precision
 from export_sdk.qualcomm.findings.collect import target_findings
 from export_sdk.qualcomm.findings.cuts import Cut
+from export_sdk.qualcomm.findings.grouping import STRUCTURE
 from export_sdk.qualcomm.target import Target, resolve_target
 from export_sdk.records import Decision, Endpoint, Finding, Part, Progress, gravest_first, silent
 from export_sdk.sources.load import load_model
@@ -23,7 +24,6 @@ from export_sdk.training.subgraph import find_subgraph
 from export_sdk.training.untrain import Untrained
 
 _OF_THE_GRAPH = ("state", "random")
-_STRUCTURE = "the graph's structure"
 
 
 @dataclass(frozen=True)
@@ -87,7 +87,7 @@ def _examined(model: Model, config: ExportConfig, target: Target, progress: Prog
     obstacles = [obstacle for obstacle in find_obstacles(untrained) if obstacle.kind in _OF_THE_GRAPH]
     if not obstacles and not untrained.unsafe:
         return _exportable(untrained, config, target, progress)
-    findings = [Finding("blocker", None, obstacle.cause, obstacle.fix, _STRUCTURE) for obstacle in obstacles]
+    findings = [Finding("blocker", None, obstacle.cause, obstacle.fix, STRUCTURE) for obstacle in obstacles]
     hazards = describe_hazards(untrained)
     if untrained.unsafe:
         findings += hazards.findings + _past_cut(model, config, target, hazards.cut, progress)
@@ -98,7 +98,7 @@ def _examined(model: Model, config: ExportConfig, target: Target, progress: Prog
 
 
 def _unchecked(reason: str, fix: str) -> Finding:
-    return Finding("info", None, f"The other layers were not checked. {reason}", fix, _STRUCTURE)
+    return Finding("info", None, f"The other layers were not checked. {reason}", fix, STRUCTURE)
 
 
 def _despite_obstacles(untrained: Untrained, config: ExportConfig, target: Target, progress: Progress) -> list[Finding]:

@@ -61,13 +61,13 @@ def compare(
         mark = max(first.mark, second.mark, key=_looseness)
         mark = with_options(mark if tolerance is None else Mark(tolerance), config)
         if second.exported_with and not first.exported_with:
-            samples = _renamed(second.samples(config), {theirs: ours for ours, theirs in inputs.items()})
+            samples = second.samples(config).renamed({theirs: ours for ours, theirs in inputs.items()})
         else:
             samples = first.samples(config)
         notes = [*first.notes, *second.notes, *samples.notes, *_pairing_notes(inputs | outputs, second)]
 
         progress("Running both")
-        fed, kept = _renamed(samples, inputs), list[Arrays]()
+        fed, kept = samples.renamed(inputs), list[Arrays]()
         with first.open() as reference, second.open() as target:
             results = in_a_row(target.run, fed, list(outputs.values()), second.state) if outputs else ({} for _ in fed)
             actual = ({ours: result[theirs] for ours, theirs in outputs.items()} for result in results)
@@ -112,10 +112,6 @@ def _tasks(first: Form, second: Form, outputs: Mapping[str, str]) -> dict[str, T
     """Those that a bundle on either side has stored, under the names of A."""
     found = {ours: first.tasks.get(ours) or second.tasks.get(theirs) for ours, theirs in outputs.items()}
     return {name: task for name, task in found.items() if task}
-
-
-def _renamed(samples: Samples, names: Mapping[str, str]) -> Samples:
-    return replace(samples, load=lambda index: {names[name]: value for name, value in samples[index].items()})
 
 
 def _expected(form: Form, runner: Runner, samples: Samples, kept: list[Arrays]) -> Iterator[Arrays]:

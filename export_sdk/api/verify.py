@@ -165,8 +165,8 @@ def _files_check(bundle: Path, manifest: Manifest) -> Check:
     if manifest.deploy:
         used += [layout.DEPLOYED_MODEL, *manifest.deploy.binaries]
     for part in manifest.parts:
-        used += filter(None, (part.pb, part.dlc, part.input_list, part.calibration_list, part.overrides))
-        used += filter(None, [part.quantised_pb])
+        files = part.pb, part.dlc, part.input_list, part.calibration_list, part.overrides, part.quantised_pb
+        used += filter(None, files)
     if manifest.vendor and not manifest.parts:
         used += layout.FOR_CONVERTER
     if unlisted := [name for name in used if name not in manifest.files]:
@@ -192,8 +192,7 @@ def _slices_fit(output: Endpoint, slices: Sequence[Slice]) -> bool:
 
 def _export_check(manifest: Manifest) -> Check:
     """The hops and checks count too, so that editing `status` alone passes nothing."""
-    verdicts: list[Hop | Check] = [*manifest.parity, *manifest.checks]
-    failures = [f"{verdict.name}: {verdict.reason}" for verdict in verdicts if verdict.status == "failed"]
+    failures = [f"{verdict.name}: {verdict.reason}" for verdict in manifest.verdicts if verdict.status == "failed"]
     if failures or manifest.status != "passed":
         return Check("export", "failed", "; ".join(["the export itself failed", *failures]))
     return Check("export", "passed", "recorded: " + ", ".join(f"{hop.name} {hop.status}" for hop in manifest.parity))

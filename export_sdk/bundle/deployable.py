@@ -12,8 +12,7 @@ def deployable(manifest: Manifest) -> Check:
 
     It goes by the hops, checks and findings, so it holds for a bundle that was written without the key too.
     """
-    verdicts: list[Hop | Check] = [*manifest.parity, *manifest.checks]
-    if failed := [verdict.name for verdict in verdicts if verdict.status == "failed"]:
+    if failed := [verdict.name for verdict in manifest.verdicts if verdict.status == "failed"]:
         return Check(_NAME, "failed", f"Nothing to ship: {', '.join(failed)} failed.")
     if manifest.status == "failed":
         return Check(_NAME, "failed", "Nothing to ship: the bundle failed.")
@@ -41,8 +40,8 @@ def _shortfall(manifest: Manifest) -> str:
 
 def _ran_on_a_device(manifest: Manifest) -> bool:
     """A device that ran a file of this bundle, ours or the vendor's, outranks the emulator and the manuals."""
-    verdicts: list[Hop | Check] = [*manifest.parity, *manifest.checks]
-    return {"device", "device_model"} <= {verdict.name for verdict in verdicts if verdict.status == "passed"}
+    passed = {verdict.name for verdict in manifest.verdicts if verdict.status == "passed"}
+    return {"device", "device_model"} <= passed
 
 
 def _sentence(text: str) -> str:

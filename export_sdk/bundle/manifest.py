@@ -130,6 +130,16 @@ class Manifest:
         return {pair.input: pair.output for pair in self.state}
 
     @property
+    def own_inputs(self) -> tuple[Endpoint, ...]:
+        """Those that samples are given for."""
+        return tuple(endpoint for endpoint in self.inputs if endpoint.name not in self.carried)
+
+    @property
+    def verdicts(self) -> tuple[Hop | Check, ...]:
+        """All that can fail the bundle."""
+        return (*self.parity, *self.checks)
+
+    @property
     def hops(self) -> tuple[Hop, ...]:
         """All that are shown."""
         return (*self.parity, self.vendor) if self.vendor else self.parity

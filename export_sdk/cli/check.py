@@ -11,7 +11,7 @@ from export_sdk.cli import options, output
 from export_sdk.cli.decisions import decision_lines
 from export_sdk.cli.summary import part_lines
 from export_sdk.errors import BlockedError
-from export_sdk.report.wording import counted, shape_text
+from export_sdk.report.wording import counted, finding_text, shape_text
 
 
 @click.command("check")
@@ -43,8 +43,7 @@ def _lines(result: "export_sdk.CheckResult") -> Iterator[str]:
         yield "`export` splits it into these parts:"
         yield part_lines(result.parts)
     for finding in result.findings:
-        where = f"{finding.node}: " if finding.node and finding.node not in finding.message else ""
-        yield "\n" + output.safe(f"{finding.severity}: {where}{finding.message}")
+        yield "\n" + output.safe(finding_text(finding))
         details = {"Fix": finding.fix, "Evidence": finding.evidence}
         for label, text in details.items():
             if text:

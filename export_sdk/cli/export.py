@@ -26,8 +26,8 @@ from export_sdk.system.jsonable import to_json
 def command(model: str | None, as_json: bool, config: str | None, **given: Any) -> int:
     """Write a verified bundle.
 
-    MODEL is a checkpoint, a frozen graph, a SavedModel or a Keras file. With no MODEL, the reference model is built,
-    saved, restored and exported. With --soc A,B each chip gets a bundle, in a folder of its name, as from `batch`.
+    MODEL is a checkpoint, a frozen graph, a SavedModel, a Keras file or a .tflite. With no MODEL, the reference model
+    is built, saved, restored and exported. With --soc A,B each chip gets a bundle in its own folder, as from `batch`.
     """
     # Slow to import, and of no use to --help.
     from export_sdk.api.batch import export_settled_for_chips
@@ -42,5 +42,5 @@ def command(model: str | None, as_json: bool, config: str | None, **given: Any) 
     output.show(document, [summary(result.bundle, result.manifest)], as_json)
     if result.manifest.status == "passed":
         return 0
-    output.progress(failure_line([*result.manifest.parity, *result.manifest.checks]))
+    output.progress(failure_line(result.manifest.verdicts))
     return 1

@@ -29,8 +29,8 @@ _SHOWN_TENSORS = 6
 def command(model: str, variables: bool, as_json: bool, **given: Any) -> None:
     """Show a model's variables, nodes, likely inputs and outputs, and switches.
 
-    MODEL is a checkpoint, a frozen graph, a SavedModel, a Keras file, a bundle, a DLC or a deploy/ folder. In a pipe,
-    each row of a list is one line of tab-separated fields, with no header.
+    MODEL is a checkpoint, a frozen graph, a SavedModel, a Keras file, a .tflite, a bundle, a DLC or a deploy/ folder.
+    In a pipe, each row of a list is one line of tab-separated fields, with no header.
     """
     written = [given[name] for name in ("dump", "tensorboard", "structure") if given[name] is not None]
     variables = variables or (given["match"] is not None and not given["nodes"] and not written)

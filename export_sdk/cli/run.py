@@ -35,4 +35,6 @@ def command(model: str | None, as_json: bool, **given: Any) -> None:
         lines.append(f"Sample: {output.safe(sample.origin)}")
         lines += map(with_values if index < _SHOWN_SAMPLES and not result.saved else headline, sample.tensors.values())
     lines.append(f"{result.seconds_per_run * 1000:,.2f} ms per run after a warm-up, on {result.engine}")
-    output.echo("\n".join(lines + [f"Wrote {output.safe(result.saved)}"] * bool(result.saved)))
+    if result.saved:
+        lines.append(f"Wrote {output.safe(result.saved)}")
+    output.echo("\n".join(lines))

@@ -122,8 +122,7 @@ def _verdicts(manifest: Manifest) -> Iterator[str]:
 
 def _findings(findings: Sequence[Finding]) -> Iterator[str]:
     for finding in gravest_first(findings)[:_MOST_ROWS]:
-        where = f"{finding.node}: " if finding.node and finding.node not in finding.message else ""
-        yield safe(f"{finding.severity}: {where}{finding.message} {finding.fix}".rstrip())
+        yield safe(f"{wording.finding_text(finding)} {finding.fix}".rstrip())
     yield from _rest(findings, "finding")
 
 

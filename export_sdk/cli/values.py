@@ -10,7 +10,9 @@ def headline(tensor: TensorValues) -> str:
     figures = {"min": tensor.min, "max": tensor.max, "mean": tensor.mean, "std": tensor.std}
     parts = [safe(tensor.name), str(list(tensor.shape)), tensor.dtype]
     parts += [f"{label} {figure:.7g}" for label, figure in figures.items() if figure is not None]
-    return "  ".join(parts + [f"WARNING: {', '.join(tensor.flags)}"] * bool(tensor.flags))
+    if tensor.flags:
+        parts.append(f"WARNING: {', '.join(tensor.flags)}")
+    return "  ".join(parts)
 
 
 def with_values(tensor: TensorValues) -> str:

@@ -10,7 +10,7 @@ from export_sdk.report import wording
 
 @click.command("verify")
 @click.argument("bundle")
-@click.option("--results", metavar="DIR", help="Judge the Result_N folders that snpe-net-run or qnn-net-run wrote.")
+@click.option("--results", metavar="DIR", help="Judge the Result_N folders of run.py, snpe-net-run or qnn-net-run.")
 @options.config_options("junit")
 @options.json_option
 def command(bundle: str, results: str | None, junit: str | None, as_json: bool) -> int:

@@ -51,7 +51,8 @@ def index_text(index: Index) -> str:
 
 def _indices(graph: Graph, node: Node, source: str, shape: Sequence[int]) -> list[Index]:
     """The part of the source in each of the node's results."""
-    if node.inputs[node.op == "Split"] != source or not shape:
+    data = node.inputs[1 if node.op == "Split" else 0]
+    if data != source or not shape:
         return []
     given = [numbers(graph, tensor) for tensor in node.inputs if tensor != source]
     operands = [

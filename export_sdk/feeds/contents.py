@@ -184,7 +184,8 @@ class _Clues:
     def _pixel_clues(self, use: Use) -> Iterator[Content]:
         node, before, after = use.node, use.before, use.after
         if after and not np.array_equal(after.scale, before.scale):
-            for divisor in _PIXEL_DIVISORS + _ROUND_DIVISORS * self._is_picture:
+            divisors = (*_PIXEL_DIVISORS, *_ROUND_DIVISORS) if self._is_picture else _PIXEL_DIVISORS
+            for divisor in divisors:
                 if np.allclose(after.scale * divisor, 1, rtol=1e-3, atol=0):
                     yield self._levels(0, 255, f"{node.name!r} divides it by {divisor:g}")
         if node.op == "Cast" and node.attr("DstT") == "uint8":

@@ -43,8 +43,13 @@ def frame_of(shape: Sequence[int | None]) -> Frame | None:
     return None
 
 
-def normalised(pixels: np.ndarray, config: SampleOptions, endpoint: Endpoint, channel_axis: int = -1) -> np.ndarray:
-    """(pixel * scale - mean) / std, rounded for an input of integers."""
+def channel_axis(endpoint: Endpoint) -> int:
+    frame = frame_of(endpoint.shape)
+    return -3 if frame and frame.layout == "NCHW" else -1
+
+
+def normalised(pixels: np.ndarray, config: SampleOptions, endpoint: Endpoint, axis: int = -1) -> np.ndarray:
+    """(pixel * scale - mean) / std, rounded for an input of integers. The channels lie on `axis`."""
     frame = frame_of(endpoint.shape)
     channels = frame.channels if frame else 1
     for option, given in (("--mean", config.mean), ("--std", config.std)):
@@ -53,7 +58,7 @@ def normalised(pixels: np.ndarray, config: SampleOptions, endpoint: Endpoint, ch
             raise InputError(cause, "Give one value, or one for each channel.")
     if 0 in config.std:
         raise InputError("--std is 0, and pixels are divided by it.", "Give 1 to leave them as they are.")
-    mean, std = (np.reshape(given, (-1,) + (1,) * (-1 - channel_axis)) for given in (config.mean, config.std))
+    mean, std = (np.reshape(given, (-1,) + (1,) * (-1 - axis)) for given in (config.mean, config.std))
     with np.errstate(all="ignore"):
         values = (pixels.astype(np.float64) * config.scale - mean) / std
     return values if np.dtype(endpoint.dtype).kind in "fc" else np.rint(values)

@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from export_sdk.errors import InputError, listed
-from export_sdk.feeds.contract import color_for, frame_of, normalised
+from export_sdk.feeds.contract import channel_axis, color_for, frame_of, normalised
 from export_sdk.feeds.load import preprocessing
 from export_sdk.options.config import AccuracyOptions, SampleOptions
 from export_sdk.records import Arrays, Endpoint, Folded
@@ -49,11 +49,6 @@ def folded_for(config: SampleOptions, endpoint: Endpoint) -> Folded:
         cause = f"--scale, --mean and --std take a pixel past what the {endpoint.dtype} input {endpoint.name!r} holds."
         raise InputError(cause, "Check them: a pixel from 0 to 255 becomes (pixel * scale - mean) / std.")
     return Folded(endpoint.dtype, color_for(frame, config), config.scale, config.mean, config.std)
-
-
-def channel_axis(endpoint: Endpoint) -> int:
-    frame = frame_of(endpoint.shape)
-    return -3 if frame and frame.layout == "NCHW" else -1
 
 
 def unfolded(endpoint: Endpoint) -> Endpoint:

@@ -9,7 +9,7 @@ from export_sdk.bundle import layout
 from export_sdk.errors import InputError, listed
 from export_sdk.feeds import images
 from export_sdk.feeds.arrays import array_at, array_items, choose_arrays
-from export_sdk.feeds.contract import color_for, frame_of, from_picture, left_for_the_app, normalised
+from export_sdk.feeds.contract import channel_axis, color_for, frame_of, from_picture, left_for_the_app, normalised
 from export_sdk.feeds.fitting import Item, check_count, input_shape
 from export_sdk.feeds.folders import ARRAY_SUFFIXES, RAW_SUFFIXES, sample_files, share_out
 from export_sdk.feeds.lists import Files, listed_files
@@ -89,7 +89,7 @@ class Reader:
         self.contracts.setdefault(
             endpoint.name, {"color": "as stored", "resize": "none", **_normalisation(self._config)}
         )
-        axis = -3 if frame and frame.layout == "NCHW" else -1
+        axis = channel_axis(endpoint)
 
         def scaled(item: Item) -> Item:
             return replace(item, read=lambda: normalised(item.read(), self._config, endpoint, axis))

@@ -1,7 +1,7 @@
 """Samples that load one at a time, so that memory does not grow with their number."""
 
 import itertools
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -58,6 +58,9 @@ class Samples:
             return self.load(index)
 
         return replace(self, load=load)
+
+    def renamed(self, names: Mapping[str, str]) -> "Samples":
+        return replace(self, load=lambda index: {names[name]: value for name, value in self[index].items()})
 
     def evenly(self, most: int) -> "Samples":
         """At most so many, from the first to the last."""

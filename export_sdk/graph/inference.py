@@ -1,9 +1,9 @@
 """The clean inference graph that the passes hand to everything after them."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
-from export_sdk.graph.ir import Graph
+from export_sdk.graph.ir import Graph, without_port_zero
 from export_sdk.records import Arrays, Endpoint, Shape, Slice
 
 
@@ -45,6 +45,14 @@ class InferenceGraph:
         """With this graph, in running order and without the nodes and types that no endpoint needs."""
         graph = graph.with_nodes(graph.ordered()).pruned(end.name for end in (*self.inputs, *self.outputs))
         return replace(self, graph=graph, types={tensor: kind for tensor, kind in types.items() if tensor in graph})
+
+
+def find_endpoint(text: str, endpoints: Sequence[Endpoint]) -> Endpoint | None:
+    """The one that has this name in model.pb, or else in the source."""
+    name = without_port_zero(text)
+    found = [end for end in endpoints if end.name == name]
+    found += [end for end in endpoints if without_port_zero(end.source) == name]
+    return next(iter(found), None)
 
 
 @dataclass(frozen=True)

@@ -11,6 +11,8 @@ from export_sdk.errors import InputError
 from export_sdk.graph import tensors
 from export_sdk.graph.ir import Graph, Node, without_port_zero
 
+# The GraphDef version that TensorFlow 1.15 writes.
+PRODUCER_OF_1_15 = 134
 _SMALL_FILE_BYTES = 2**20
 _DAMAGED = "The file is damaged or cut off: copy it again, or write the model again from its source."
 

@@ -5,11 +5,14 @@ from typing import Any
 
 from tensorflow.python.eager import context, execute
 from tensorflow.python.framework import op_def_registry
+from tensorflow.python.trackable import autotrackable
 
 # The OpDef, or None for an op that this TensorFlow does not have.
 op_def = op_def_registry.get
 # Eager execution for one block, even where the caller has switched it off.
 eager_mode = context.eager_mode
+# The base of Keras layers and of `tf.Module`.
+AutoTrackable = autotrackable.AutoTrackable
 
 
 def run_kernel(op: str, outputs: int, inputs: Sequence[Any], attrs: Mapping[str, Any]) -> list[Any]:

@@ -175,7 +175,7 @@ def bundle_form(bundle: Path, part: str, soc: str | None, timeout: float) -> For
         own = all(getattr(config, name) == getattr(ExportConfig, name) for name in drawn)
         if own:
             return read_samples(bundle, manifest)[0]
-        inputs = [end for end in manifest.inputs if end.name not in manifest.carried]
+        inputs = manifest.own_inputs
         given = load_samples(config, inputs, contents=find_contents(graph, inputs))
         if not manifest.state:
             return given

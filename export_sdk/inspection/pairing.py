@@ -1,12 +1,11 @@
 """Opens two models at the same endpoints, and tells which of their inputs and outputs belong together."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 from export_sdk.errors import InputError, listed
 from export_sdk.feeds.pixels import unfolded
-from export_sdk.feeds.samples import Samples
 from export_sdk.graph import ops
 from export_sdk.graph.discovery.endpoints import find_outputs
 from export_sdk.graph.ir import without_port_zero
@@ -169,16 +168,9 @@ def taking_pixels(form: Form, other: Form) -> Form:
         form,
         inputs=inputs,
         open=lambda: PixelRunner(form.open(), list(lacking.values())),
-        samples=lambda config: _samples_of(other, config, pairs),
+        samples=lambda config: other.samples(config).renamed({its: ours for ours, its in pairs.items()}),
         notes=(*form.notes, note),
     )
-
-
-def _samples_of(form: Form, config: ExportConfig, pairs: Mapping[str, str]) -> Samples:
-    """The form's samples under the names that lead to its own."""
-    samples = form.samples(config)
-    names = {theirs: ours for ours, theirs in pairs.items()}
-    return replace(samples, load=lambda index: {names[name]: value for name, value in samples[index].items()})
 
 
 def paired_inputs(first: Form, second: Form) -> dict[str, str]:

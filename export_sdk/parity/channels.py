@@ -18,7 +18,9 @@ def channel_axes(shape: Sequence[int]) -> list[int]:
     """The last, and one before it that is shorter than all others, as in a channels-first layout."""
     axes = sorted((axis for axis in range(1 - len(shape), 0) if shape[axis] > 1), key=shape.__getitem__)
     is_shortest = len(axes) > 1 and shape[axes[0]] < shape[axes[1]]
-    return list(dict.fromkeys([-1, *axes[:is_shortest]])) if shape else []
+    if not shape:
+        return []
+    return [-1, axes[0]] if is_shortest and axes[0] != -1 else [-1]
 
 
 def by_channel(values: np.ndarray, axis: int) -> np.ndarray:

@@ -10,7 +10,7 @@ from export_sdk.records import Arrays, Detections, Endpoint, Task
 
 # A box, with up to a score, a class and the number of its image beside it.
 _ROW_WIDTHS = range(4, 8)
-# The places of the score threshold and of the list's length among each op's inputs.
+# The place of the score threshold among each op's inputs.
 _THRESHOLDS = {"NonMaxSuppressionV3": 4, "NonMaxSuppressionV4": 4, "NonMaxSuppressionV5": 4}
 _COMBINED = "CombinedNonMaxSuppression"
 

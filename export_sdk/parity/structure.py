@@ -39,10 +39,6 @@ _KEEPS_SCORES = _MOVES | _FAKE_QUANTS | _AFFINE | _RESIZES | _POOLS | ops.FUSED_
 _ACTIVATIONS = (ops.UNARY | _CLIPS | {"Softmax", "LogSoftmax"}) - {"Neg", "Cast"}
 
 
-def is_suppression(op: str) -> bool:
-    return "NonMaxSuppression" in op or "Detection_PostProcess" in op
-
-
 def is_read_as_scores(graph: Graph, tensor: str) -> bool:
     """Whether a softmax or its loss reads this tensor, or a copy of it. The graph may be the training graph."""
     if tensor not in graph:
@@ -183,7 +179,7 @@ class Structure:
     def suppressions(self, tensor: str) -> list[Node]:
         """The non-maximum suppressions that this tensor comes from."""
         nodes = (self._graph[name] for name in sorted(self._graph.upstream([tensor], controls=False)))
-        return [node for node in nodes if is_suppression(node.op)]
+        return [node for node in nodes if "NonMaxSuppression" in node.op]
 
     def added_branches(self, tensor: str) -> list[str]:
         """What the model's layers add to an input on the way to this tensor; nothing unless an input is added back."""

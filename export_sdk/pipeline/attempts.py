@@ -94,7 +94,7 @@ def with_finer_weights(
     mark_db = max(target_mark(options, quantised=True).min_sqnr_db or 0, worst_sqnr_db(first.failed))
     if not (found := made.calibration and in_two_terms(examiner.model, made.calibration, mark_db)):
         return first
-    progress("Trying again, with finer weights in the layers that 8 bits harm")
+    progress("Trying again, with finer weights in the layers that need more than 8 bits")
     second = attempted(replace(examiner, model=found[0]))
     if second.error or second.failed:
         return first

@@ -2,7 +2,8 @@
 
 from dataclasses import replace
 
-from export_sdk.feeds.pixels import channel_axis, folded_for, image_inputs
+from export_sdk.feeds.contract import channel_axis
+from export_sdk.feeds.pixels import folded_for, image_inputs
 from export_sdk.graph.preprocessing import with_preprocessing
 from export_sdk.options.config import ExportConfig
 from export_sdk.pipeline.prepare import Prepared

@@ -14,7 +14,8 @@ def with_parts(whole: Hop, alone: Mapping[int, Hop]) -> tuple[Hop, list[Finding]
     decisive = failed if whole.status != "passed" else {n: hop for n, hop in failed.items() if _misses_widely(hop)}
     if decisive:
         number, hop = next(iter(decisive.items()))
-        reasons = [whole.reason] * (whole.status == "failed") + [f"part {number} alone fails: {_plain(hop)}"]
+        reasons = [whole.reason] if whole.status == "failed" else []
+        reasons.append(f"part {number} alone fails: {_plain(hop)}")
         blamed = replace(whole, layers=hop.layers, first_divergence=hop.first_divergence)
         return replace(blamed, status="failed", reason="; ".join(reasons)), []
     if whole.status == "failed":

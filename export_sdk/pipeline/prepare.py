@@ -8,6 +8,7 @@ from export_sdk.graph.inference import InferenceGraph
 from export_sdk.graph.ir import Graph
 from export_sdk.graph.passes.attributes import too_new
 from export_sdk.graph.passes.order import Cleaner
+from export_sdk.graph.protos import PRODUCER_OF_1_15
 from export_sdk.graph.shapes.slices import output_slices
 from export_sdk.options.config import GraphOptions
 from export_sdk.pipeline.draft import Draft, make_draft
@@ -23,8 +24,6 @@ from export_sdk.training.state_ends import untrain_with_state
 from export_sdk.training.subgraph import Subgraph, find_subgraph
 from export_sdk.training.untrain import Untrained
 
-# TensorFlow 1.15's own GraphDef version: a later one would promise ops that we have respelt.
-_NEWEST_PRODUCER = 134
 _OLDEST_PRODUCER_WITH_SCALAR_PLACEHOLDERS = 22
 
 
@@ -118,7 +117,8 @@ def _settled(choices: Sequence[Choice], subgraph: Subgraph, config: GraphOptions
 def _inference_graph(cleaner: Cleaner, subgraph: Subgraph, inputs: tuple[Endpoint, ...]) -> InferenceGraph:
     graph, types, outputs = cleaner.graph, cleaner.types, subgraph.endpoints.outputs
     oldest = _OLDEST_PRODUCER_WITH_SCALAR_PLACEHOLDERS if any(end.shape == () for end in inputs) else 0
-    graph.producer = max(oldest, min(graph.producer, _NEWEST_PRODUCER))
+    # A later version would promise ops that we have respelt.
+    graph.producer = max(oldest, min(graph.producer, PRODUCER_OF_1_15))
     if ignored := [end.label for name, end in subgraph.inputs.items() if name not in graph]:
         cause = f"The outputs depend only on the shape of {listed(ignored)}, not on its values."
         raise InputError(cause, "Choose other outputs, or replace it with --const.")

@@ -7,8 +7,8 @@ from typing import TypeVar
 
 from export_sdk.errors import InputError, listed
 from export_sdk.graph.cut import renamed, renamed_tensor
-from export_sdk.graph.inference import InferenceGraph
-from export_sdk.graph.ir import Graph, without_port_zero
+from export_sdk.graph.inference import InferenceGraph, find_endpoint
+from export_sdk.graph.ir import Graph
 from export_sdk.options.renames import parse_renames
 from export_sdk.pipeline.prepare import Prepared
 from export_sdk.records import Change, Endpoint
@@ -40,7 +40,10 @@ def rename_endpoints(prepared: Prepared, specs: Sequence[str]) -> Prepared:
 def _new_names(endpoints: Sequence[Endpoint], specs: Sequence[str]) -> dict[str, str]:
     wanted: dict[str, str] = {}
     for old, new in parse_renames(specs):
-        name = _find_endpoint(old, endpoints).name
+        if (found := find_endpoint(old, endpoints)) is None:
+            fix = f"The endpoints are {listed([end.name for end in endpoints])}. --input and --output choose others."
+            raise InputError(f"--rename {old!r} is no input or output of the export.", fix)
+        name = found.name
         if wanted.setdefault(name, new) != new:
             raise InputError(f"--rename gives {name!r} two names, {wanted[name]!r} and {new!r}.", "Keep one of them.")
     owners: dict[str, str] = {}
@@ -50,16 +53,6 @@ def _new_names(endpoints: Sequence[Endpoint], specs: Sequence[str]) -> dict[str,
             cause = f"After --rename, both {owners[new]!r} and {endpoint.name!r} would be named {new!r}."
             raise InputError(cause, "Give each endpoint a name of its own.")
     return {old: new for old, new in wanted.items() if old != new}
-
-
-def _find_endpoint(text: str, endpoints: Sequence[Endpoint]) -> Endpoint:
-    name = without_port_zero(text)
-    found = [end for end in endpoints if end.name == name]
-    found += [end for end in endpoints if without_port_zero(end.source) == name]
-    if not found:
-        fix = f"The endpoints are {listed([end.name for end in endpoints])}. --input and --output choose others."
-        raise InputError(f"--rename {text!r} is no input or output of the export.", fix)
-    return found[0]
 
 
 def _moved_aside(wanted: Mapping[str, str], graphs: Sequence[Graph]) -> dict[str, str]:

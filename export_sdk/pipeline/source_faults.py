@@ -56,10 +56,9 @@ def _fix_for_constant(origin: Origin | None) -> str:
 
 def _fix_for_samples(samples: Samples, faulty: list[int], range_helps: bool) -> str:
     if samples.random:
-        tried = " With --input-range {:g},{:g} the random ones give finite outputs.".format(*_POSITIVE)
-        return (
-            "Random data may lie outside what the model takes: give real inputs with --samples." + tried * range_helps
-        )
+        fix = "Random data may lie outside what the model takes: give real inputs with --samples."
+        tried = "With --input-range {:g},{:g} the random ones give finite outputs.".format(*_POSITIVE)
+        return f"{fix} {tried}" if range_helps else fix
     fix = "Check that the samples are scaled as in training (--scale, --mean, --std)"
     if len(faulty) < len(samples):
         return f"{fix}, or leave out those that the model does not take, such as {samples.origins[faulty[0]]!r}."

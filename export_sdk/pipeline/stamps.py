@@ -119,7 +119,7 @@ def unchanged_manifest(bundle: Path, config: ExportConfig, recipe: str) -> Manif
     # Only a manifest that is known to be ours gives the inputs by which the samples are found.
     if not stamp.startswith(_stamp(manifest, recipe, "")):
         return None
-    data = data_digest(config, [end for end in manifest.inputs if end.name not in manifest.carried])
+    data = data_digest(config, manifest.own_inputs)
     is_same = data and stamp == _stamp(manifest, recipe, data)
     return manifest if is_same and not altered_files(bundle, manifest) else None
 

@@ -8,8 +8,7 @@ import numpy as np
 
 from export_sdk.bundle import layout
 from export_sdk.errors import InputError, listed
-from export_sdk.graph.inference import InferenceGraph
-from export_sdk.graph.ir import without_port_zero
+from export_sdk.graph.inference import InferenceGraph, find_endpoint
 from export_sdk.graph.loops import has_loop
 from export_sdk.graph.tensors import static
 from export_sdk.options.config import GraphOptions
@@ -53,9 +52,8 @@ def _declared(text: str, model: InferenceGraph) -> tuple[Endpoint, Endpoint]:
 
 
 def _endpoint(text: str, endpoints: Sequence[Endpoint], side: str) -> Endpoint:
-    for end in endpoints:
-        if without_port_zero(text) in (end.name, without_port_zero(end.source)):
-            return end
+    if found := find_endpoint(text, endpoints):
+        return found
     fix = f"The {side}s are {listed([end.source for end in endpoints])}; --{side} chooses others."
     raise InputError(f"--state-pair {text!r} is no {side} of the export.", fix)
 

@@ -1,1 +1,1 @@
-"""Chips, checks, commands, lowering and quantisation for Qualcomm's targets."""
+"""Qualcomm's targets: the chips, their findings, the vendor's commands and its native libraries."""

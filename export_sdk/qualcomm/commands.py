@@ -95,7 +95,8 @@ def vendor_chain(
     convert += [*widths.float_flags(target), *_backend_flags(target)]
     quantize = ["--input_list", calibration, *widths.integer_flags(target, has_fp16_layers)] if quantized else []
     if target.converter == "qnn":
-        platform = None if prepared else LINUX if chip.is_for_boards else ANDROID
+        system = LINUX if chip.is_for_boards else ANDROID
+        platform = None if prepared else system
         steps = [
             Step("convert", (*convert, *quantize), f"{place.folder}/model.cpp"),
             *_qnn_build(platform, place.folder),

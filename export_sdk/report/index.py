@@ -39,8 +39,7 @@ def row_of(entry: BatchEntry) -> Row:
         earlier = "\nWhat lies in its folder is from an earlier run." if listed_files(entry.bundle) else ""
         return Row(entry, "ERROR" if entry.outcome == "error" else "NOT RUN", entry.error + earlier)
     failures = [f"{one.name} failed: {one.reason}" for one in manifest.parity if one.status == "failed"]
-    shares = manifest.quantization["mac_share"] if manifest.quantization else {}
-    mixed = ", ".join(f"{share:.0%} {precision}" for precision, share in shares.items() if share)
+    mixed = wording.precisions_text(manifest.quantization) if manifest.quantization else ""
     precision = manifest.config.precision or "float"
     return Row(
         entry,

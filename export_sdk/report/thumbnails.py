@@ -31,7 +31,7 @@ class Thumbnail:
 
 
 def thumbnails(folder: Path, manifest: Manifest) -> list[Thumbnail]:
-    """Of each hop's worst samples, then of the first ones. Samples that cannot be read get none."""
+    """Of the worst sample of each output that failed, then of the first ones. Samples that cannot be read get none."""
     from export_sdk.bundle.samples import read_samples
 
     found = []

@@ -9,7 +9,7 @@ from export_sdk.bundle.deployable import deployable
 from export_sdk.bundle.manifest import Manifest
 from export_sdk.parity.shares import interval_text, share_text
 from export_sdk.quantize.record import QuantizationRecord
-from export_sdk.records import Check, Cost, DeviceRun, Hop, OutputParity, Shape
+from export_sdk.records import Check, Cost, DeviceRun, Finding, Hop, OutputParity, Shape
 
 RANDOM_ONLY = "Only random data was tried. Give --samples to prove the model on real inputs."
 VENDOR_MISS = f"{layout.QUANTISED_FROZEN} fails in simulation, so {layout.CONVERT_SCRIPT} needs --force"
@@ -125,12 +125,20 @@ def settings_text(settings: Mapping[str, Any]) -> str:
     return ", ".join(f"{name} {value_text(value)}" for name, value in settings.items())
 
 
+def finding_text(finding: Finding) -> str:
+    where = f"{finding.node}: " if finding.node and finding.node not in finding.message else ""
+    return f"{finding.severity}: {where}{finding.message}"
+
+
+def precisions_text(record: QuantizationRecord) -> str:
+    return ", ".join(f"{share:.0%} {precision}" for precision, share in record["mac_share"].items() if share)
+
+
 def quantization_text(record: QuantizationRecord) -> str:
-    shares = ", ".join(f"{share:.0%} {precision}" for precision, share in record["mac_share"].items() if share)
     samples = record["samples"]
     calibrated = counted(len(samples["calibration"]), "random sample" if samples["source"] == "random" else "sample")
     ranges = "with its trained ranges" if samples["source"] == "trained" else f"calibrated on {calibrated}"
-    return f"{shares} of the multiply-accumulates; {ranges}, judged on {len(samples['judged'])}"
+    return f"{precisions_text(record)} of the multiply-accumulates; {ranges}, judged on {len(samples['judged'])}"
 
 
 def bytes_text(count: int) -> str:

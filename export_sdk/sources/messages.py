@@ -51,5 +51,5 @@ def read_message(path: Path, message_class: Any, kind: str) -> Any:
 def not_a(kind: str, path: Path, detail: str) -> InputError:
     return InputError(
         f"{path} is not a TensorFlow {kind}, or it is damaged or cut off ({detail!r}).",
-        "Copy it again, or give a checkpoint, a frozen graph, a SavedModel or a Keras file.",
+        "Copy it again, or give a checkpoint, a frozen graph, a SavedModel, a Keras file or a .tflite.",
     )

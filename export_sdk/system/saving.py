@@ -1,4 +1,4 @@
-"""Files that `inspect` and `run` write on request: whole or not at all, and never over the model."""
+"""Files that are written outside a bundle: whole or not at all, and never over the model."""
 
 import os
 import zipfile

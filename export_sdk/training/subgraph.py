@@ -119,7 +119,7 @@ def checked(graph: Graph) -> Graph:
 
 
 def _is_inference_function(model: Model) -> bool:
-    """A Keras model or a TF2 signature."""
+    """A Keras model, a TF2 signature or a builder's graph."""
     return bool(model.signature and model.signature.keyed)
 
 

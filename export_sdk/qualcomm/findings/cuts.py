@@ -11,6 +11,7 @@ from export_sdk.graph.inline import inline_functions
 from export_sdk.graph.ir import Graph, node_of, with_port
 from export_sdk.graph.partition import control_flow_groups
 from export_sdk.graph.tensors import static
+from export_sdk.qualcomm.findings.grouping import STRUCTURE
 from export_sdk.records import Finding, Shape
 
 # A smaller part is not "the model without its head and tail", and is not proposed.
@@ -38,7 +39,7 @@ class Cut:
         message = f"A cut at {where} {outcome}: it keeps {len(self.kept)} of {self.layers} layers."
         fix = f"Use {shlex.join(flags)}, and do the rest in the app."
         nodes = tuple(map(node_of, self.places))
-        return Finding("info", nodes[0], message, fix, "the graph's structure", nodes)
+        return Finding("info", nodes[0], message, fix, STRUCTURE, nodes)
 
 
 def largest_cut(

@@ -10,7 +10,7 @@ from export_sdk.graph import tensors
 from export_sdk.graph.inference import InferenceGraph
 from export_sdk.graph.ir import Graph, node_of
 from export_sdk.qualcomm.findings.grouping import grouped
-from export_sdk.qualcomm.target import Target
+from export_sdk.qualcomm.target import QUANTISE, Target
 from export_sdk.records import Finding
 
 LARGEST = float(np.finfo(np.float16).max)
@@ -29,13 +29,13 @@ def chip_findings(target: Target) -> list[Finding]:
     chip = target.chip
     if not target.needs_fp16 or chip.fp16:
         return []
-    fix = "Quantise: --precision w8a8, w8a16 or auto, with --samples."
     evidence = "Qualcomm's lists of chips"
     if chip.fp16 is None:
         message = f"It is not known whether the {chip.part} has fp16, which a float model needs."
-        return [Finding("warning", None, message, f"Try it on the device. {fix}", evidence)]
+        return [Finding("warning", None, message, f"Try it on the device. {QUANTISE}", evidence)]
     unit = "HTP" if chip.has_htp else "DSP"
-    return [Finding("blocker", None, f"The {chip.part} has no fp16: its {unit} runs no float model.", fix, evidence)]
+    message = f"The {chip.part} has no fp16: its {unit} runs no float model."
+    return [Finding("blocker", None, message, QUANTISE, evidence)]
 
 
 def weight_findings(graph: Graph, on_host: Collection[str]) -> list[Finding]:

@@ -7,6 +7,7 @@ from export_sdk.records import Finding, Severity
 
 MANUAL = "Qualcomm's manual (SDK 2.25)"
 CONVERTER_MANUAL = "the manual of Qualcomm's converter (SDK 2.25)"
+STRUCTURE = "the graph's structure"
 REPORTS = "users' reports of Qualcomm's converter"
 
 

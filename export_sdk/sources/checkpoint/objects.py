@@ -11,6 +11,7 @@ from typing import Any
 import tensorflow as tf
 
 from export_sdk.errors import InputError, listed
+from export_sdk.graph.tf_private import AutoTrackable
 from export_sdk.sources.checkpoint.reader import Checkpoint
 from export_sdk.sources.model import Binding
 
@@ -25,8 +26,7 @@ def new_trackables() -> Iterator[list[Any]]:
     try:
         yield found
     finally:
-        trackable = tf.__internal__.tracking.AutoTrackable
-        found += [item for item in gc.get_objects(0) if issubclass(type(item), trackable)]
+        found += [item for item in gc.get_objects(0) if issubclass(type(item), AutoTrackable)]
         if was_enabled:
             gc.enable()
 

@@ -54,7 +54,9 @@ def _make_loadable(stored: Stored, objects: Objects, trust_code: bool) -> list[s
     """Changes the description in place, and returns notes. What is left in it is the user's, Keras's or trusted."""
     description = stored.description
     if stored.release < (3,):
-        objects.given = importlib.import_module("export_sdk.sources.keras.cudnn").PLAIN_LAYERS | objects.given
+        from export_sdk.sources.keras.cudnn import PLAIN_LAYERS
+
+        objects.given = PLAIN_LAYERS | objects.given
     else:
         known.give_operations(description, objects)
         known.give_activations(description, objects)

@@ -9,6 +9,7 @@ from tensorboard.compat.proto.attr_value_pb2 import AttrValue
 from export_sdk.errors import InputError, listed, suggestion
 from export_sdk.graph.inline import inline_functions
 from export_sdk.graph.ir import Graph, placeholder
+from export_sdk.graph.protos import PRODUCER_OF_1_15
 from export_sdk.graph.tensors import is_numeric, shape_to_proto
 from export_sdk.sources.model import Binding, HeldWeights, Model, Signature, Stored
 from export_sdk.sources.tflite import file
@@ -19,8 +20,6 @@ from export_sdk.sources.tflite.translate import translate
 from export_sdk.sources.tflite.variables import Variables
 from export_sdk.sources.tflite.writer import Tensor, Writer
 
-# TensorFlow 1.15's GraphDef version, in which a placeholder may be a scalar.
-_PRODUCER = 134
 _DEFAULT_SIGNATURE = "serving_default"
 
 
@@ -120,7 +119,9 @@ def _translate_entry(scope: Scope, variables: Variables) -> tuple[dict[int, str]
 
 def _finished(scope: Scope, inputs: Mapping[int, str], outputs: Mapping[int, str]) -> Graph:
     """Flat, with the shapes that the file declares. Those of a custom op's results are often missing."""
-    graph = Graph(scope.writer.graph.pruned([*inputs.values(), *outputs.values()]), scope.writer.functions, _PRODUCER)
+    needed = scope.writer.graph.pruned([*inputs.values(), *outputs.values()])
+    # In an early version, a placeholder cannot be a scalar.
+    graph = Graph(needed, scope.writer.functions, PRODUCER_OF_1_15)
     for index, name in (*scope.names.items(), *outputs.items()):
         if name in graph and (shape := file.open_shape(scope.subgraph.tensors[index])):
             graph.put(graph[name].with_attrs(_output_shapes=AttrValue(list={"shape": [shape_to_proto(shape)]})))

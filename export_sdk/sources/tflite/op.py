@@ -91,8 +91,8 @@ class Op:
         """A layer's weights. Where the layer's results are float, so are they."""
         result = self.scope.grid(self.outputs[0])
         if self.grid(position):
-            kind = "dynamic" if result is None else "int16" if result.dtype == "int16" else "int8"
-            self.scope.shared.arithmetic.add(kind)
+            integers = "int16" if result and result.dtype == "int16" else "int8"
+            self.scope.shared.arithmetic.add(integers if result else "dynamic")
         return self.scope.weights(self.index(position), result is not None, order, shape)
 
     @property

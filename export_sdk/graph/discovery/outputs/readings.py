@@ -109,7 +109,7 @@ def _weigh(traits: Traits, known: frozenset[str], inputs: Collection[str]) -> Di
     discovery = replace(_by_network(traits, towers.kept), passed_over=passed_over)
     discovery = replace(discovery, evidence=[*filter(None, [towers.evidence]), *_on_weights(traits, towers.kept)])
 
-    if not any(head.meets_target for head in heads.values()) and not _is_embedding(traits, heads, towers.kept):
+    if not any(head.meets_target for head in heads.values()) and not _is_embedding(heads, towers.kept):
         readings = [head.outputs for head in towers.kept]
         return replace(discovery, readings=readings, doubt="No label shows what the graph predicts.")
     doubt = "A network hands its result to a critic, and meets no label itself."
@@ -141,7 +141,7 @@ def _unclaimed(traits: Traits, heads: Mapping[str, Head]) -> list[str]:
     return [layer for layer in last_layers(traits) if layer in in_loss and not traits.own_weights[layer] & used]
 
 
-def _is_embedding(traits: Traits, heads: Mapping[str, Head], kept: Sequence[Head]) -> bool:
+def _is_embedding(heads: Mapping[str, Head], kept: Sequence[Head]) -> bool:
     """Whether the loss only holds equal towers against each other, as a triplet loss does."""
     return len(kept) == 1 and len(heads) > 1
 
