@@ -137,7 +137,7 @@ def _verified(bundle: Path, results: Path | None, progress: Progress) -> VerifyR
         return _damaged(bundle, checks, skipped(hop_name, "the bundle was altered"))
     if results is None:
         progress("Running model.pb again")
-        hops = [_frozen_hop(manifest, graph, samples.tracked("Samples of the frozen hop", progress), expected)]
+        hops = [_frozen_hop(manifest, graph, samples, expected, progress)]
         if layout.DEPLOYED_MODEL in manifest.files:
             progress(f"Running {layout.DEPLOYED_MODEL} on the emulator")
             hops.append(shipped_hop(bundle, manifest, samples, expected, progress))
@@ -198,11 +198,11 @@ def _export_check(manifest: Manifest) -> Check:
     return Check("export", "passed", "recorded: " + ", ".join(f"{hop.name} {hop.status}" for hop in manifest.parity))
 
 
-def _frozen_hop(manifest: Manifest, graph: Graph, samples: Samples, expected: Samples) -> Hop:
+def _frozen_hop(manifest: Manifest, graph: Graph, samples: Samples, expected: Samples, progress: Progress) -> Hop:
     mark = with_recorded_noise(float_mark(manifest.config), manifest.parity)
     try:
         with safe_runner(graph) as runner:
-            return stored_examiner(manifest, samples, expected).hop("frozen", runner, mark)
+            return stored_examiner(manifest, samples, expected).hop("frozen", runner, mark, progress)
     except InputError as error:
         return Hop("frozen", "failed", error.cause)
     except ImportError as error:
