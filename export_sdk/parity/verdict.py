@@ -79,8 +79,10 @@ def float_mark(options: AccuracyOptions) -> Mark:
 
 
 def has_quantised_source(hops: Iterable[Hop]) -> bool:
-    """Only then is the `frozen` hop judged in decibels."""
-    return any(output.slack_db is not None for hop in hops if hop.name == "frozen" for output in hop.outputs)
+    """Only then is the `frozen` hop judged in decibels, or by its accuracy."""
+    frozen = [hop for hop in hops if hop.name == "frozen"]
+    in_decibels = any(output.slack_db is not None for hop in frozen for output in hop.outputs)
+    return in_decibels or any("accuracy drop" in hop.mark for hop in frozen)
 
 
 def with_recorded_noise(mark: Mark, hops: Sequence[Hop]) -> Mark:

@@ -7,7 +7,6 @@ ConvTranspose and Gemm with constant weights has a bias. A Gemm's weights are [o
 import onnx_ir as ir
 from onnx_ir.passes.common import RemoveUnusedNodesPass, ShapeInferencePass
 
-from export_sdk.lowering.float_rounding import restore_quantisers
 from export_sdk.lowering.fusions.prelu import fuse_prelu
 from export_sdk.quantize.folding import fold_into_layers
 from export_sdk.quantize.fused import split_hard_swish
@@ -28,7 +27,6 @@ _infer_types = ShapeInferencePass(check_type=False, strict_mode=False)
 def normalize(lowered: ir.Model) -> ir.Model:
     """A new model, with the links of the lowered one."""
     model = lowered.clone()
-    restore_quantisers(model.graph)
     replace_fake_quantization(model.graph)
     split_hard_swish(model.graph)
     _prune(model)

@@ -155,7 +155,7 @@ def _judge(tuner: Tuner, tuned: Tuned, graph: Path, examiner: Examiner, split: S
     tuner.progress("Judging the quantised graph on the emulator, on samples that calibration did not see")
     try:
         with tuner.emulator.open_as_shipped(graph) as runner:
-            hop = examiner.hop(_HOP, runner, tuner.budget.mark)
+            hop = examiner.hop(_HOP, runner, tuner.budget.mark, tuner.progress)
     except WorkerTimeout as error:
         return skipped(_HOP, str(error))
     except WorkerRefusal as error:

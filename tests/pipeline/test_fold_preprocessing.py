@@ -234,7 +234,9 @@ def test_calibration_and_labels_take_pixels_too(tmp_path, photos):
 @needs_emulator
 @needs_shared
 def test_a_public_model_takes_pixels_at_no_cost(tmp_path):
-    options = {"samples": SHARED / "data/photos", "scale": "1/255", "precision": "w8a8"}
+    options = {"samples": SHARED / "data/photos", "scale": "1/255", "precision": "w8a8", "min_sqnr": 10}
+    # On four photos, the softmax and the choice of methods would decide more than the input does.
+    options |= {"outputs": "global_average_pooling2d", "time_limit": 0.001}
     model = model_path("tinymaix-vww-h5")
     plain = export_sdk.export(model, **options, out_dir=tmp_path / "plain")
     result = export_sdk.export(model, **options, out_dir=tmp_path / "pixels", io="native", fold_preprocessing=True)

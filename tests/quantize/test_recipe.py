@@ -16,11 +16,14 @@ pytestmark = needs_emulator
 
 
 def detector(seed, width=8):
+    def weights(*shape):
+        return noise(*shape, seed=1) + 0.1 * noise(*shape, seed=10 + seed)
+
     def build(x):
         with tf.name_scope(f"run_{seed}"):
-            features = tf.nn.relu(x @ noise(6, width, seed=seed))
-            boxes = 640 * tf.sigmoid(features @ noise(width, 4, seed=seed) / 4)
-            return tf.concat([boxes, tf.sigmoid(features @ noise(width, 3, seed=seed) / 4)], 1)
+            features = tf.nn.relu(x @ weights(6, width))
+            boxes = 640 * tf.sigmoid(features @ weights(width, 4) / 4)
+            return tf.concat([boxes, tf.sigmoid(features @ weights(width, 3) / 4)], 1)
 
     return build
 

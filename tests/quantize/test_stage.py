@@ -159,7 +159,8 @@ def test_memory_does_not_grow_with_the_samples(tmp_path):
     shape = (1, 128, 128, 3)
     case = Case(lambda x: tf.reduce_mean(tf.nn.conv2d(x, noise(1, 1, 3, 2), 8, "VALID"), [1, 2]), tmp_path, shape)
     peaks = []
-    for count in (68, 200):
+    # Reconstruction holds up to 64 at once.
+    for count in (120, 250):
         samples = Samples(lambda index: {"x0": np.full(shape, index, np.float32)}, tuple(map(str, range(count))))
         case.expected = replace(samples, load=lambda index: {"y0": np.full((1, 2), index, np.float32)})
         tracemalloc.start()

@@ -98,6 +98,16 @@ def test_a_quantised_file_that_passed_by_accuracy_is_verified_and_compared(integ
     assert export_sdk.compare(result.bundle, integers).status == "passed"
 
 
+def test_a_source_that_quantises_in_each_call_is_verified_by_its_accuracy(tmp_path):
+    path = convert(tmp_path / "m.tflite", network, X, optimizations=[tf.lite.Optimize.DEFAULT])
+    np.save(tmp_path / "x.npy", noise(12, *X.shape[1:]))
+    answers = export_sdk.run(path, samples=tmp_path / "x.npy").samples
+    np.save(tmp_path / "y.npy", [scores.values.argmax() for one in answers for scores in one.tensors.values()])
+    result = exported(path, tmp_path, samples=tmp_path / "x.npy", labels=tmp_path / "y.npy", max_accuracy_drop=10)
+    assert result.passed and result.manifest.parity[0].outputs[0].relative_error > 1e-4
+    assert export_sdk.verify(result.bundle).status == export_sdk.compare(result.bundle, path).status == "passed"
+
+
 def test_rows_of_a_quantised_table_are_exact(tmp_path):
     ids, settings = np.int32([[3, 70]]), {"optimizations": [tf.lite.Optimize.DEFAULT]}
     path = convert(tmp_path / "m.tflite", lambda x: tf.tanh(tf.gather(noise(100, 16), x)), ids, **settings)
