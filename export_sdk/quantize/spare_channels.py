@@ -14,7 +14,7 @@ import numpy as np
 
 from export_sdk.lowering.onnx_graph import attribute, name_of
 from export_sdk.quantize.encodings import Encoding, Range
-from export_sdk.quantize.network import Layer, Network
+from export_sdk.quantize.network import FIXED_RANGES, Layer, Network
 from export_sdk.records import Arrays
 
 COPIES = "copies"
@@ -53,7 +53,7 @@ def find_chains(network: Network) -> Iterator[Chain]:
 def dead_channels(network: Network, chain: Chain, extremes: Mapping[str, Range]) -> np.ndarray:
     """Those that no input on the first layer's grid can lift over 0."""
     first, source = chain.makers[0], chain.tensors[0]
-    low, high = np.clip(_WIDEST * np.array(extremes[source]), *network.producer[source].bounds)
+    low, high = _reach(network, source, extremes[source])
     kernel = _by_channel(network.constants[first.kernel])
     return np.flatnonzero(np.maximum(kernel * low, kernel * high).sum(1) + network.constants[first.bias] <= 0)
 
@@ -76,6 +76,14 @@ def with_copies(constants: Arrays, chain: Chain, dead: np.ndarray, extremes: Map
             bias[places] = bias[channel] + offsets * (step - arriving * kernel[channel].sum())
             arriving = step
     return new
+
+
+def _reach(network: Network, tensor: str, extremes: Range) -> Range:
+    """The ends of the tensor's widest grid. That of pixels, of training or of a gate owes nothing to the samples."""
+    layer, given = network.producer[tensor], network.given_grid(tensor)
+    fixed = (network.bounded.get(tensor), FIXED_RANGES.get(layer.op), given.range if given else None)
+    ends = np.clip([_WIDEST * np.array(extremes), *filter(None, fixed)], *layer.bounds)
+    return float(ends.min()), float(ends.max())
 
 
 def _noise_by_channel(constants: Arrays, chain: Chain, steps: list[float], extremes: Mapping[str, Range]) -> np.ndarray:

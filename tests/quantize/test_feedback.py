@@ -11,6 +11,11 @@ CASES = {
         {"x:0", "g:node", "k:node", "y:node"},
     ),
     "through a dense layer": ("z = MatMul(x, w) y = Tanh(z)", set()),
+    "packed with other state": (
+        "h, c = Split <axis = 1> (x) k = Add(c, h) t = Tanh(k) y = Concat <axis = 1> (t, k)",
+        {"x:0", "k:node", "t:node", "y:node"},
+    ),
+    "shifted along": ("h, c = Split <axis = 1> (x) y = Concat <axis = 1> (c, h)", set()),
     "only moved": ("y = Transpose(x)", set()),
 }
 

@@ -45,6 +45,13 @@ def test_a_channel_that_only_the_samples_left_silent_is_not_dead():
     assert spares(net_with(f"{FIRST} y = Conv(r, w)", dead_weight=0.001)) == [[2, 3, 4, 5, 6, 7]]
 
 
+def test_nor_is_one_that_a_brighter_pixel_than_any_sample_s_would_wake():
+    net = net_with(f"{FIRST} y = Conv(r, w)", dead_weight=0.01)
+    assert spares(net)
+    net.network.bounded["x:0"] = (0.0, 255.0)
+    assert spares(net) == []
+
+
 @pytest.mark.parametrize(
     ("body", "window"),
     [
