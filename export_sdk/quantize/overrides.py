@@ -11,10 +11,9 @@ from export_sdk.quantize.carrying import Carried
 from export_sdk.quantize.encodings import Encoding, Plan, Recipe
 from export_sdk.quantize.network import INTERPOLATING, Layer, Network
 from export_sdk.quantize.trained import grid_under, trained_grid
+from export_sdk.runners.overridden import WHOLE_NUMBERS
 
 _FP16 = {"bitwidth": 16, "dtype": "float"}
-# The converter would give float ids a grid of its own choice, on which whole numbers do not lie.
-_WHOLE_NUMBERS = {"bitwidth": 16, "is_symmetric": "False", "min": 0.0, "max": 2.0**16 - 1}
 _Grids = Iterator[tuple[str, Encoding | None]]
 
 
@@ -22,7 +21,7 @@ def build_overrides(
     network: Network, recipe: Recipe, plan: Plan, model: InferenceGraph, carried: Carried, left: Sequence[Layer]
 ) -> dict[str, Any]:
     """The layers that are `left` have the kernels of model.pb still."""
-    activations: dict[str, Any] = {name: [_WHOLE_NUMBERS] for name in network.ids}
+    activations: dict[str, Any] = {name: [WHOLE_NUMBERS] for name in network.ids}
     for name, grid in _activation_grids(network, recipe, plan):
         if name in carried.graph and model.types[name].dtype == "float32":
             activations.setdefault(with_port(name), _entries(grid))

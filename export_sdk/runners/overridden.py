@@ -14,6 +14,7 @@ import numpy as np
 from google.protobuf.message import DecodeError
 
 from export_sdk.errors import InputError, one_line
+from export_sdk.feeds.contents import find_contents
 from export_sdk.graph import ops, protos
 from export_sdk.graph.channel_axes import kernel_axes
 from export_sdk.graph.ir import Graph, Node, reachable, without_port_zero
@@ -22,6 +23,8 @@ from export_sdk.records import Arrays, Endpoint
 from export_sdk.runners.base import Runner
 
 Entries = Sequence[Mapping[str, Any]]
+# The converter would give float ids a grid of its own choice, on which whole numbers do not lie.
+WHOLE_NUMBERS: Mapping[str, Any] = {"bitwidth": 16, "is_symmetric": "False", "min": 0.0, "max": 2.0**16 - 1}
 _JOINING_LAYERS = ("Conv2D", "DepthwiseConv2dNative", "MatMul")
 _PRELU_ENDS = ops.ADDS | {"Sub", "Maximum", "Minimum"}
 _PRELU_STEPS = _PRELU_ENDS | {"Relu", "Abs", "Neg", "Mul"}
@@ -78,6 +81,7 @@ def _read(stage: Stage) -> tuple[Graph, dict[str, str]]:
         activations = {without_port_zero(name): entries for name, entries in overrides["activation_encodings"].items()}
         if missing := [tensor for tensor in activations if tensor not in graph]:
             raise ValueError(f"there is no tensor {missing[0]!r}")
+        _refuse_cut_ids(graph, [end for end in stage.inputs if activations.get(end.name) == [WHOLE_NUMBERS]])
         joined = _before_prelu(graph, activations.keys()) - {end.name for end in stage.outputs}
         for tensor in joined if stage.joins_prelu else ():
             del activations[tensor]
@@ -85,6 +89,14 @@ def _read(stage: Stage) -> tuple[Graph, dict[str, str]]:
     except (DecodeError, ValueError, LookupError, TypeError, AttributeError) as error:
         cause = f"{stage.graph.name} and its overrides do not fit together: {one_line(error)}."
         raise InputError(cause, "Export again.") from error
+
+
+def _refuse_cut_ids(graph: Graph, ids: Sequence[Endpoint]) -> None:
+    """By the size of their tables, since the last ids of a vocabulary are too rare for the samples to show."""
+    most = WHOLE_NUMBERS["max"]
+    for name, contents in find_contents(graph, ids).items():
+        if any(content.high > most for content in contents):
+            raise ValueError(f"the ids in {name!r} can exceed {most:,.0f}, so the model must take them as int32")
 
 
 def _round_constants(graph: Graph, encodings: Mapping[str, Entries]) -> None:

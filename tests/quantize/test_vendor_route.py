@@ -262,3 +262,14 @@ def test_each_part_has_both_files_and_the_hop_runs_them_in_a_row(tmp_path):
 
 def test_a_release_that_reads_no_overrides_gets_model_pb(tmp_path):
     assert "model.pb" in exported(tmp_path, dlc=False, sdk="1.42", soc="SM8250").commands["convert"]
+
+
+@pytest.mark.parametrize(("rows", "status"), [(2**16, "passed"), (2**16 + 1, "failed")])
+def test_float_ids_that_the_overrides_would_cut_fail_though_no_sample_has_one(tmp_path, rows, status):
+    np.save(tmp_path / "ids.npy", np.abs(9 * noise(8, *SHAPE)).round())
+
+    def embedding(x):
+        return tf.tanh(tf.gather(noise(rows, 2), tf.cast(x, tf.int32)))
+
+    hop = exported(tmp_path, embedding, samples=tmp_path / "ids.npy", dlc=False).vendor
+    assert hop.status == status and ("int32" in hop.reason) == (status == "failed")
