@@ -2,13 +2,17 @@
 
 from dataclasses import dataclass, field
 
+from export_sdk.errors import BlockedError
 from export_sdk.feeds.samples import Samples
 from export_sdk.graph.inference import InferenceGraph
 from export_sdk.lowering.links import FAKE_QUANT
+from export_sdk.lowering.lower import lower
 from export_sdk.options.config import AccuracyOptions
 from export_sdk.quantize.feature_scales import first_layers, with_scaled_features
+from export_sdk.quantize.loading import load_network
 from export_sdk.quantize.masks import masked_softmaxes, with_clamped_masks
 from export_sdk.quantize.precedent import read_precedent
+from export_sdk.quantize.record import LayerRecord
 from export_sdk.quantize.refusal import lacks_samples
 from export_sdk.quantize.split import Splitter, split_samples
 from export_sdk.quantize.two_terms import written_twice
@@ -40,6 +44,17 @@ def condition(
         if clamped := with_clamped_masks(model, calibration):
             result = Conditioned(clamped[0], [clamped[1]], clamped[2])
         result.take(with_scaled_features(result.model, calibration))
-    if config.recipe:
-        result.take(written_twice(result.model, read_precedent(config.recipe).in_two_terms))
+    if config.recipe and (precedent := read_precedent(config.recipe)).doubled:
+        result.take(written_twice(result.model, precedent.in_two_terms(_layers(result.model))))
     return result
+
+
+def _layers(model: InferenceGraph) -> list[LayerRecord]:
+    """None for a model without an ONNX form, which its build reports."""
+    from export_sdk.quantize.summary import bare_record
+
+    try:
+        network = load_network(lower(model), model)
+    except BlockedError:
+        return []
+    return [bare_record(layer, model.graph, "w8a8") for layer in network.layers]

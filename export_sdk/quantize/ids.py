@@ -5,12 +5,15 @@
 No grid may round them, and a chip without fp16 cannot compare floats.
 """
 
+from collections.abc import Iterable
+
 import numpy as np
 import onnx_ir as ir
 
-from export_sdk.graph.ir import reachable
-from export_sdk.lowering.onnx_graph import array_of, constant_for, insert, is_float
+from export_sdk.graph.ir import reachable, without_port_zero
+from export_sdk.lowering.onnx_graph import array_of, constant_for, insert, is_float, name_of
 from export_sdk.quantize.optimizer import REARRANGING
+from export_sdk.records import Arrays
 
 _MOVING = (*REARRANGING, "Slice", "Split")
 
@@ -19,7 +22,7 @@ def is_cast_to_integers(node: ir.Node) -> bool:
     return node.op_type == "Cast" and node.outputs[0].dtype in (ir.DataType.INT32, ir.DataType.INT64)
 
 
-def cast_ids_first(graph: ir.Graph) -> None:
+def cast_ids_first(graph: ir.Graph, samples: Iterable[Arrays] = ()) -> None:
     """For each float input that is cast to integers, and otherwise only moved or compared with whole numbers."""
     for value in filter(is_float, graph.inputs):
         moved = reachable([value], _moved_from)
@@ -27,6 +30,9 @@ def cast_ids_first(graph: ir.Graph) -> None:
         others = [node for node in readers if not is_cast_to_integers(node)]
         is_given = any(one.is_graph_output() for one in moved)
         if is_given or others == readers or not all(_compares_with_whole(node, moved) for node in others):
+            continue
+        # 17.5 is more than 17, and its integer is not.
+        if others and any((feed[without_port_zero(name_of(value))] % 1).any() for feed in samples):
             continue
         uses = list(value.uses())
         ids = insert(next(node for node in graph if value in node.inputs), "ids", "Cast", [value], to=ir.DataType.INT32)

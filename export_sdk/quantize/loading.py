@@ -1,5 +1,7 @@
 """From the lowered graph to the network that is quantised."""
 
+from collections.abc import Iterable
+
 import onnx_ir as ir
 
 from export_sdk.errors import InputError
@@ -11,9 +13,10 @@ from export_sdk.quantize.neighbours import share_grids
 from export_sdk.quantize.network import Network
 from export_sdk.quantize.normalize import normalize
 from export_sdk.quantize.pixels import absorb_input_scaling, absorb_preprocessing
+from export_sdk.records import Arrays
 
 
-def load_network(lowered: ir.Model, model: InferenceGraph) -> Network:
+def load_network(lowered: ir.Model, model: InferenceGraph, samples: Iterable[Arrays] = ()) -> Network:
     lowered = lowered.clone()
     graph = lowered.graph
     restore_quantisers(graph)
@@ -22,7 +25,7 @@ def load_network(lowered: ir.Model, model: InferenceGraph) -> Network:
     if any(node.op_type == "QuantizeLinear" for node in graph):
         inputs |= absorb_input_scaling(graph)
         outputs = absorb_output_scaling(graph)
-    normal = normalize(lowered)
+    normal = normalize(lowered, samples)
     restore_outputs(normal.graph, outputs)
     network = Network(normal, inputs)
     others = {str(value.dtype) for value in network.constants.values() if value.dtype.kind == "f"} - {"float32"}

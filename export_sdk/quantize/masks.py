@@ -2,12 +2,13 @@
 
     Softmax(scores + masked * -1e9)   becomes   Softmax(Maximum(scores + masked * -70, -25))
 
-Every masked score ends on the floor, so a row that is all masked stays even. The numbers follow from the scores of the
-calibration samples, and the rewrite is kept only if it leaves the results of those as they were.
+Every masked score ends on the floor, so a row that is all masked stays even. Under an added -1e4, float32 keeps the
+scores of such a row, so that mask gets no floor. The numbers follow from the scores of the calibration samples, and the
+rewrite is kept only if it leaves their unmasked scores and their results as they were.
 """
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
@@ -25,10 +26,14 @@ _HUGE = 1000.0
 # All masked places of a row get e ** -14 of it together: a millionth.
 _MARGIN = 14.0
 _EQUAL_WITHIN = 1e-5
+# In float32, a sum with this much has lost the scores. One with -1e4 only rounds them.
+_ABSORBING = 2.0**24
+_ROUNDED_WITHIN = 4e-3
+_SUMS = ops.ADDS | {"Sub", "AddN"}
 # A factor between the mask and the softmax, such as 1 / sqrt(depth), asks for a larger constant.
 _WIDENINGS = (1, 32)
 _MOVING = ops.RESHAPES | {"Identity", "Transpose", "Tile", "BroadcastTo", "StridedSlice", "Slice"}
-_ON_THE_WAY = _MOVING | ops.ADDS | ops.SELECTS | ops.DIVISIONS | {"Sub", "Mul", "Neg", "Minimum", "AddN"}
+_ON_THE_WAY = _MOVING | _SUMS | ops.SELECTS | ops.DIVISIONS | {"Mul", "Neg", "Minimum"}
 
 
 def masked_softmaxes(model: InferenceGraph) -> dict[str, set[str]]:
@@ -36,7 +41,7 @@ def masked_softmaxes(model: InferenceGraph) -> dict[str, set[str]]:
     graph, found = model.graph, {}
 
     def operands(name: str) -> list[str]:
-        return [node_of(tensor) for tensor in graph[name].inputs] if graph[name].op in _ON_THE_WAY else []
+        return list(map(node_of, _maskable(graph, graph[name])))
 
     for node in graph:
         if node.op == "Softmax" and model.types[node.name].dtype == "float32":
@@ -54,15 +59,33 @@ def with_clamped_masks(model: InferenceGraph, samples: Samples) -> tuple[Inferen
     best_scores, never_masked = _observe(model, samples, list(softmaxes))
     floors = {name: _floor(model, name, best) for name, best in best_scores.items()}
     depth = max(2 * max(best_scores[name][1], 0) - floor for name, floor in floors.items())
+    floored = {name: floor for name, floor in floors.items() if not _keeps_scores(model.graph, softmaxes[name])}
+    tolerance = _EQUAL_WITHIN if floored == floors else _ROUNDED_WITHIN
     for widening in _WIDENINGS:
-        clamped = _clamped(model, softmaxes, floors, widening * depth)
-        if _are_equal(model, clamped, samples, [*softmaxes, *(output.name for output in model.outputs)]):
+        clamped = _clamped(model, softmaxes, floored, widening * depth)
+        if _are_equal(model, clamped, samples, floors, tolerance):
             description = (
                 f"In model.onnx, model.quant.pb and the DLC, the masked scores of {listed(list(softmaxes), 4)} "
-                f"end at {min(floors.values()):.0f} or above, which a softmax cannot tell from less."
+                "are only as low as a softmax can tell apart."
             )
             return clamped, Change("clamp_masks", description, tuple(softmaxes)), _findings(never_masked)
     return None
+
+
+def _maskable(graph: Graph, node: Node) -> Sequence[str]:
+    """The inputs by which a mask may arrive. A divisor is none, nor is an upper limit."""
+    if node.op in ops.DIVISIONS:
+        return node.inputs[:1]
+    if node.op == "Minimum":
+        return [tensor for tensor in node.inputs if (value := graph.value(tensor)) is None or (value < 0).any()]
+    return node.inputs if node.op in _ON_THE_WAY else ()
+
+
+def _keeps_scores(graph: Graph, mask: set[str]) -> bool:
+    """Whether a row that is all masked still has its scores, only lower."""
+    nodes = [graph[name] for name in mask]
+    sizes = [np.abs(node.value).max() for node in nodes if node.value is not None]
+    return max(sizes) < _ABSORBING and any(node.op in _SUMS for node in nodes)
 
 
 def _is_huge(value: np.ndarray | None) -> bool:
@@ -101,12 +124,14 @@ def _clamped(
         if node.name in changing:
             names[node.name] = _clamped_node(graph, node, names, depth)
             types[names[node.name]] = types[node.name]
-    for name, floor in floors.items():
+    for name in softmaxes:
         scores = names[node_of(graph[name].inputs[0])]
-        bound = graph.add_constant(f"{name}/floor", np.float32(floor))
-        floored = graph.add(f"{name}/floored", "Maximum", [scores, bound], T=np.dtype("float32"))
-        types |= {bound: TensorType("float32", ()), floored: types[scores]}
-        graph.put(graph[name].but(inputs=(floored,)))
+        if name in floors:
+            bound = graph.add_constant(f"{name}/floor", np.float32(floors[name]))
+            floored = graph.add(f"{name}/floored", "Maximum", [scores, bound], T=np.dtype("float32"))
+            types |= {bound: TensorType("float32", ()), floored: types[scores]}
+            scores = floored
+        graph.put(graph[name].but(inputs=(scores,)))
     return model.rewritten(graph, types)
 
 
@@ -117,15 +142,31 @@ def _clamped_node(graph: Graph, node: Node, names: Mapping[str, str], depth: flo
     return graph.put(node.but(name=graph.free_name(f"{node.name}/clamped"), inputs=inputs))
 
 
-def _are_equal(model: InferenceGraph, clamped: InferenceGraph, samples: Samples, tensors: list[str]) -> bool:
+def _are_equal(
+    model: InferenceGraph, clamped: InferenceGraph, samples: Samples, floors: Mapping[str, float], tolerance: float
+) -> bool:
+    """The scores count too: a softmax that is sure of every sample would hide that a factor was no mask."""
+    results = [*floors, *(output.name for output in model.outputs)]
+    old_scores, new_scores = ({name: one.graph[name].inputs[0] for name in floors} for one in (model, clamped))
     with TensorFlowRunner(model.graph) as before, TensorFlowRunner(clamped.graph) as after:
-        runs = ((before.run(feed, tensors), after.run(feed, tensors)) for feed in samples)
-        return all(_is_near(old[name], new[name]) for old, new in runs for name in tensors)
+        for feed in samples:
+            old, new = (
+                before.run(feed, [*results, *old_scores.values()]),
+                after.run(feed, [*results, *new_scores.values()]),
+            )
+            pairs = [(old[name], new[name]) for name in results]
+            for name, floor in floors.items():
+                scores = old[old_scores[name]]
+                unmasked = (floor < scores) & (scores < _HUGE)
+                pairs.append((scores[unmasked], new[new_scores[name]][unmasked]))
+            if not all(_is_near(*pair, tolerance) for pair in pairs):
+                return False
+    return True
 
 
-def _is_near(old: np.ndarray, new: np.ndarray) -> bool:
+def _is_near(old: np.ndarray, new: np.ndarray, tolerance: float) -> bool:
     scale = np.abs(old.astype(float)).max(initial=0)
-    return bool(np.allclose(new, old, rtol=0, atol=_EQUAL_WITHIN * scale))
+    return bool(np.allclose(new, old, rtol=0, atol=tolerance * scale))
 
 
 def _findings(never_masked: list[str]) -> list[Finding]:

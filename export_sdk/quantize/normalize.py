@@ -4,6 +4,8 @@ Afterwards transposes are cancelled, every value has its type, every float const
 ConvTranspose and Gemm with constant weights has a bias. A Gemm's weights are [outputs, inputs].
 """
 
+from collections.abc import Iterable
+
 import onnx_ir as ir
 from onnx_ir.passes.common import RemoveUnusedNodesPass, ShapeInferencePass
 
@@ -19,20 +21,21 @@ from export_sdk.quantize.rewrites import (
     replace_fake_quantization,
     rewrite_nodes,
 )
+from export_sdk.records import Arrays
 
 _prune = RemoveUnusedNodesPass()
 _infer_types = ShapeInferencePass(check_type=False, strict_mode=False)
 
 
-def normalize(lowered: ir.Model) -> ir.Model:
-    """A new model, with the links of the lowered one."""
+def normalize(lowered: ir.Model, samples: Iterable[Arrays] = ()) -> ir.Model:
+    """A new model, with the links of the lowered one. The samples only tell ids from quantities."""
     model = lowered.clone()
     replace_fake_quantization(model.graph)
     split_hard_swish(model.graph)
     _prune(model)
     model = optimize(model)
     _infer_types(model)
-    cast_ids_first(model.graph)
+    cast_ids_first(model.graph, samples)
     fuse_prelu(model.graph)
     rewrite_nodes(model.graph)
     _prune(model)

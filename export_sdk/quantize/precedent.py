@@ -1,14 +1,17 @@
 """--recipe: the precisions and methods of an earlier export, for a model with the same layers and other weights."""
 
+from bisect import bisect_right
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from difflib import SequenceMatcher
 from pathlib import Path
+from statistics import median_low
 
 from export_sdk.bundle import layout
 from export_sdk.errors import InputError, listed
 from export_sdk.quantize.encodings import LEVELS, Level
-from export_sdk.quantize.record import LayerRecord, QuantizationRecord
+from export_sdk.quantize.record import TERM, LayerRecord, QuantizationRecord
 from export_sdk.records import Change, Finding
 from export_sdk.system.jsonable import adapter
 from export_sdk.system.text import read_text
@@ -26,12 +29,28 @@ class Precedent:
     changes: Sequence[Change] = ()
 
     @property
-    def methods(self) -> dict[str, str]:
-        return {method["name"]: method["choice"] for method in self.quantization["methods"]}
-
-    @property
-    def in_two_terms(self) -> list[str]:
+    def doubled(self) -> list[str]:
+        """The layers that ran in two terms."""
         return [name for change in self.changes if change.name == "two_terms" for name in change.nodes]
+
+    def methods(self, layers: Sequence[LayerRecord]) -> dict[str, str]:
+        """A split model has a set of them for each part, and these layers get that of the part that they match."""
+        earlier, choices = self.quantization["layers"], defaultdict(list)
+        for method in self.quantization["methods"]:
+            choices[method["name"]].append(method["choice"])
+        is_input = [layer["op"] == "Placeholder" for layer in earlier]
+        starts = [index for index in range(1, len(earlier)) if is_input[index] and not is_input[index - 1]]
+        part = median_low(bisect_right(starts, old) for old, _ in _paired(earlier, layers))
+        return {name: by_part[min(part, len(by_part) - 1)] for name, by_part in choices.items()}
+
+    def in_two_terms(self, layers: Sequence[LayerRecord]) -> list[str]:
+        """Those of these layers, which all run once, that stand where a doubled one stood."""
+        terms = {f"{name}/{TERM}": name for name in self.doubled}
+        seconds = {f"{term}_1" for term in terms}
+        once = (layer for layer in self.quantization["layers"] if layer["macs"] and layer["name"] not in seconds)
+        earlier: list[LayerRecord] = [{**layer, "name": terms.get(layer["name"], layer["name"])} for layer in once]
+        now = [layer for layer in layers if layer["macs"]]
+        return [now[new]["name"] for old, new in _paired(earlier, now) if earlier[old]["name"] in self.doubled]
 
     def levels(self, layers: Mapping[str, LayerRecord], has_fp16: bool) -> tuple[dict[str, Level], list[Finding]]:
         """For these layers, by their order, ops and sizes: Keras numbers its names anew in each training run."""

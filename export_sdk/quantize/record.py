@@ -9,6 +9,8 @@ from export_sdk.options.config import Precision
 from export_sdk.quantize.encodings import LEVELS, Level
 
 SampleSource = Literal["split", "calibration", "random", "trained"]
+# A layer that runs twice is recorded as "name/term" and "name/term_1".
+TERM = "term"
 
 
 class SamplesRecord(TypedDict):

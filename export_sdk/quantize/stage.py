@@ -69,7 +69,7 @@ def quantize(
     assert config.precision is not None, "the settings are settled"
     started = time.monotonic()
     model, samples = examiner.model, examiner.samples
-    network = load_network(lowered, model)
+    network = load_network(lowered, model, samples)
     if config.precision == "auto":
         network.wide |= feedback_layers(network, model.state)
     lost_grids = pin_trained_kernels(network, model.graph)
@@ -90,18 +90,20 @@ def quantize(
         precedent = read_precedent(config.recipe)
         bare = {layer.name: summary.bare_record(layer, model.graph, level) for layer in network.layers}
         levels, notes = precedent.levels(bare, allow_fp16)
-        planned = tuner.repeating(levels, None if as_trained else known_methods(precedent.methods))
+        methods = None if as_trained else known_methods(precedent.methods(list(bare.values())))
+        planned = tuner.repeating(levels, methods)
     elif as_trained:
         planned = tuner.as_trained(level)
     elif config.precision == "auto":
         planned = tuner.automatic(LEVELS if allow_fp16 else LEVELS[:-1])
     else:
         planned = tuner.uniform(level)
+    how_to_search = _how_to_search(config, split)
     for judgings in range(1, _MOST_JUDGINGS + 1):
         tuned = planned if as_trained or config.recipe else tuner.reconstructed(planned)
         path = fresh_path(workspace, layout.QUANTISED_ONNX)
         write_quantized(network, tuned.recipe, tuned.plan, path)
-        hop = _judge(tuner, tuned, path, examiner, split, _how_to_search(config, split)) if emulator else None
+        hop = _judge(tuner, tuned, path, examiner, split, how_to_search) if emulator else None
         may_retry = hop and hop.status == "failed" and judgings < _MOST_JUDGINGS
         if not may_retry or not (higher := tuner.aim_higher(planned)):
             break
@@ -127,7 +129,7 @@ def quantize(
         "overrides_sqnr_db": vendor.sqnr_db,
         "seconds": round(time.monotonic() - started, 1),
     }
-    findings = [*summary.findings(split, tuner, tuned, lost_grids), *notes, *vendor.findings]
+    findings = [*summary.findings(split, tuner, tuned, lost_grids, how_to_search), *notes, *vendor.findings]
     if judgings > 1:
         message = "The judged samples failed a plan that met the budget in calibration, "
         message += f"so {judgings} plans were judged."

@@ -73,7 +73,7 @@ def search_record(tuner: Tuner, tuned: Tuned) -> SearchRecord | None:
     return {"met": tuned.score.slack >= 0, "timed_out": tuner.timed_out, "steps": steps, "obstacles": obstacles(tuned)}
 
 
-def findings(split: Split, tuner: Tuner, tuned: Tuned, lost_grids: list[str]) -> list[Finding]:
+def findings(split: Split, tuner: Tuner, tuned: Tuned, lost_grids: list[str], how_to_search: str) -> list[Finding]:
     found = []
     count = len(split.calibration)
     if split.source == "trained":
@@ -105,7 +105,7 @@ def findings(split: Split, tuner: Tuner, tuned: Tuned, lost_grids: list[str]) ->
     for layer, level in tuned.search.faults if tuned.search else ():
         message = f"The emulator refuses this layer's {layer.op} at {level}, or computes it badly."
         found.append(Finding("info", source_node(layer.name), message))
-    found += [] if split.source == "trained" else _missed_in_calibration(tuner, tuned)
+    found += [] if split.source == "trained" else _missed_in_calibration(tuner, tuned, how_to_search)
     if tuned.score is not None and tuned.score.slack < 0:
         names = obstacles(tuned)
         message = f"No plan met the budget on the calibration samples; the best gave {tuned.score.sqnr_db:.1f} dB."
@@ -115,7 +115,7 @@ def findings(split: Split, tuner: Tuner, tuned: Tuned, lost_grids: list[str]) ->
     return found
 
 
-def _missed_in_calibration(tuner: Tuner, tuned: Tuned) -> list[Finding]:
+def _missed_in_calibration(tuner: Tuner, tuned: Tuned, how_to_search: str) -> list[Finding]:
     """With another seed these samples might be judged, so a pass must not hide them."""
     expected, actual = tuner.expected, list(tuner.simulate([tuned.recipe], tuned.plan))
     scores = [tuner.budget.score([wanted], [given]) for wanted, given in zip(expected, actual, strict=True)]
@@ -128,7 +128,7 @@ def _missed_in_calibration(tuner: Tuner, tuned: Tuned) -> list[Finding]:
     message += f"{worst_first}, down to {missed[0][0]:.1f} dB."
     if tuner.budget.score(expected, actual).slack >= 0:
         return [Finding("info", None, f"{message} Together they meet it.")]
-    fix = "Judge on more samples" + ("." if tuned.search else ", or let --precision auto add bits.")
+    fix = "Judge on more samples" + ("." if tuned.search else f", or let {how_to_search} add bits.")
     return [Finding("warning", None, f"{message} Together they miss it too.", fix)]
 
 

@@ -101,6 +101,8 @@ class Tuner:
         plan = {layer.name: self.network.least(layer, levels[layer.name]) for layer in self.network.layers}
         if methods is None:
             return replace(self.as_trained("w8a8"), plan=plan)
+        if methods.reconstruction not in (NONE, *self._reconstructions):
+            methods = replace(methods, reconstruction=BIASES)
         selection = MethodChoice(methods, {})
         recipe = self._final(selection)
         if methods.reconstruction != NONE:
@@ -132,11 +134,9 @@ class Tuner:
         if not self.held_out or not any(map(self.network.is_tunable, self.network.layers)) or self.out_of_time():
             return tuned
         self.progress("Fitting each layer to the quantised layers before it")
-        # Weights that are fitted to noise would know nothing of real inputs.
-        choices = [BIASES] if self.calibration.random else [BIASES, WEIGHTS]
         trials = {
             choice: [reconstruct(simulation, recipe, plan, samples, choice) for samples in self._fitted]
-            for choice in choices
+            for choice in self._reconstructions
             if choice == BIASES or not self.out_of_time()
         }
         figures = {choice: self._held_out_db(recipes, plan) for choice, recipes in trials.items()}
@@ -171,6 +171,11 @@ class Tuner:
     def expected(self) -> list[Arrays]:
         exact = self.simulation.exact(self.network.constants)
         return [self.simulation.run(exact, feed, self.network.outputs) for feed in self.checked]
+
+    @property
+    def _reconstructions(self) -> list[str]:
+        """Weights that are fitted to noise would know nothing of real inputs."""
+        return [BIASES] if self.calibration.random else [BIASES, WEIGHTS]
 
     def _searched(self, tuned_at: Level, levels: Sequence[Level]) -> Tuned:
         selection, trial_recipes = self._select(tuned_at, for_search=True)

@@ -17,6 +17,7 @@ from export_sdk.graph.inference import InferenceGraph, TensorType
 from export_sdk.graph.ir import Graph, Node, make_node
 from export_sdk.parity.metrics import measure, problem
 from export_sdk.quantize.encodings import Encoding
+from export_sdk.quantize.record import TERM
 from export_sdk.records import Change
 from export_sdk.runners.tensorflow import TensorFlowRunner
 
@@ -49,7 +50,7 @@ def written_twice(model: InferenceGraph, layers: Collection[str]) -> tuple[Infer
             pair = {"coarse": coarse[kernel], "remainder": graph[kernel].value - coarse[kernel]}
             terms[kernel] = [graph.add_constant(f"{kernel}/{role}", values) for role, values in pair.items()]
             types |= dict.fromkeys(terms[kernel], TensorType("float32", coarse[kernel].shape))
-        named = (node.but(name=graph.free_name(f"{node.name}/term"), inputs=(data, term)) for term in terms[kernel])
+        named = (node.but(name=graph.free_name(f"{node.name}/{TERM}"), inputs=(data, term)) for term in terms[kernel])
         products = list(map(graph.put, named))
         types |= dict.fromkeys(products, types[node.name])
         graph.put(make_node(node.name, "AddV2", products, T=np.dtype("float32")))

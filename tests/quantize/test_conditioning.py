@@ -9,8 +9,10 @@ import tensorflow.compat.v1 as tf
 import export_sdk
 from export_sdk.feeds.samples import Samples
 from export_sdk.graph import protos
+from export_sdk.lowering.lower import lower
 from export_sdk.quantize.feature_scales import with_scaled_features
-from export_sdk.quantize.masks import with_clamped_masks
+from export_sdk.quantize.loading import load_network
+from export_sdk.quantize.masks import masked_softmaxes, with_clamped_masks
 from export_sdk.runners.tensorflow import TensorFlowRunner
 from tests.building import graph_of, noise
 from tests.qualcomm.tiny import tiny
@@ -59,6 +61,27 @@ def test_a_large_factor_that_is_no_mask_stays():
     assert with_clamped_masks(case.model, samples_of(case, noise(16, *SHAPE))) is None
 
 
+def test_so_does_one_whose_softmax_is_sure_of_every_sample():
+    case = tiny(lambda x: tf.nn.softmax(tf.tanh(x) * 1000), SHAPE)
+    assert with_clamped_masks(case.model, samples_of(case, [np.eye(6, dtype=np.float32)[None] / 4 + 0.4])) is None
+
+
+@pytest.mark.parametrize("scores", [lambda x: tf.minimum(x, 1e4), lambda x: x + tf.nn.relu(x - 2) / 3000])
+def test_a_limit_or_a_divisor_is_no_mask(scores):
+    assert not masked_softmaxes(tiny(lambda x: tf.nn.softmax(scores(x)), SHAPE).model)
+
+
+@pytest.mark.parametrize("size", [-1e4, -1e9])
+@pytest.mark.parametrize("seen", [False, True])
+def test_a_row_that_is_all_masked_keeps_its_result_whether_or_not_calibration_saw_one(size, seen):
+    case = tiny(lambda x: tf.nn.softmax(3 * x + tf.cast(x < -0.5, tf.float32) * size), SHAPE)
+    arrays, all_masked = noise(16, *SHAPE), noise(1, *SHAPE) / 2 - 1.1
+    arrays[..., 0] = 0
+    model, _, _ = with_clamped_masks(case.model, samples_of(case, [*arrays, *all_masked[:seen]]))
+    (feed,) = samples_of(case, all_masked)
+    np.testing.assert_allclose(results(model, feed)["y0"], results(case.model, feed)["y0"], atol=1e-3)
+
+
 def test_masked_scores_that_are_also_an_output_keep_their_values():
     def both(x):
         scores = MASKS["selected"](x)
@@ -99,6 +122,13 @@ def test_a_model_s_own_normalisation_gets_16_bits_unless_it_treats_features_alik
 
     assert wide([0.01, 1, 1, 1]) == ["Input", "Sub", "Mul"]
     assert wide([0.5, 1, 1, 1]) == []
+
+
+@pytest.mark.parametrize(("value", "ids"), [(3.0, ["x0:0"]), (3.5, [])])
+def test_a_quantity_that_picks_a_row_is_not_compared_as_an_id(value, ids):
+    case = tiny(lambda x: tf.gather(noise(9), tf.cast(x, tf.int32)) + tf.cast(x > 2, tf.float32), (1, 1))
+    samples = samples_of(case, [np.float32([[value]])])
+    assert load_network(lower(case.model), case.model, samples).ids == ids
 
 
 def attention(x):

@@ -60,6 +60,27 @@ def test_a_recipe_that_is_too_coarse_fails_and_offers_a_search(first, tmp_path):
     recipe = edited(first, tmp_path, '"precision": "w8a16"', '"precision": "w8a8"')
     result = export(tmp_path, "coarse", detector(1), recipe=recipe)
     assert not result.passed and any("without --recipe" in hop.reason for hop in result.manifest.parity)
+    fixes = [finding.fix for finding in result.manifest.findings if "--precision auto" in (finding.fix or "")]
+    assert fixes and all("without --recipe" in fix for fix in fixes)
+
+
+def test_random_calibration_fits_no_weights_whatever_the_recipe_says(first, tmp_path):
+    choice = first.manifest.quantization["methods"][-1]["choice"]
+    recipe = edited(first, tmp_path, f'"reconstruction", "choice": "{choice}"', '"reconstruction", "choice": "weights"')
+    result = export(tmp_path, "random", detector(1), recipe=recipe, random_calibration=True, dlc=False)
+    assert result.manifest.quantization["methods"][-1]["choice"] == "biases"
+
+
+def test_each_part_of_a_split_model_gets_its_own_methods(tmp_path):
+    def halves(x):
+        gains = np.logspace(-2, 1, 8, dtype=np.float32)
+        hidden = tf.nn.relu(x @ (noise(6, 8) * gains)) @ (noise(8, 8) / gains[:, None])
+        return tf.abs(tf.signal.rfft(hidden)) @ noise(5, 4)
+
+    old = export(tmp_path, "old", halves, precision="w8a16", dlc=False)
+    new = export(tmp_path, "new", halves, recipe=old.bundle, dlc=False)
+    before, after = ([method["choice"] for method in one.manifest.quantization["methods"]] for one in (old, new))
+    assert before[:6] != before[6:] and after == before
 
 
 @pytest.mark.parametrize(

@@ -37,3 +37,13 @@ def test_auto_passes_by_it_where_16_bit_activations_do_not(tmp_path):
     manifest = export_sdk.export(tmp_path / "source.pb", **options).manifest
     assert manifest.deployable and "two_terms" in [change.name for change in manifest.changes]
     assert manifest.vendor.status == "passed"
+
+    def renamed(x):
+        with tf.name_scope("again"):
+            return with_outliers(x)
+
+    protos.write(graph_of(renamed, (1, 16)), tmp_path / "source.pb")
+    options |= {"recipe": tmp_path / "out", "out_dir": tmp_path / "again"}
+    again = export_sdk.export(tmp_path / "source.pb", **options).manifest
+    counts = [[len(change.nodes) for change in one.changes if change.name == "two_terms"] for one in (manifest, again)]
+    assert again.deployable and counts[0] == counts[1]
