@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from tensorflow.python.eager import context, execute
-from tensorflow.python.framework import op_def_registry
+from tensorflow.python.framework import op_def_registry, ops
 from tensorflow.python.trackable import autotrackable
 
 # The OpDef, or None for an op that this TensorFlow does not have.
@@ -19,3 +19,8 @@ def run_kernel(op: str, outputs: int, inputs: Sequence[Any], attrs: Mapping[str,
     """Run one op eagerly by its name."""
     flat_attrs = tuple(item for pair in attrs.items() for item in pair)
     return execute.execute(op.encode(), outputs, inputs=list(inputs), attrs=flat_attrs, ctx=context.context())
+
+
+def registered_gradients() -> dict[str, dict[str, Any]]:
+    """The registry itself, by name. An entry has its function under "type"."""
+    return ops.gradient_registry._registry

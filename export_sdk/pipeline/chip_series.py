@@ -22,9 +22,9 @@ from export_sdk.pipeline.settings import require_ranges, settle_for_chip
 from export_sdk.qualcomm.target import Target
 from export_sdk.records import Progress
 from export_sdk.sources import reference
+from export_sdk.sources.forgetting import forgotten_afterwards
 from export_sdk.sources.load import load_model
 from export_sdk.sources.model import Model
-from export_sdk.sources.user_code import forgotten_afterwards
 from export_sdk.system.failures import as_our_error
 from export_sdk.system.scratch import scratch_folder
 

@@ -76,10 +76,10 @@ def data_digest(config: ExportConfig, inputs: Sequence[Endpoint]) -> str | None:
     """The very files that samples, calibration, labels and a recipe are read from. None if they cannot be."""
     try:
         named = [
-            (name, file)
-            for path, calibrating in ((config.samples, False), (config.calibration, True))
+            (f"{option}/{at}/{name}", file)
+            for option, path in (("samples", config.samples), ("calibration", config.calibration))
             if path is not None
-            for files in Reader(config, inputs, path, calibrating).files.values()
+            for at, files in enumerate(Reader(config, inputs, path, option == "calibration").files.values())
             for file, name in files
         ]
         # A folder labels the samples by their names.

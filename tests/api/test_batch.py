@@ -17,6 +17,7 @@ from export_sdk.cli.main import main
 from export_sdk.pipeline import chip_series, stages, stamps
 from export_sdk.qualcomm.native.hexagon import unavailable_reason
 from tests.api.small_models import command, dense_layers, frozen, with_changed_weight
+from tests.building import checkpoint, weight
 from tests.bundle.made_up import read_files
 from tests.shared import ROOT
 
@@ -162,6 +163,17 @@ def test_each_file_of_a_folder_counts_with_its_name(tmp_path, option):
     assert digests[0] is None and len({*digests, digest(), digest()}) == 5
 
 
+def test_a_file_that_moves_from_the_samples_to_the_calibration_counts(tmp_path):
+    config = ExportConfig(samples=tmp_path / "judged", calibration=tmp_path / "fitted")
+    inputs = [Endpoint("x", "x:0", (1, 4), "float32")]
+    for value, name in enumerate(("judged/a", "judged/b", "fitted/c")):
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        np.save(tmp_path / f"{name}.npy", np.full((1, 4), value, "float32"))
+    before = stamps.data_digest(config, inputs)
+    (tmp_path / "judged/b.npy").rename(tmp_path / "fitted/b.npy")
+    assert stamps.data_digest(config, inputs) not in (before, None)
+
+
 def test_our_own_code_counts_as_a_version(tmp_path, monkeypatch):
     monkeypatch.setattr(stamps, "_PACKAGE", tmp_path)
     (tmp_path / "rule.py").write_text("A = 1")
@@ -228,6 +240,45 @@ def test_each_model_gets_its_own_code_and_a_change_in_what_that_imports_counts(t
     assert outcomes(batch(file))[:2] == ["unchanged", "exported"] and np.allclose(ratio(), 5)
     (tmp_path / "two/layers.py").write_text(LAYERS + "# More.\n")
     assert outcomes(batch(file))[:2] == ["exported", "unchanged"]
+
+
+BUILDER = """import os, keras, tensorflow.compat.v1 as tf
+from factors import FACTOR
+tf.flags.DEFINE_float("gain", {gain}, "")
+tf.RegisterGradient("StraightThrough")(lambda op, gradient: gradient)
+{script}
+
+def build(x):
+    terms = [FACTOR, tf.flags.FLAGS["gain"].value, keras.backend.epsilon(), float(os.environ.get("SHIFT", 0))]
+    layer = keras.layers.ReLU()
+    terms += [keras.backend.image_data_format() == "channels_first", layer.compute_dtype == "float16"]
+    return {{layer.name: tf.concat([x * tf.get_variable("w", [4]), tf.constant([list(map(float, terms))])], 1)}}
+"""
+SCRIPT = """os.chdir(os.path.dirname(os.path.abspath(__file__)))
+os.environ["SHIFT"] = "1"
+keras.backend.set_epsilon(0.5)
+keras.backend.set_image_data_format("channels_first")
+keras.mixed_precision.set_global_policy("mixed_float16")
+"""
+
+
+def test_what_a_script_sets_does_not_reach_the_next_model(tmp_path, monkeypatch):
+    prefix = checkpoint(tmp_path / "run", lambda x: x * weight("w", 4))
+    for name, number, script in (("first", 2, SCRIPT), ("second", 3, "")):
+        (tmp_path / name).mkdir()
+        (tmp_path / name / "net.py").write_text(BUILDER.format(gain=number, script=script))
+        (tmp_path / name / "factors.py").write_text(f"FACTOR = {number}")
+    models = {name: {"builder": f"{name}/net.py:build"} for name in ("first", "second")}
+    file = batch_file(tmp_path, models, model=str(prefix), input="x:1,4")
+    # The project is on the path, and is not the working directory.
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.chdir(tmp_path / "run")
+    assert batch(file, out_dir="out").passed
+    first, second = (
+        np.fromfile(next(tmp_path.glob(f"run/out/{name}/*/expected/Result_0/re_lu_0.raw")), "<f4")[4:]
+        for name in models
+    )
+    np.testing.assert_allclose([first, second], [[2, 2, 0.5, 1, 1, 1], [3, 3, 1e-7, 0, 0, 0]])
 
 
 KILLED = """import os, signal, sys, export_sdk
