@@ -14,10 +14,14 @@ def _half_flags(target: Target) -> list[str]:
     return ["--float_bw", "16"] if target.converter == "qnn" else []
 
 
+def _must_ask_for_fp16(target: Target) -> bool:
+    """Later releases run a float model in fp16 on the HTP unasked."""
+    return target.needs_fp16 and not target.lacks_fp16 and target.release < releases.FP16_BY_DEFAULT
+
+
 def float_flags(target: Target) -> list[str]:
-    """For the converter of a float model. Later releases run it in fp16 on the HTP unasked."""
-    must_ask = target.needs_fp16 and not target.lacks_fp16 and target.release < releases.FP16_BY_DEFAULT
-    return _half_flags(target) if must_ask else []
+    """For the converter of a float model."""
+    return _half_flags(target) if _must_ask_for_fp16(target) else []
 
 
 def integer_flags(target: Target, has_fp16_layers: bool) -> list[str]:
@@ -42,7 +46,10 @@ def width_warnings(target: Target, has_fp16_layers: bool) -> list[str]:
         lost.append("per-channel weights")
     if has_fp16_layers and not _half_flags(target):
         lost.append("the layers that the overrides keep in fp16")
+    if _must_ask_for_fp16(target) and not _half_flags(target):
+        lost.append("fp16")
     if not lost:
         return []
-    cause = f"The quantiser of release {releases.spelt(target.release)} has no documented flag for {' or '.join(lost)}"
+    tool = "quantiser" if target.quantised else "converter"
+    cause = f"The {tool} of release {releases.spelt(target.release)} has no documented flag for {' or '.join(lost)}"
     return [f"{cause}, so its result may differ from what the report shows."]

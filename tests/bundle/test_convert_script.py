@@ -57,6 +57,7 @@ def test_the_first_generation_gets_what_it_has_and_says_what_it_lacks(tmp_path):
 @pytest.mark.parametrize(
     ("converter", "sdk", "runtime", "bits"),
     [
+        ("snpe", "2.24", "htp", None),
         ("snpe", "2.25", "htp", "16"),
         ("qairt", "2.34", "htp", "16"),
         ("qnn", "2.20", "htp", "16"),
@@ -66,7 +67,8 @@ def test_the_first_generation_gets_what_it_has_and_says_what_it_lacks(tmp_path):
 )
 def test_fp16_is_asked_for_where_it_is_not_the_default(tmp_path, converter, sdk, runtime, bits):
     done, held = converted(tmp_path, converter=converter, sdk=sdk, runtime=runtime)
-    assert (done.returncode, held["float"]) == (0, bits)
+    assert (done.returncode, held.get("float")) == (0, bits)
+    assert ("no documented flag for fp16" in done.stderr) == (sdk == "2.24")
 
 
 @pytest.mark.parametrize(
@@ -81,7 +83,7 @@ def test_layers_that_the_overrides_keep_in_fp16(tmp_path, converter, sdk, bits):
 
 def test_a_chip_that_the_release_lacks_is_named_before_the_tool_fails(tmp_path):
     done, _ = converted(tmp_path, soc="SM8850", sdk="2.20")
-    assert done.returncode and done.stderr.startswith("Warning: Release 2.20 of the SDK may lack the SM8850")
+    assert done.returncode and "Warning: Release 2.20 of the SDK may lack the SM8850" in done.stderr
 
 
 def test_a_described_chip_is_prepared_by_its_hexagon(tmp_path):
