@@ -14,10 +14,9 @@ from export_sdk.graph.inference import InferenceGraph
 from export_sdk.graph.ir import Graph, Node
 from export_sdk.lowering.builder import NotLowerable
 from export_sdk.records import Arrays
-from export_sdk.runners.onnx import import_onnxruntime
+from export_sdk.runners.onnx import FATAL_ONLY, import_onnxruntime
 
 _FLOAT_BYTES = 4
-_FATAL_ONLY = 4
 _EXTEND_AS_ASKED = 1
 # Past so many classes, tf2onnx does without its identity matrix.
 _MOST_TABULATED_CLASSES = 20_000
@@ -80,7 +79,7 @@ def run_bounded(form: onnx.ModelProto, feed: Arrays, own_bytes: int) -> list[np.
     runtime, room = import_onnxruntime(), limits.TRIAL_BYTES + limits.TRIAL_COPIES * own_bytes
     _share_an_arena(room)
     options, run = runtime.SessionOptions(), runtime.RunOptions()
-    options.log_severity_level = run.log_severity_level = _FATAL_ONLY
+    options.log_severity_level = run.log_severity_level = FATAL_ONLY
     # The optimiser would compute constants outside the arena, and cannot be stopped.
     options.graph_optimization_level = runtime.GraphOptimizationLevel.ORT_DISABLE_ALL
     options.add_session_config_entry("session.use_env_allocators", "1")

@@ -18,7 +18,7 @@ from export_sdk.runners.base import Runner
 
 _REEXPORT = "Export the model again."
 _NO_TELEMETRY = "ORT_DISABLE_TELEMETRY"
-_FATAL_ONLY = 4
+FATAL_ONLY = 4
 _QUANTISERS = ("QuantizeLinear", "DequantizeLinear", "Round")
 
 
@@ -88,7 +88,7 @@ def cpu_session(model: str | bytes, *, optimize: bool = True, save_as: str = "",
     """`save_as` is a file for the optimised graph, and `disabled` are the optimiser's rules to leave out."""
     runtime = import_onnxruntime()
     options = runtime.SessionOptions()
-    options.log_severity_level = _FATAL_ONLY
+    options.log_severity_level = FATAL_ONLY
     # The higher levels copy every weight into another layout, which a few samples never pay back.
     levels = runtime.GraphOptimizationLevel
     options.graph_optimization_level = levels.ORT_ENABLE_BASIC if optimize else levels.ORT_DISABLE_ALL

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from export_sdk.feeds.spool import Spool
 from export_sdk.graph.inference import InferenceGraph
 from export_sdk.records import Arrays, Endpoint
 from export_sdk.runners.interpreter import InterpreterRunner
@@ -32,7 +33,7 @@ class TfliteRunner(SourceRunner):
         inner = {name: place for name, place in origin.places.items() if name not in self._fed}
         self._interpreter = InterpreterRunner(origin, inputs, outputs, inner, interpreted.pins)
         self._resets = bool(source.untouched and source.untouched.resets)
-        self._calls: list[Arrays] = []
+        self._calls = Spool()
         self._expected_state: Arrays = {}
 
     def _compute(self, feed: Arrays, fetch: Sequence[str]) -> Arrays:
@@ -60,7 +61,7 @@ class TfliteRunner(SourceRunner):
         if not self._calls or has_same_state(self._expected_state):
             return
         if (count := next((at for at, call in enumerate(self._calls) if has_same_state(call)), None)) is not None:
-            del self._calls[count:]
+            self._calls.keep_first(count)
             self._interpreter.reset()
             for call in self._calls:
                 self._interpreter.run(call, [])
