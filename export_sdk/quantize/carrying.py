@@ -71,7 +71,7 @@ class Carrier:
         def is_lost(name: str) -> bool:
             return name not in self._operands and not np.array_equal(recipe.floats[name], self._network.constants[name])
 
-        layers = (layer for layer in self._network.layers if layer not in self._sites)
+        layers = (layer for layer in self._network.layers if layer not in self._sites or self._has_twin(layer))
         return [layer for layer in layers if any(map(is_lost, layer.constants))]
 
     def carry(self, recipe: Recipe, plan: Plan) -> Carried:
@@ -91,6 +91,19 @@ class Carrier:
             bias = np.asarray(bias, np.float32).reshape(bias_shape(self._model, site.node))
             replace_stretch(constants.graph, site.node, site.stretch.nodes, bias)
         return constants.finished(self._model)
+
+    def _has_twin(self, layer: Layer) -> bool:
+        """Of two nodes that compute the same, ONNX Runtime keeps one. The other would keep its weights."""
+        graph, node = self._model.graph, self._sites[layer].node
+        kernel = graph.value(node.inputs[1])
+        others = (graph.value(other.inputs[1]) for other in self._without_layer if other.op == node.op)
+        return kernel is not None and any(other is not None and np.array_equal(other, kernel) for other in others)
+
+    @cached_property
+    def _without_layer(self) -> list[Node]:
+        named = {source_node(layer.name) for layer in self._network.layers}
+        named |= {site.node.name for site in self._sites.values()}
+        return [node for node in self._model.graph if node.op in ops.LINEAR and node.name not in named]
 
     def _affordable(self) -> list[Layer]:
         sources = {layer: layer.source.tensor for layer in self._network.layers if layer.kernel and layer.source}

@@ -86,7 +86,7 @@ def _read(stage: Stage) -> tuple[Graph, dict[str, str]]:
         for tensor in joined if stage.joins_prelu else ():
             del activations[tensor]
         return graph, _round_activations(graph, activations)
-    except (DecodeError, ValueError, LookupError, TypeError, AttributeError) as error:
+    except (DecodeError, ArithmeticError, ValueError, LookupError, TypeError, AttributeError) as error:
         cause = f"{stage.graph.name} and its overrides do not fit together: {one_line(error)}."
         raise InputError(cause, "Export again.") from error
 

@@ -156,13 +156,20 @@ def test_a_kernel_without_a_place_ends_the_equalising_and_is_named(tmp_path, mon
     assert route.hop.status == "passed"
 
 
-def test_a_graph_that_was_carried_wrongly_gives_way_to_a_plainer_one(tmp_path):
-    def twins(x):
-        """ONNX Runtime makes one layer of the two, so only one of them is equalised."""
-        rows, kernel = tf.reshape(x, [-1, 4]), tf.constant(noise(4, 4) * GAINS**0.5)
-        later = noise(4, 8) / GAINS[:, None] ** 0.5
-        return tf.nn.relu(rows @ kernel) @ later + tf.abs(rows @ kernel) @ later
+def twins(x, share=1.0):
+    """ONNX Runtime makes one layer of the two, so only one of them is equalised."""
+    rows, kernel = tf.reshape(x, [-1, 4]), tf.constant(noise(4, 4) * GAINS**0.5)
+    later = noise(4, 8) / GAINS[:, None] ** 0.5
+    return tf.nn.relu(rows @ kernel) @ later + tf.abs(rows @ kernel) @ (share * later)
 
+
+def test_a_twin_ends_the_equalising_though_the_samples_hardly_show_it(tmp_path):
+    (finding,) = Case(lambda x: twins(x, 1e-4), tmp_path).route().findings
+    assert "is not equalised" in finding.message and finding.nodes
+
+
+def test_a_graph_that_was_carried_wrongly_gives_way_to_a_plainer_one(tmp_path, monkeypatch):
+    monkeypatch.setattr(carrying.Carrier, "_has_twin", lambda *_: False)
     route = Case(twins, tmp_path).route()
     assert route.hop.status == "passed"
     assert "dB short" in route.findings[0].message
@@ -185,6 +192,9 @@ def test_the_hop_goes_by_both_files(tmp_path):
     assert worst_sqnr_db(hop_with("activation_encodings", "hidden:0", narrowed)) < 20
     assert worst_sqnr_db(hop_with("param_encodings", "kernel", narrowed)) < 20
     assert "one for each channel" in hop_with("param_encodings", "kernel", lambda entries: entries[:3]).reason
+    assert (
+        hop_with("param_encodings", "kernel", lambda old: [one | {"bitwidth": 4000} for one in old]).status == "failed"
+    )
     assert "no tensor 'gone'" in hop_with("activation_encodings", "gone:0", lambda _: [{}]).reason
     assert hop_with("param_encodings", "kernel", list).status == "passed"
     protos.write(case.model.graph, case.stage.graph)
