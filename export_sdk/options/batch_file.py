@@ -35,6 +35,10 @@ def read_batch_file(path: Path, **overrides: Any) -> BatchFile:
     tables = document.pop(_MODELS, None)
     if not tables or not isinstance(tables, dict):
         raise InputError(f"{path} has no table of models by name.", _TABLE)
+    for name, table in document.items():
+        if isinstance(table, dict) and "model" in table:
+            cause = f"The table {name!r:.80} of {path} names a model, but lies outside `{_MODELS}`."
+            raise InputError(cause, f"Head it [{_MODELS}.{name:.60}], or move shared options to the top level.")
     defaults = table_options(document, path, str(path))
     _check_names(list(tables), path)
     models = {

@@ -4,6 +4,7 @@ import re
 from dataclasses import dataclass, replace
 
 from export_sdk.errors import InputError, suggestion
+from export_sdk.options.batch_file import chip_names
 from export_sdk.options.config import TargetOptions
 
 
@@ -84,6 +85,8 @@ def _spelling(name: str) -> str:
 
 def find_chip(name: str) -> Chip:
     """The chip with this part number or name, in any letter case, with or without its brand; or as described."""
+    if len(chip_names(name)) > 1:
+        raise InputError(f"--soc {name!r} names several chips, which only `export` and `batch` take.", "Name one.")
     if ":" in name:
         return _described(name)
     known = {label: chip for chip in CHIPS for label in (chip.part, *chip.names)}

@@ -309,6 +309,8 @@ def test_the_reference_model_and_a_live_one(tmp_path):
         assert outcomes(export_for_chips(live, soc=CHIPS, dlc=False, out_dir=tmp_path / "out")) == ["exported"] * 2
     with pytest.raises(InputError, match="export_for_chips"):
         export_sdk.export(soc=CHIPS)
+    with pytest.raises(InputError, match="only `export` and `batch` take"):
+        export_sdk.check(soc=CHIPS)
 
 
 @pytest.mark.parametrize(

@@ -53,6 +53,7 @@ def test_json_works_and_a_given_folder_wins(tmp_path):
         ('[models.a]\nmodel = "a.pb"\nsoc = []', "soc in models.a of .* a list of chips"),
         ('[models.a]\nmodel = "a.pb"\nout_dir = "x"', "Move it to the top level"),
         ('[defaults]\nseed = 1\n[models.a]\nmodel = "a.pb"', "Options go at the top level"),
+        ('[b]\nmodel = "b.pb"\n[models.a]\nmodel = "a.pb"', r"Head it \[models.b\]"),
         ('[models."../a"]\nmodel = "a.pb"', "cannot be a folder's"),
         ('[models.a]\nmodel = "a.pb"\n[models.A]\nmodel = "a.pb"', "'A' in .* clashes with 'a'"),
         ('[models."index.html"]\nmodel = "a.pb"', "clashes"),
