@@ -11,7 +11,7 @@ from export_sdk.parity.examiner import Examiner
 from export_sdk.parity.verdict import target_mark, worst_sqnr_db
 from export_sdk.pipeline.float_build import FloatBuild
 from export_sdk.qualcomm.native.dlc import VALIDATOR
-from export_sdk.records import Change, Hop, Progress
+from export_sdk.records import Change, Finding, Hop, Progress
 from export_sdk.runners.worker_errors import WorkerCrash, WorkerRefusal
 
 _SAME_DB = 1.0
@@ -99,4 +99,6 @@ def with_finer_weights(
     if second.error or second.failed:
         return first
     second.build.made.changes.append(found[1])
+    message = "The judged samples failed the graph with plain weights, so this verdict is that of a second try."
+    second.build.made.findings.append(Finding("warning", None, message, "Confirm it on fresh samples."))
     return second

@@ -36,7 +36,7 @@ def test_auto_passes_by_it_where_16_bit_activations_do_not(tmp_path):
     assert not export_sdk.export(tmp_path / "source.pb", precision="w8a16", **options).passed
     manifest = export_sdk.export(tmp_path / "source.pb", **options).manifest
     assert manifest.deployable and "two_terms" in [change.name for change in manifest.changes]
-    assert manifest.vendor.status == "passed"
+    assert manifest.vendor.status == "passed" and any("second try" in one.message for one in manifest.findings)
 
     def renamed(x):
         with tf.name_scope("again"):
