@@ -24,13 +24,12 @@ from tabulate import tabulate
 
 import export_sdk
 from export_sdk.api.export import ExportResult
-from export_sdk.bundle import layout
 from export_sdk.bundle.manifest import read_manifest
 from export_sdk.bundle.samples import read_samples
 from export_sdk.parity.metrics import measure
-from export_sdk.qualcomm.chips import find_chip
+from export_sdk.pipeline.vendor_verdict import stored_stages
 from export_sdk.records import Hop
-from export_sdk.runners.overridden import OverriddenRunner, Stage
+from export_sdk.runners.overridden import OverriddenRunner
 
 IMAGENET: dict[str, Any] = {"scale": 1 / 255, "mean": (0.485, 0.456, 0.406), "std": (0.229, 0.224, 0.225)}
 # What no change may fall below, in check_quant.py with its default seed.
@@ -175,10 +174,8 @@ def vendor_db(bundle: Path) -> float:
     """As check_quant.py measures, over all samples together, but of model.quant.pb under its overrides."""
     manifest = read_manifest(bundle)
     samples, expected = read_samples(bundle, manifest)
-    files = bundle / layout.QUANTISED_FROZEN, bundle / layout.OVERRIDES
-    stage = Stage(*files, manifest.inputs, manifest.outputs, find_chip(manifest.config.soc).joins_prelu)
     name = manifest.outputs[0].name
-    with OverriddenRunner([stage]) as runner:
+    with OverriddenRunner(stored_stages(bundle, manifest)) as runner:
         actual = np.stack([runner.run(feed, [name])[name] for feed in samples])
     return measure(np.stack([outputs[name] for outputs in expected]), actual).sqnr_db
 

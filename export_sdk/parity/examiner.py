@@ -41,11 +41,11 @@ class Examiner:
     def subset(self, positions: Sequence[int]) -> "Examiner":
         return replace(self, samples=self.samples.subset(positions), expected=self.expected.subset(positions))
 
-    def float_hop(self, name: str, runner: Runner) -> Hop:
+    def float_hop(self, name: str, runner: Runner, progress: Progress = silent) -> Hop:
         """A miss is judged again beside the source's own noise, which takes time to measure."""
         if self.source_is_quantised:
-            return self._against_graph().float_hop(name, runner)
-        hop = self.hop(name, runner, self.float_mark)
+            return self._against_graph().float_hop(name, runner, progress)
+        hop = self.hop(name, runner, self.float_mark, progress)
         missed = [output for output in hop.outputs if not output.passed]
         errors = [error for output in missed if (error := float_error(output)) is not None]
         if not missed or len(errors) < len(missed) or max(errors) > MOST_EXPLAINED:

@@ -3,7 +3,7 @@
 import ctypes
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 
 import onnx_ir as ir
@@ -47,8 +47,7 @@ def onnx_hop(examiner: Examiner, path: Path, progress: Progress) -> Hop:
         with OnnxRunner(path) as runner:
             if rounded_activations(examiner.model):
                 return rounding_hop(examiner, runner, path)
-            counted = replace(examiner, samples=examiner.samples.tracked("Samples of the onnx hop", progress))
-            hop = counted.float_hop("onnx", runner)
+            hop = examiner.float_hop("onnx", runner, progress)
             if hop.status != "failed":
                 return hop
             progress("Looking for the layer that ONNX computes differently")

@@ -96,8 +96,7 @@ def write_frozen(prepared: Prepared, samples: Samples, folder: Path, mark: Mark,
             hop = examiner.hop("frozen", frozen, mark, progress)
             examiner = replace(examiner, source_noise=None, source_is_quantised=True)
         else:
-            fed = samples.tracked("Samples of the frozen hop", progress)
-            hop = replace(examiner, samples=fed).float_hop("frozen", frozen)
+            hop = examiner.float_hop("frozen", frozen, progress)
         hop = replace(hop, seconds=time.perf_counter() - started)
         if needs_proofs:
             checks.append(proofs.deterministic(lambda: frozen.run(samples[0], names)))

@@ -29,15 +29,19 @@ def vendor_findings(made: Artifacts, config: ExportConfig) -> list[Finding]:
     return [Finding("warning", None, f"{VENDOR_MISS}.", fix)]
 
 
+def stored_stages(bundle: Path, manifest: Manifest) -> list[Stage]:
+    """The converter's files in a bundle: those of each part, or of the whole."""
+    joins_prelu = find_chip(manifest.config.soc).joins_prelu
+    files = bundle / layout.QUANTISED_FROZEN, bundle / layout.OVERRIDES
+    whole = Stage(*files, manifest.inputs, manifest.outputs, joins_prelu)
+    return part_stages(manifest.parts, bundle.joinpath, joins_prelu) or [whole]
+
+
 def checked_again(bundle: Path, manifest: Manifest, recorded: Hop, samples: Samples, expected: Samples) -> Check:
     """It fails only where the files do not bear out a pass, on which convert.sh relies."""
     if recorded.status != "passed":
         return vendor_check(recorded)
-    joins_prelu = find_chip(manifest.config.soc).joins_prelu
-    whole = Stage(
-        bundle / layout.QUANTISED_FROZEN, bundle / layout.OVERRIDES, manifest.inputs, manifest.outputs, joins_prelu
-    )
-    stages = part_stages(manifest.parts, bundle.joinpath, joins_prelu) or [whole]
+    stages = stored_stages(bundle, manifest)
     examiner, judged = stored_examiner(manifest, samples, expected), judged_positions(manifest)
     hop = vendor_hop(examiner, stages, judged, target_mark(manifest.config, quantised=True))
     return Check(VENDOR_HOP, "failed", hop.reason, hop.samples) if hop.status == "failed" else vendor_check(hop)

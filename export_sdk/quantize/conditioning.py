@@ -9,7 +9,6 @@ from export_sdk.lowering.links import FAKE_QUANT
 from export_sdk.lowering.lower import lower
 from export_sdk.options.config import AccuracyOptions
 from export_sdk.quantize.feature_scales import first_layers, with_scaled_features
-from export_sdk.quantize.loading import load_network
 from export_sdk.quantize.masks import masked_softmaxes, with_clamped_masks
 from export_sdk.quantize.precedent import read_precedent
 from export_sdk.quantize.record import LayerRecord
@@ -50,7 +49,9 @@ def condition(
 
 
 def _layers(model: InferenceGraph) -> list[LayerRecord]:
-    """None for a model without an ONNX form, which its build reports."""
+    """Empty for a model without an ONNX form, which its build reports."""
+    # A float export imports this module too, and has no use for the quantiser.
+    from export_sdk.quantize.loading import load_network
     from export_sdk.quantize.summary import bare_record
 
     try:

@@ -7,7 +7,7 @@ import numpy as np
 from export_sdk.feeds.pixels import preprocessed
 from export_sdk.graph import ops
 from export_sdk.graph.inference import BakedBatch
-from export_sdk.graph.ir import Graph, placeholder, type_attr, without_port_zero
+from export_sdk.graph.ir import Graph, placeholder, tensor_name, type_attr
 from export_sdk.graph.loops import has_loop
 from export_sdk.graph.tensors import dtype_code
 from export_sdk.records import Arrays
@@ -72,7 +72,7 @@ class SourceRunner(Runner):
         dtypes = [graph[name].attr("dtype") for name in stored]
         listed = type(type_attr(dtypes[0]))(list={"type": list(map(dtype_code, dtypes))})
         restore = graph.add(f"{stored[0]}/restore", "RestoreV2", operands, dtypes=listed)
-        return {name: without_port_zero(f"{restore}:{port}") for port, name in enumerate(stored)}
+        return {name: tensor_name(restore, port) for port, name in enumerate(stored)}
 
     def _given(self, graph: Graph, name: str, given: Arrays) -> str:
         """A placeholder for the variable's value, which is put into `given`."""
