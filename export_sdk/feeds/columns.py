@@ -9,6 +9,7 @@ import numpy as np
 from export_sdk.feeds.tracing import numbers
 from export_sdk.graph import ops
 from export_sdk.graph.ir import Graph, Node, tensor_name
+from export_sdk.graph.shapes.strided import strided_index
 from export_sdk.records import Endpoint
 
 Index = tuple[slice, ...]
@@ -62,7 +63,7 @@ def _indices(graph: Graph, node: Node, source: str, shape: Sequence[int]) -> lis
         return []
     match node.op, operands:
         case "StridedSlice", [begin, end, strides] if not node.attr("ellipsis_mask"):
-            return [_strided(node, begin, end, strides)]
+            return [strided_index(node, len(shape), begin, end, strides)]
         case "Slice", [begin, sizes]:
             return [tuple(slice(at, None if size < 0 else at + size) for at, size in zip(begin, sizes, strict=True))]
         case "GatherV2", [[at], [axis]]:
@@ -80,19 +81,3 @@ def _indices(graph: Graph, node: Node, source: str, shape: Sequence[int]) -> lis
 
 def _along(axis: int, edges: Sequence[int]) -> list[Index]:
     return [(*[slice(None)] * axis, slice(start, stop)) for start, stop in pairwise(edges)]
-
-
-def _strided(node: Node, begin: Sequence[int], end: Sequence[int], strides: Sequence[int]) -> Index:
-    def is_set(mask: str, position: int) -> bool:
-        return bool(node.attr(f"{mask}_mask", 0) >> position & 1)
-
-    index = []
-    for position, (start, stop, step) in enumerate(zip(begin, end, strides, strict=True)):
-        if is_set("new_axis", position):
-            continue
-        if is_set("shrink_axis", position):
-            index.append(slice(start, start + 1 or None))
-        else:
-            first, last = None if is_set("begin", position) else start, None if is_set("end", position) else stop
-            index.append(slice(first, last, None if step == 1 else step))
-    return tuple(index)

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from export_sdk.graph.ir import Node
+from export_sdk.graph.shapes.strided import strided_index
 from export_sdk.lowering.builder import MAX_RANK, Builder, Rule, Value
 
 
@@ -129,23 +130,9 @@ def _slice(b: Builder, node: Node) -> Value:
 
 def _strided_slice(b: Builder, node: Node) -> Value:
     shape = b.shape(node.inputs[0])
-    entries = list(zip(*(b.value(tensor).tolist() for tensor in node.inputs[1:]), strict=True))
-
-    def masked(mask: str, position: int) -> bool:
-        return bool(node.attr(f"{mask}_mask", 0) >> position & 1)
-
-    indexed = sum(not masked("ellipsis", i) and not masked("new_axis", i) for i in range(len(entries)))
-    slices: list[slice] = []
-    for i, (start, stop, step) in enumerate(entries):
-        if masked("ellipsis", i):
-            slices += [slice(None)] * (len(shape) - indexed)
-        elif masked("new_axis", i):
-            continue
-        elif masked("shrink_axis", i):
-            slices.append(slice(start, start + 1 or None))
-        else:
-            slices.append(slice(None if masked("begin", i) else start, None if masked("end", i) else stop, step))
-    slices += [slice(None)] * (len(shape) - len(slices))
+    bounds = (b.value(tensor).tolist() for tensor in node.inputs[1:])
+    slices = strided_index(node, len(shape), *bounds)
+    slices += (slice(None),) * (len(shape) - len(slices))
     ranges = [range(size)[part] for size, part in zip(shape, slices, strict=True)]
     result = _take(b, b.tensor(node.inputs[0]), shape, ranges)
     return result if tuple(map(len, ranges)) == b.shape(node.name) else b.reshape(result, b.shape(node.name))
