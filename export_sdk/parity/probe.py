@@ -11,7 +11,7 @@ from export_sdk.parity.budget import Search
 from export_sdk.parity.metrics import MAX_DB, MAX_RELATIVE_ERROR, Error, measure, problem, sliced
 from export_sdk.records import Arrays, Slice
 from export_sdk.runners.base import Runner
-from export_sdk.runners.worker_errors import WorkerTimeout
+from export_sdk.runners.worker_errors import WorkerKilled, WorkerTimeout
 
 _log = logging.getLogger(__name__)
 
@@ -62,6 +62,8 @@ class Probe:
             return runner.run(feed, fetch)
         except WorkerTimeout as error:
             raise OutOfTime from error
+        except WorkerKilled:
+            raise
         except ExportSdkError as error:
             _log.info("Cannot fetch %d inner tensors, from %r on: %s", len(fetch), fetch[0], error)
             return {}

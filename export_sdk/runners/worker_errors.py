@@ -1,6 +1,6 @@
 """The ways in which a runner that lives in a child process gives no result."""
 
-from export_sdk.errors import BlockedError
+from export_sdk.errors import BlockedError, ExportSdkError, InputError
 
 
 class WorkerError(BlockedError):
@@ -17,3 +17,9 @@ class WorkerCrash(WorkerError):
 
 class WorkerTimeout(WorkerError):
     """A run past the time limit."""
+
+
+class WorkerKilled(ExportSdkError):
+    """An end by a signal from outside. It is no WorkerError, so that no verdict or search takes it for evidence."""
+
+    exit_code = InputError.exit_code

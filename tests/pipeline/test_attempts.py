@@ -15,7 +15,7 @@ from export_sdk.lowering.onnx_graph import become
 from export_sdk.pipeline import float_build, lowered
 from export_sdk.qualcomm.native.client import Worker
 from export_sdk.runners.tensorflow import TensorFlowRunner
-from export_sdk.runners.worker_errors import WorkerCrash, WorkerRefusal
+from export_sdk.runners.worker_errors import WorkerCrash, WorkerKilled, WorkerRefusal
 from tests.qualcomm.tiny import tiny, weights
 from tests.runners.emulator import needs_emulator
 
@@ -107,6 +107,33 @@ def test_a_fusion_that_the_backend_mishandles_is_spelled_out(network, tmp_path, 
     assert result.hops["hexagon"].reason == ""
     assert (statuses(result), changes(result)) == (PASSED, [("spelled_out", ("swish",))])
     assert "model.dlc" in result.files and "ElementWiseNeuron" not in result.cost.ops_by_type
+
+
+@pytest.mark.parametrize(
+    ("precision", "killed_in", "fault"),
+    [
+        ("float", "compile", None),
+        ("float", "write_dlc", None),
+        ("w8a16", "run_precompiled", None),
+        ("float", "emulate", "Sigmoid"),
+        ("float", "emulate", WorkerRefusal("No.")),
+    ],
+)
+def test_nothing_is_blamed_for_a_killed_worker(network, tmp_path, monkeypatch, attempts, precision, killed_in, fault):
+    """A fault starts a search, whose worker is the one that is killed."""
+    mishandle_swish(monkeypatch, ["compile"] if fault else [], fault)
+    ask, killed = Worker.ask, []
+
+    def asking(worker, job, *arrays, **arguments):
+        if job == killed_in:
+            killed.append(job)
+            worker._process.kill()
+        return ask(worker, job, *arrays, **arguments)
+
+    monkeypatch.setattr(Worker, "ask", asking)
+    with pytest.raises(WorkerKilled):
+        network.build(tmp_path, samples=tmp_path, precision=precision, split=True)
+    assert (killed, attempts) == ([killed_in], [True])
 
 
 def test_a_fault_behind_a_fused_layer_is_found_and_the_fusion_stays(network, tmp_path, monkeypatch):

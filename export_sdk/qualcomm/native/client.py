@@ -11,16 +11,18 @@ import threading
 import time
 from typing import Any, Self
 
-from export_sdk.errors import InputError
+from export_sdk.errors import ExportSdkError, InputError
 from export_sdk.qualcomm.native.protocol import receive, send
 from export_sdk.records import Arrays
-from export_sdk.runners.worker_errors import WorkerCrash, WorkerError, WorkerRefusal, WorkerTimeout
+from export_sdk.runners.worker_errors import WorkerCrash, WorkerKilled, WorkerRefusal, WorkerTimeout
 
 _log = logging.getLogger(__name__)
 _COMMAND = (sys.executable, "-P", "-m", "export_sdk.qualcomm.native.worker")
 # A worker does no algebra, and NumPy would start a thread for each core.
 _ONE_THREAD = {"OPENBLAS_NUM_THREADS": "1"}
 _LOGGED_BYTES = 2**20
+# No fault in a library raises these.
+_FROM_OUTSIDE = (signal.SIGKILL, signal.SIGTERM, signal.SIGHUP, signal.SIGXCPU)
 
 
 class Worker:
@@ -28,7 +30,7 @@ class Worker:
 
     def __init__(self, timeout: float) -> None:
         self._timeout = self._remaining = timeout
-        self._expired = False
+        self._expired = self._killed_here = False
         self._busy = threading.Lock()
         self._resources = contextlib.ExitStack()
         # A file without a name cannot be left behind.
@@ -78,17 +80,28 @@ class Worker:
 
     def _expire(self) -> None:
         self._expired = True
+        self._kill()
+
+    def _kill(self) -> None:
+        self._killed_here = True
         self._process.kill()
 
-    def _why_silent(self) -> WorkerError:
+    def _why_silent(self) -> ExportSdkError:
         if self._expired:
             cause = f"Qualcomm's emulator did not finish in {self._timeout:g} s."
             return WorkerTimeout(cause, "Raise --emulator-timeout, or give fewer samples.")
-        with contextlib.suppress(subprocess.TimeoutExpired):
+        try:
             self._process.wait(2)
-        self._process.kill()
+        except subprocess.TimeoutExpired:
+            self._kill()
         status = self._process.wait()
         how = f"signal {-status}, {signal.strsignal(-status)}" if status < 0 else f"exit status {status}"
+        if -status in _FROM_OUTSIDE and not self._killed_here:
+            cause = (
+                f"The process that runs Qualcomm's libraries was killed from outside ({how}), "
+                "as the system does when memory runs out. That says nothing of the model."
+            )
+            return WorkerKilled(cause, "Run this again with more free memory. `export --no-dlc` needs no such process.")
         fix = "Its last words are in the log. If memory ran out, free some; convert.sh is the other way to a DLC."
         return WorkerCrash(f"The process that runs Qualcomm's libraries crashed ({how}).", fix)
 
@@ -100,7 +113,7 @@ class Worker:
 
     def close(self) -> None:
         """End the process. Another thread that waits for an answer gets a WorkerCrash."""
-        self._process.kill()
+        self._kill()
         with self._busy:
             if not self._chatter.closed and (said := self.chatter().strip()):
                 _log.info("Qualcomm's libraries said:\n%s", said)

@@ -17,7 +17,7 @@ from export_sdk.errors import InputError
 from export_sdk.qualcomm.native import hexagon
 from export_sdk.qualcomm.native.hexagon import HexagonRunner
 from export_sdk.qualcomm.native.protocol import receive, send
-from export_sdk.runners.worker_errors import WorkerCrash, WorkerError, WorkerRefusal, WorkerTimeout
+from export_sdk.runners.worker_errors import WorkerCrash, WorkerError, WorkerKilled, WorkerRefusal, WorkerTimeout
 from tests.runners.emulator import needs_emulator, workers
 
 FEED = {"x": np.array([[-1, 1 / 3]], np.float32)}
@@ -82,12 +82,20 @@ def test_an_op_that_the_backend_lacks_does_not_fall_back_to_the_cpu(tmp_path):
 
 
 @needs_emulator
-def test_a_crash_is_named_and_lasts(tmp_path):
+@pytest.mark.parametrize(
+    ("number", "error", "words"),
+    [
+        (signal.SIGSEGV, WorkerCrash, "crashed.*Segmentation fault"),
+        (signal.SIGKILL, WorkerKilled, "killed from outside.*nothing of the model.*more free memory"),
+        (signal.SIGTERM, WorkerKilled, "killed from outside.*Terminated"),
+    ],
+)
+def test_a_death_is_named_and_lasts(tmp_path, number, error, words):
     runner, process = started(one_op(tmp_path, "Relu"))
     with runner:
-        process.send_signal(signal.SIGSEGV)
+        process.send_signal(number)
         for _ in range(2):
-            with pytest.raises(WorkerCrash, match="Segmentation fault"):
+            with pytest.raises(error, match=words):
                 runner.run(FEED, ["y"])
 
 
