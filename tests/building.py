@@ -10,6 +10,7 @@ from export_sdk.graph import protos
 from export_sdk.graph.passes.order import Cleaner
 from export_sdk.options.files import make_config
 from export_sdk.pipeline.prepare import prepare_model
+from export_sdk.records import silent
 from export_sdk.runners.source import SourceRunner
 from export_sdk.runners.tensorflow import TensorFlowRunner
 from export_sdk.sources.load import load_model
@@ -104,9 +105,9 @@ def inference_result(build, x):
         return finish().run(y)
 
 
-def prepared(model, live=None, **options):
+def prepared(model, live=None, progress=silent, **options):
     config = make_config(model=model, **options)
-    return prepare_model(load_model(config, live), config)
+    return prepare_model(load_model(config, live), config, progress)
 
 
 def exported_result(result, x):

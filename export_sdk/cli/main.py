@@ -78,6 +78,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
 def _as_process(arguments: list[str]) -> int:
     _restart_in_utf8()
     if stop := fork_under_watch():
+        output.leave_status_line()
         return _report(Interrupted(stop), "--json" in arguments)
     # Graphs and imports make many objects and little garbage, and nothing needs collecting at the exit.
     gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
@@ -101,6 +102,7 @@ def _run(arguments: list[str], log: Path) -> int:
         with ExitStack() as stack:
             stack.enter_context(_signals_as_interrupts())
             stack.enter_context(_temporary_files_in(log.parent))
+            stack.enter_context(output.signs_of_life())
             if not {"-h", "--help", "--version"} & set(arguments):
                 stack.enter_context(output.stdout_reserved())
             with cli.make_context(output.command_line(), arguments) as context:

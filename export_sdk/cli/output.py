@@ -5,6 +5,7 @@ import os
 import shlex
 import shutil
 import sys
+import threading
 import time
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, redirect_stdout, suppress
@@ -13,10 +14,11 @@ from typing import Any, TextIO
 
 from export_sdk.errors import InputError
 from export_sdk.system.jsonable import to_json
-from export_sdk.system.progress import Update
+from export_sdk.system.progress import Pulse, Update, seconds_to_limit
 from export_sdk.system.text import safe
 
 _SECONDS_BETWEEN_LOGGED_UPDATES = 30.0
+_SECONDS_OF_SILENCE = 2.0
 _results: ContextVar[TextIO] = ContextVar("results")
 
 
@@ -32,8 +34,9 @@ def stdout_reserved() -> Iterator[None]:
 
 
 def _write(stream: TextIO | None, text: str) -> None:
-    _status.clear()
-    _write_as_is(stream, "".join("\t".join(map(safe, line.split("\t"))) + "\n" for line in text.split("\n")))
+    with _status.lock:
+        _status.reset()
+        _write_as_is(stream, "".join("\t".join(map(safe, line.split("\t"))) + "\n" for line in text.split("\n")))
 
 
 def _write_as_is(stream: TextIO | None, lines: str) -> None:
@@ -78,30 +81,70 @@ class _StatusLine:
     """The line that updates overwrite on a terminal. A log gets one of them now and then."""
 
     def __init__(self) -> None:
+        self.lock = threading.Lock()
         self._width = 0
-        self._quiet_until = 0.0
+        self.reset()
 
-    def show(self, message: str) -> None:
+    def reset(self) -> None:
+        """Clear the line for a new step."""
+        if self._width:
+            _write_as_is(sys.stderr, f"\r{' ' * self._width}\r")
+        self._width, self._update = 0, ""
+        self._started = self._updated = self._logged = time.monotonic()
+
+    def update(self, message: str) -> None:
+        with self.lock:
+            self._update, self._updated = message, time.monotonic()
+            self._show(message, self._updated)
+
+    def beat(self) -> None:
+        """Show that a silent step is alive. Its last update says more, until a log has had its turn to get it."""
+        with self.lock:
+            now = time.monotonic()
+            silence = now - self._updated
+            if silence < _SECONDS_OF_SILENCE:
+                return
+            if self._update and silence <= _SECONDS_BETWEEN_LOGGED_UPDATES:
+                self._show(f"{self._update} ({silence:.0f} s ago)", now)
+                return
+            left = seconds_to_limit()
+            limit = "" if left is None else f", time limit in {left:.0f} s"
+            self._show(f"Still working: {now - self._started:.0f} s so far{limit}", now)
+
+    def _show(self, message: str, now: float) -> None:
         if sys.stderr and sys.stderr.isatty():
             # A line that wraps cannot be overwritten.
             line = safe(message)[: shutil.get_terminal_size().columns - 1]
             _write_as_is(sys.stderr, f"\r{line.ljust(self._width)}")
             self._width = len(line)
-        elif time.monotonic() >= self._quiet_until:
-            _write(sys.stderr, message)
-
-    def clear(self) -> None:
-        if self._width:
-            _write_as_is(sys.stderr, f"\r{' ' * self._width}\r")
-        self._width, self._quiet_until = 0, time.monotonic() + _SECONDS_BETWEEN_LOGGED_UPDATES
+        elif now - self._logged >= _SECONDS_BETWEEN_LOGGED_UPDATES:
+            self._logged = now
+            _write_as_is(sys.stderr, f"{safe(message)}\n")
 
 
 _status = _StatusLine()
 
 
+@contextmanager
+def signs_of_life() -> Iterator[None]:
+    """Any step within that says nothing for a while shows the time that it has taken."""
+    _status.reset()
+    try:
+        with Pulse(_status.beat):
+            yield
+    finally:
+        _status.reset()
+
+
+def leave_status_line() -> None:
+    """For one that a killed process may have left unfinished."""
+    if sys.stderr and sys.stderr.isatty():
+        _write_as_is(sys.stderr, "\n")
+
+
 def progress(message: str) -> None:
     if isinstance(message, Update):
-        _status.show(message)
+        _status.update(message)
     else:
         _write(sys.stderr, message)
 

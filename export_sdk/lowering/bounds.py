@@ -1,7 +1,6 @@
 """Bounds on a form from tf2onnx, some of which grow with the square of a size: as foreseen, as built, and as run."""
 
 import math
-import threading
 from collections.abc import Callable
 from contextlib import suppress
 
@@ -15,6 +14,7 @@ from export_sdk.graph.ir import Graph, Node
 from export_sdk.lowering.builder import NotLowerable
 from export_sdk.records import Arrays
 from export_sdk.runners.onnx import FATAL_ONLY, import_onnxruntime
+from export_sdk.system.progress import time_limit
 
 _FLOAT_BYTES = 4
 _EXTEND_AS_ASKED = 1
@@ -84,20 +84,16 @@ def run_bounded(form: onnx.ModelProto, feed: Arrays, own_bytes: int) -> list[np.
     options.graph_optimization_level = runtime.GraphOptimizationLevel.ORT_DISABLE_ALL
     options.add_session_config_entry("session.use_env_allocators", "1")
     run.add_run_config_entry("memory.enable_memory_arena_shrinkage", "cpu:0")
-    alarm = threading.Timer(limits.TRIAL_SECONDS, setattr, (run, "terminate", True))
-    alarm.daemon = True
-    alarm.start()
     try:
-        session = runtime.InferenceSession(form.SerializeToString(), options, ["CPUExecutionProvider"])
-        return session.run(None, {entry.name: feed[entry.name] for entry in session.get_inputs()}, run)
+        with time_limit(limits.TRIAL_SECONDS, lambda: setattr(run, "terminate", True)):
+            session = runtime.InferenceSession(form.SerializeToString(), options, ["CPUExecutionProvider"])
+            return session.run(None, {entry.name: feed[entry.name] for entry in session.get_inputs()}, run)
     except Exception as error:  # ONNX Runtime's errors share no narrower base.
         if run.terminate:
             raise TooLarge(f"over {limits.TRIAL_SECONDS:g} s to try") from error
         if "is smaller than requested bytes" in str(error):
             raise TooLarge(f"over {room >> 20:,} MiB of memory to try") from error
         raise NotLowerable(f"ONNX Runtime cannot run its ONNX form ({one_line(error, 160)})") from error
-    finally:
-        alarm.cancel()
 
 
 def _share_an_arena(room: int) -> None:

@@ -79,7 +79,7 @@ def prepare_untrained(untrained: Untrained, config: GraphOptions, progress: Prog
     draft = in_calls or _drafted(untrained, config)
     decisions = _settled(draft.choices, subgraph, config)
     cleaner, variables = draft.cleaner, draft.variables
-    cleaner.run_passes(keep_loops=config.loops == "keep")
+    cleaner.run_passes(keep_loops=config.loops == "keep", progress=progress)
 
     clean = with_state(_inference_graph(cleaner, subgraph, draft.inputs), untrained.carried, config)
     froze = [Change("freeze", f"Froze the {config.weights} weights.", tuple(variables))] if variables else []

@@ -3,7 +3,6 @@
 import pickle
 import subprocess
 import sys
-import threading
 from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -19,6 +18,7 @@ from export_sdk.sources.tflite.cut import cut_file
 from export_sdk.sources.tflite.file import blaming
 from export_sdk.sources.tflite.origin import Place, TfliteOrigin
 from export_sdk.sources.tflite.rules.detection import POST_PROCESS
+from export_sdk.system.progress import time_limit
 
 _COMMAND = (sys.executable, "-P", str(Path(__file__).with_name("interpreter_child.py")))
 # The interpreter has this op only in XNNPACK, which then takes others too.
@@ -74,19 +74,15 @@ class InterpreterRunner(Runner):
 
     def _ask(self, job: str, *arguments: Any) -> Any:
         assert self._process.stdin and self._process.stdout
-        alarm = threading.Timer(limits.INTERPRETER_SECONDS, self._expire)
-        alarm.daemon = True
-        alarm.start()
         try:
-            self._process.stdin.write(self._opening + pickle.dumps((job, arguments)))
-            self._process.stdin.flush()
-            self._opening = b""
-            answer = pickle.load(self._process.stdout)
+            with time_limit(limits.INTERPRETER_SECONDS, self._expire):
+                self._process.stdin.write(self._opening + pickle.dumps((job, arguments)))
+                self._process.stdin.flush()
+                self._opening = b""
+                answer = pickle.load(self._process.stdout)
         except (EOFError, OSError, pickle.UnpicklingError) as error:
             fault = f"gave no answer in {limits.INTERPRETER_SECONDS:g} s" if self._expired else "crashed"
             raise InputError(f"The TFLite interpreter {fault} on {self._path}.", _FIX) from error
-        finally:
-            alarm.cancel()
         if isinstance(answer, str):
             raise InputError(f"The TFLite interpreter cannot run {self._path}: {one_line(ValueError(answer))!r}.", _FIX)
         return answer

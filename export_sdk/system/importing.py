@@ -7,13 +7,16 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from export_sdk.system.progress import Pulse
+
 # TensorFlow ends by importing this if it can, and with it Keras and whichever of pandas, SciPy and JAX are installed.
 _EAGER_KERAS = "keras.src.optimizers"
 
 
 def import_tensorflow_alone() -> None:
     """Keras then loads when it is first used. Does nothing where another thread might be importing Keras."""
-    if sys.modules.keys() & {"tensorflow", "keras"} or threading.active_count() > 1:
+    working = [thread for thread in threading.enumerate() if not isinstance(thread, Pulse)]
+    if sys.modules.keys() & {"tensorflow", "keras"} or len(working) > 1:
         return
     sys.modules[_EAGER_KERAS] = None  # type: ignore[assignment]
     try:

@@ -3,8 +3,10 @@ import sys
 
 SCRIPT = """
 import gc, sys
+from export_sdk.cli.output import signs_of_life
 from export_sdk.system.importing import import_tensorflow_alone
-import_tensorflow_alone()
+with signs_of_life():
+    import_tensorflow_alone()
 print("tensorflow" in sys.modules, "keras" in sys.modules, gc.isenabled(), gc.get_freeze_count())
 import tensorflow as tf
 from tensorflow.keras.optimizers import Adam

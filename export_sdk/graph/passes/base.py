@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 from export_sdk.graph.inference import TensorType
 from export_sdk.graph.ir import Graph, Node, node_of, type_attr
 from export_sdk.graph.tensors import static
+from export_sdk.records import Progress, silent
 
 
 @dataclass(frozen=True)
@@ -18,6 +19,7 @@ class Context:
 
     outputs: Sequence[str]
     types: Mapping[str, TensorType]
+    progress: Progress = silent
 
     def shape(self, tensor: str) -> tuple[int, ...] | None:
         return static(self.types[tensor].shape) if tensor in self.types else None

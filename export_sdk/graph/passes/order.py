@@ -26,11 +26,10 @@ from export_sdk.graph.passes.scales import fold_scales
 from export_sdk.graph.passes.spelling import respell
 from export_sdk.graph.resolve import resolve
 from export_sdk.graph.shapes.kernels import ShapeError, ShapeInference
-from export_sdk.records import Change
+from export_sdk.records import Change, Progress, silent
+from export_sdk.system.progress import tracked
 
 PASSES: tuple[tuple[str, str, Pass], ...] = (
-    # First, since shapes are known in a loop only once it is unrolled.
-    ("loops", "Unrolled the while loops.", unroll_loops),
     ("cells", "Wrote fused LSTM and GRU ops as plain cells.", spell_out_cells),
     # Early, so that no later pass meets a batch norm that trains.
     ("plain_norm", "Wrote normalisations that use their input's statistics as plain arithmetic.", plain_norm),
@@ -53,6 +52,7 @@ _DESCRIPTIONS = {
     "identities": "Removed Identity and read nodes.",
     "constants": "Folded constants and shape arithmetic.",
     "branches": "Resolved conditions that became constant.",
+    "loops": "Unrolled the while loops.",
     **{name: description for name, description, _ in PASSES},
 }
 
@@ -109,22 +109,24 @@ class Cleaner:
         self._touched["batch"] = [*inputs, *rebatcher.nodes]
         return BakedBatch(batch.size, batch.wanted, axes)
 
-    def run_passes(self, keep_loops: bool = False) -> None:
-        for name, _, rewrite in PASSES:
-            if keep_loops and rewrite is unroll_loops:
-                continue
-            before, context = self.graph, self.context
+    def run_passes(self, keep_loops: bool = False, progress: Progress = silent) -> None:
+        # First, since shapes are known in a loop only once it is unrolled. It counts its own steps.
+        if not keep_loops:
             try:
-                rewritten = rewrite(before, context)
+                self._run_pass("loops", unroll_loops, progress)
             except NotUnrollable as reason:
                 self.why_loops_stay = str(reason)
-                continue
-            if self._take(name, rewritten) and (fault := self._fault_after_pass(before, context)):
-                raise InternalError(f"The pass {name!r} broke the graph: {fault}")
+        for name, _, rewrite in tracked(PASSES, len(PASSES), "Passes", progress):
+            self._run_pass(name, rewrite, progress)
         named = name_outputs(self.graph, self._outputs)
         self._take("identities", named)
         self.types.update({new: self.types[old] for old, new in named.renames.items()})
         self.graph = self.graph.with_nodes(self.graph.ordered())
+
+    def _run_pass(self, name: str, rewrite: Pass, progress: Progress) -> None:
+        before, context = self.graph, Context(self._outputs, self.types, progress)
+        if self._take(name, rewrite(before, context)) and (fault := self._fault_after_pass(before, context)):
+            raise InternalError(f"The pass {name!r} broke the graph: {fault}")
 
     def _fault_after_pass(self, before: Graph, known: Context) -> str | None:
         """Settles the rewritten graph. A fault of the model that only the rewrite brings to light is raised."""

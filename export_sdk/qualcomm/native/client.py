@@ -15,6 +15,7 @@ from export_sdk.errors import ExportSdkError, InputError
 from export_sdk.qualcomm.native.protocol import receive, send
 from export_sdk.records import Arrays
 from export_sdk.runners.worker_errors import WorkerCrash, WorkerKilled, WorkerRefusal, WorkerTimeout
+from export_sdk.system.progress import time_limit
 
 _log = logging.getLogger(__name__)
 _COMMAND = (sys.executable, "-P", "-m", "export_sdk.qualcomm.native.worker")
@@ -55,18 +56,14 @@ class Worker:
     def ask(self, job: str, arrays: Arrays | None = None, **arguments: Any) -> tuple[dict[str, Any], Arrays]:
         """Have the worker do one job, and wait for its answer."""
         assert self._process.stdin and self._process.stdout
-        with self._busy:
+        with self._busy, time_limit(self._remaining, self._expire):
             started = time.monotonic()
-            alarm = threading.Timer(min(self._remaining, threading.TIMEOUT_MAX), self._expire)
-            alarm.daemon = True
-            alarm.start()
             try:
                 send(self._process.stdin, {"job": job, **arguments}, arrays or {})
                 answer, results = receive(self._process.stdout)
             except (EOFError, OSError, ValueError) as error:
                 raise self._why_silent() from error
             finally:
-                alarm.cancel()
                 self._remaining -= time.monotonic() - started
         if "refusal" in answer:
             raise WorkerRefusal(answer["refusal"])

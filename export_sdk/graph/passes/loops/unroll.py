@@ -21,7 +21,8 @@ from export_sdk.graph.passes.loops.lists import Elements, ListOp, Value, is_list
 from export_sdk.graph.passes.loops.schedule import Frame, NotUnrollable, Step, schedule
 from export_sdk.graph.passes.loops.writer import Writer
 from export_sdk.graph.shapes.kernels import ShapeError
-from export_sdk.records import Arrays
+from export_sdk.records import Arrays, Progress, silent
+from export_sdk.system.progress import Tally
 
 _CARRIERS = ops.ENTERS | ops.EXITS | {"Identity", "NextIteration"}
 
@@ -30,7 +31,7 @@ def unroll_loops(graph: Graph, context: Context) -> Rewrite:
     """Raises NotUnrollable unless all loops can go."""
     if not has_loop(graph):
         return Rewrite(graph, [])
-    result = _unrolled(graph).writer.graph
+    result = _unrolled(graph, context.progress).writer.graph
     if lost := [name for name in context.outputs if name not in result]:
         raise NotUnrollable(f"{lost[0]!r} is no tensor after the loop")
     return Rewrite(result, [node.name for node in graph if node.op == "LoopCond"])
@@ -45,8 +46,8 @@ def start_values(graph: Graph) -> Arrays:
     return {name: value for name, value in values.items() if value is not None}
 
 
-def _unrolled(graph: Graph) -> "_Unroller":
-    unroller = _Unroller(graph)
+def _unrolled(graph: Graph, progress: Progress = silent) -> "_Unroller":
+    unroller = _Unroller(graph, progress)
     try:
         unroller.run(schedule(graph))
     except ShapeError as error:
@@ -57,9 +58,9 @@ def _unrolled(graph: Graph) -> "_Unroller":
 class _Unroller:
     """Holds what each node gave when it last ran. None stands for a node or a port on a branch that is not taken."""
 
-    def __init__(self, graph: Graph) -> None:
+    def __init__(self, graph: Graph, progress: Progress) -> None:
         self.writer = Writer(graph)
-        self._source = graph
+        self._source, self._progress = graph, progress
         self._results: dict[str, Sequence[Value | None] | None] = {}
         self._pivots: dict[str, tuple[str, ...]] = {}
         self._written: dict[tuple[str, tuple[str, ...], tuple[str, ...]], list[str]] = {}
@@ -159,6 +160,7 @@ class _Unroller:
         """Runs every step, and returns the loop's variables at its end."""
         final = current = self._carried(frame, from_last_step=False)
         still_running = None
+        tally = Tally("Unrolling the steps of a loop", self._progress if len(self._turns) == 1 else silent)
         for turn in count():
             self._turns[-1] = turn
             self._set(frame, current, is_running=True)
@@ -172,6 +174,8 @@ class _Unroller:
             if not is_sure:
                 still_running = self._both(frame, still_running, condition)
             self._count_step(is_open=still_running is not None)
+            if turn:
+                tally.reach(turn, turn + self._steps_left(frame))
             self.run(frame.body)
             following = self._carried(frame, from_last_step=True)
             if still_running:
@@ -181,6 +185,14 @@ class _Unroller:
                 final = following
             current = following
         return final
+
+    def _steps_left(self, frame: Frame) -> int:
+        """A guess for the progress alone: how far the counters are from their bounds. 0 if none is known."""
+        tests = (step for step in frame.test if isinstance(step, Node) and step.op == "Less")
+        sides = (map(self.value, test.inputs) for test in tests)
+        bounds = self.writer.bounds
+        gaps = [bounds(end)[1] - bounds(at)[0] for at, end in sides if isinstance(at, str) and isinstance(end, str)]
+        return min((gap for gap in gaps if isinstance(gap, int)), default=0)
 
     def _count_step(self, is_open: bool) -> None:
         self._steps_taken += 1

@@ -6,6 +6,7 @@ from export_sdk import limits
 from export_sdk.graph.loops import has_loop
 from export_sdk.runners.source import SourceRunner
 from export_sdk.runners.tensorflow import TensorFlowRunner
+from export_sdk.system import progress
 from tests.building import assert_close, checkpoint, const, control_flow, noise, ops_of, prepared, weight
 
 VERSIONS = pytest.mark.parametrize("version", [1, 2])
@@ -186,3 +187,14 @@ def test_a_name_from_within_the_loop_is_not_used_again(tmp_path):
         ours, theirs = (runner.run({"x": noise(*SHAPE)}, kept) for runner in (clean, source))
     for name in kept:
         np.testing.assert_allclose(ours[name], theirs[name], atol=1e-5)
+
+
+@VERSIONS
+@pytest.mark.parametrize("build", [recurrence, up_to_length])
+def test_the_steps_are_counted_and_then_the_passes(tmp_path, monkeypatch, build, version):
+    monkeypatch.setattr(progress, "_SECONDS_BETWEEN", 0)
+    said = []
+    exported(tmp_path, build, version, progress=said.append)
+    counts = [line.partition(",")[0] for line in said if isinstance(line, progress.Update)]
+    assert counts[:4] == [f"Unrolling the steps of a loop: {done} of 5" for done in range(1, 5)]
+    assert counts[4].startswith("Passes: 1 of ")
