@@ -30,6 +30,9 @@ FORM_BYTES = 128 * 2**20
 TRIAL_SECONDS = 20.0
 TRIAL_BYTES = 512 * 2**20
 TRIAL_COPIES = 4
+# All that tf2onnx converts together for the host, as foreseen from its nodes: the time, and the constants that it adds.
+HOST_SECONDS = 300.0
+HOST_BYTES = 2**30
 # One search for the cause of a failed hop, and all searches for a layer in one float export.
 SEARCH_SECONDS = 300.0
 ALL_SEARCHES_SECONDS = 600.0

@@ -9,6 +9,8 @@ import onnx
 
 from export_sdk import limits
 from export_sdk.errors import one_line
+from export_sdk.graph import ops
+from export_sdk.graph.extract import computed_nodes
 from export_sdk.graph.inference import InferenceGraph
 from export_sdk.graph.ir import Graph, Node
 from export_sdk.lowering.builder import NotLowerable
@@ -21,6 +23,8 @@ _EXTEND_AS_ASKED = 1
 # Past so many classes, tf2onnx does without its identity matrix.
 _MOST_TABULATED_CLASSES = 20_000
 _NODES_FOR_A_PARTITION = 3
+# As measured for each node. tf2onnx goes through the whole graph again for every loop and condition.
+_SECONDS_A_NODE, _MORE_FOR_A_LOOP, _MORE_FOR_A_CONDITION = 1.7e-3, 1.6e-4, 1.2e-5
 
 
 class TooLarge(NotLowerable):
@@ -62,10 +66,33 @@ def _require_small(nodes: int, constant_bytes: int) -> None:
         raise TooLarge(f"{constant_bytes >> 20:,} MiB of constants, and the limit is {limits.FORM_BYTES >> 20:,}")
 
 
+def _foreseen_nodes(node: Node) -> int:
+    return _NODES_FOR_A_PARTITION * node.attr("num_partitions") if node.op == "DynamicPartition" else 1
+
+
+def _foreseen_bytes(model: InferenceGraph, node: Node) -> int:
+    return _FLOAT_BYTES * _TABLES[node.op](model, node) if node.op in _TABLES else 0
+
+
 def check_foreseen(model: InferenceGraph, node: Node) -> None:
     """For the ops whose form is slow even to build."""
-    nodes = _NODES_FOR_A_PARTITION * node.attr("num_partitions") if node.op == "DynamicPartition" else 0
-    _require_small(nodes, _FLOAT_BYTES * _TABLES[node.op](model, node) if node.op in _TABLES else 0)
+    _require_small(_foreseen_nodes(node), _foreseen_bytes(model, node))
+
+
+def check_together(model: InferenceGraph) -> None:
+    """For a graph that is converted whole, which cannot be stopped. Counts decide, so every machine agrees."""
+    nodes = [model.graph[name] for name in computed_nodes(model)]
+    loops = sum(node.op == "LoopCond" for node in nodes)
+    conditions = len({node.inputs[1] for node in nodes if node.op in ops.SWITCHES}) - loops
+    each = _SECONDS_A_NODE + _MORE_FOR_A_LOOP * loops + _MORE_FOR_A_CONDITION * conditions
+    seconds = each * sum(map(_foreseen_nodes, nodes))
+    constant_bytes = sum(_foreseen_bytes(model, node) for node in nodes)
+    company = f"with the rest of {len(nodes):,} nodes for the host"
+    if seconds > limits.HOST_SECONDS:
+        raise TooLarge(f"about {seconds:,.0f} s to build {company}, and the limit is {limits.HOST_SECONDS:g}")
+    if constant_bytes > limits.HOST_BYTES:
+        excess = f"{constant_bytes >> 20:,} MiB of constants {company}"
+        raise TooLarge(f"{excess}, and the limit is {limits.HOST_BYTES >> 20:,}")
 
 
 def check_built(graph: Graph, form: onnx.ModelProto) -> None:

@@ -1,5 +1,7 @@
 """A form from tf2onnx that is past a bound is refused with the reason, on the NPU and on the host."""
 
+import functools
+
 import pytest
 import tensorflow as tf
 
@@ -44,6 +46,34 @@ def loss(logits, labels):
 )
 def test_a_form_that_is_slow_to_build_is_not_built(lowerer, case, words):
     assert words in reason(lowerer, *case)
+
+
+def in_a_row(step, count):
+    return lambda x: functools.reduce(step, range(count), x)
+
+
+def looping(x, bound):
+    return tf.nest.flatten(tf.while_loop(lambda x: x[0, 0] < bound, lambda x: [x + 1], [x]))[0]
+
+
+def branching(x, bound):
+    return tf.cond(x[0, 0] > bound, lambda: tf.sin(x), lambda: tf.cos(x))
+
+
+@pytest.mark.parametrize(("step", "count"), [(looping, 15), (branching, 45)])
+def test_loops_and_conditions_weigh_more_than_as_many_plain_nodes(monkeypatch, step, count):
+    monkeypatch.setattr(limits, "HOST_SECONDS", 0.9)
+    plain = unrun(lambda x: in_a_row(lambda y, _: tf.sin(y), 500)(kept(x)), (2, 4))
+    assert on_host(plain).graph.num_nodes() > 500 > len(computed_nodes(unrun(in_a_row(step, count), (2, 4))))
+    assert "s to build with the rest of" in reason(on_host, in_a_row(step, count), (2, 4))
+
+
+def test_forms_that_are_small_alone_are_bounded_together():
+    def spectra(x):
+        rows = kept(x)
+        return [tf.abs(tf.signal.rfft(rows + shift)) for shift in range(9)]
+
+    assert "1,152 MiB of constants with the rest" in reason(on_host, spectra, (2, 4096))
 
 
 @pytest.fixture

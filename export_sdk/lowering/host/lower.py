@@ -14,6 +14,7 @@ from export_sdk.graph.host_work import has_static_sizes
 from export_sdk.graph.inference import InferenceGraph
 from export_sdk.graph.ir import Node, with_port
 from export_sdk.graph.partition import control_flow_groups
+from export_sdk.lowering.bounds import check_together
 from export_sdk.lowering.builder import OPSET, Builder, NotLowerable
 from export_sdk.lowering.compose import compose
 from export_sdk.lowering.general import convert, lower_with_tf2onnx
@@ -86,6 +87,7 @@ def _by_tf2onnx(model: InferenceGraph) -> ir.Model:
         raise NodesRefused(oversized, HOST)
     inputs, outputs = ([with_port(end.name) for end in side] for side in (model.inputs, model.outputs))
     try:
+        check_together(model)
         lowered = ir.from_proto(convert(model.graph, inputs, outputs, [with_exact_forms]))
     except NotLowerable as refusal:
         raise NodesRefused({computed_nodes(model)[0]: str(refusal)}, HOST) from refusal
