@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from export_sdk.errors import InputError
-from export_sdk.options.config import ExportConfig
+from export_sdk.options.config import ExportConfig, is_quantised
 from export_sdk.pipeline.own_precision import with_own_precision
 from export_sdk.qualcomm.target import Target, resolve_target
 from export_sdk.quantize.precedent import read_precedent
@@ -45,6 +45,9 @@ def _with_recipe_precision(config: ExportConfig) -> ExportConfig:
     if config.recipe is None:
         return config
     precision = read_precedent(config.recipe).quantization["precision"]
+    if not is_quantised(precision):
+        cause = f"--recipe gives the precision {precision}, which no quantised export records."
+        raise InputError(cause, f"Leave out --recipe, and give --precision {precision}.")
     if config.precision not in (None, precision):
         cause = f"--recipe was made with --precision {precision}, and sets the precisions itself."
         raise InputError(cause, f"Leave out --recipe or --precision {config.precision}.")

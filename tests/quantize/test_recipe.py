@@ -89,6 +89,7 @@ def test_each_part_of_a_split_model_gets_its_own_methods(tmp_path):
         ('"precision": "w8a16"', '"precision": "fp16"', {}, "this chip lacks"),
         ('"name": "ranges"', '"name": "magic"', {}, "does not have"),
         ('"quantization"', '"other"', {}, "not the manifest of a quantised export"),
+        ('"precision": "auto"', '"precision": "float"', {}, "gives the precision float"),
         ("{", "{", {"precision": "w8a8"}, "made with --precision auto"),
     ],
 )
