@@ -47,12 +47,12 @@ class Search:
 
     def __init__(self, what: str, seconds: float | None = None) -> None:
         self._what, self._budget, self._started = what, _budget(), time.monotonic()
-        self._deadline = self._started + (next_search_seconds() if seconds is None else seconds)
+        self.deadline = self._started + (next_search_seconds() if seconds is None else seconds)
         self.was_cut_short = False
 
     @property
     def seconds_left(self) -> float:
-        return max(0.0, self._deadline - time.monotonic())
+        return max(0.0, self.deadline - time.monotonic())
 
     def give_up(self) -> None:
         self.was_cut_short = True

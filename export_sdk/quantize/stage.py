@@ -172,9 +172,9 @@ def _judge(tuner: Tuner, tuned: Tuned, graph: Path, examiner: Examiner, split: S
 
 def _named_refusal(error: WorkerRefusal, tuner: Tuner, tuned: Tuned, graph: Path) -> WorkerRefusal:
     assert tuner.emulator is not None
-    deadline = time.monotonic() + blame.SECONDS
     feed = tuner.calibration[0]
-    layer = tuner.emulator.faulty_layer(graph, tuner.simulation, tuned.recipe, tuned.plan, feed, deadline)
+    with blame.layer_search() as search:
+        layer = tuner.emulator.faulty_layer(graph, tuner.simulation, tuned.recipe, tuned.plan, feed, search.deadline)
     if layer is None:
         return WorkerRefusal(error.cause, error.fix)
     level = tuner.network.level(layer, tuned.plan)

@@ -8,10 +8,12 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
+from export_sdk import limits
 from export_sdk.feeds.samples import Samples
 from export_sdk.lowering.lower import lower
 from export_sdk.options.config import ExportConfig
 from export_sdk.parity.examiner import Examiner
+from export_sdk.parity.layers import OUT_OF_TIME
 from export_sdk.qualcomm.target import resolve_target
 from export_sdk.quantize.stage import quantize
 from export_sdk.records import silent
@@ -70,6 +72,13 @@ def test_a_wiped_slice_fails_and_is_named_with_its_layer(mixed):
     assert (result.hop.status, failed.slice.name, result.hop.first_divergence) == ("failed", "scores", "y0")
     assert failed.worst_sample in result.record["samples"]["judged_indices"]
     assert f"'scores'), sample {failed.worst_sample}:" in result.hop.reason
+
+
+@needs_emulator
+def test_a_search_for_the_layer_that_has_no_time_says_so(mixed, monkeypatch):
+    monkeypatch.setattr(limits, "ALL_SEARCHES_SECONDS", 0)
+    hop = mixed.quantize().hop
+    assert (hop.status, hop.first_divergence) == ("failed", None) and OUT_OF_TIME in hop.reason
 
 
 @needs_emulator
