@@ -95,9 +95,17 @@ class Model:
     changes: tuple[Change, ...] = ()
 
     @property
+    def is_built_for_inference(self) -> bool:
+        """Whether it is an inference function or a builder's graph, which is made anew from code for the export."""
+        return bool(self.signature and self.signature.keyed)
+
+    @property
     def is_inference_function(self) -> bool:
-        """Whether it is a Keras model or a TF2 function, which its author wrote to be called as it is."""
-        return bool(self.signature and self.signature.keyed) and self.kind != "builder"
+        """Whether it is a Keras model or a TF2 function, which its author wrote to be called as it is.
+
+        A builder is not: it may be the training code, with batch statistics and their updates.
+        """
+        return self.is_built_for_inference and self.kind != "builder"
 
     def require_graph(self) -> Graph:
         if self.graph is None:

@@ -58,7 +58,7 @@ def noise_choices(subgraph: Subgraph, noises: Sequence[Noise]) -> Iterator[Choic
     if dropouts := [noise for noise in noises if noise.gain == 1 and not noise.is_added]:
         yield _removal("dropout", dropouts)
     if added := [noise for noise in noises if noise.is_added]:
-        yield _added_question(subgraph, added) if subgraph.is_inference_function else _removal("noise", added)
+        yield _added_question(subgraph, added) if subgraph.is_built_for_inference else _removal("noise", added)
     if unscaled := _with_baked_rates(subgraph, [noise for noise in noises if noise.gain != 1]):
         doubtful = _possible_corruptions(subgraph, unscaled)
         if classic := [noise for noise in unscaled if noise.node not in doubtful]:
@@ -94,7 +94,7 @@ def _with_baked_rates(subgraph: Subgraph, masks: Sequence[Noise]) -> list[Noise]
 
 def _possible_corruptions(subgraph: Subgraph, masks: Sequence[Noise]) -> set[str]:
     """The masks on what no layer has made, or on what a loss or another network also reads without the mask."""
-    if subgraph.is_inference_function:
+    if subgraph.is_built_for_inference:
         return {mask.node for mask in masks}
     graph, whole = subgraph.resolved.graph, subgraph.names.graph
     hidden = graph.downstream((node.name for node in graph if node.op in ops.LINEAR), not_through=ops.SHAPE_READERS)

@@ -113,7 +113,7 @@ class _Settler:
             self._rule(flag, certain)
         elif node.name in search.fed:
             self._add(search.left_as_input("switch", node, GIVEN))
-        elif held is not None and (search.is_inference_function or flag.default is None):
+        elif held is not None and (search.is_built_for_inference or flag.default is None):
             self._add(search.decided("switch", node, held, ("another value",), "it is the model's own value"))
         elif held is not None or not self._is_data(node, any(side.test_trait for side in found.sides)):
             unused = () if flag.default is None or flag.is_stored else found.sides[1 - flag.default].trained
@@ -145,7 +145,7 @@ class _Settler:
         trials = (self._trial({**self._pins, node.name: value}) for value in values)
         signs = [len(trial.effects | trial.statistics) for trial in trials]
         is_quiet = signs[0] == min(signs) and not self._hint(node).mentions_phase
-        if held is not None and (is_quiet or search.is_inference_function):
+        if held is not None and (is_quiet or search.is_built_for_inference):
             why = "it is the graph's own value, and nothing ties it to training"
             self._add(search.decided("switch", node, held, list(map(value_text, values[1:])), why))
         elif held is not None or not self._is_data(node):

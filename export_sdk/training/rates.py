@@ -172,7 +172,7 @@ class _Settler:
             return search.left_as_input("noise", node, GIVEN)
         is_mask_rate = bool(self._any_branch.masks_of(node.name))
         is_off = held is not None and np.isin(held, (0, 1)).all()
-        if held is not None and (search.is_inference_function or (not is_off and node.op not in ops.PLACEHOLDERS)):
+        if held is not None and (search.is_built_for_inference or (not is_off and node.op not in ops.PLACEHOLDERS)):
             return search.decided("noise", node, held, ["another value"], "it is stored, and the network reads it")
         if is_mask_rate and held is not None and not is_off:
             return search.decided(

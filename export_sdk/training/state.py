@@ -55,7 +55,7 @@ def find_state(
     """`live` is the resolved cut, with its control edges. Pins and stored ranges are `exempt`."""
     of_training = {*exempt, *averages}
     # An inference function that both reads and updates an average means to.
-    ignored = exempt if subgraph.is_inference_function else of_training
+    ignored = exempt if subgraph.is_built_for_inference else of_training
     whole, on_path = subgraph.names.graph, _values_used(live, subgraph.outputs)
     linked: dict[str, list[str]] = {}
     for node in live:

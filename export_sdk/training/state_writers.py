@@ -89,7 +89,7 @@ class LooseWriters:
         """Also by way of variables, but not of gradients or of the statistics of a batch: those are training's."""
         graph, readers = self._graph, self._graph.consumers()
         inputs = [end.tensor for end in subgraph.own_inputs.values()]
-        has_batch = not subgraph.is_inference_function
+        has_batch = not subgraph.is_built_for_inference
 
         def after(name: str) -> Iterator[str]:
             variable = written_variable(graph, graph[name])

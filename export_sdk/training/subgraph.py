@@ -55,8 +55,8 @@ class Subgraph:
         return [setting.switch for setting in self.settings if setting.switch]
 
     @property
-    def is_inference_function(self) -> bool:
-        return _is_inference_function(self.names.model)
+    def is_built_for_inference(self) -> bool:
+        return self.names.model.is_built_for_inference
 
     @cached_property
     def inputs(self) -> dict[str, SourceTensor]:
@@ -118,11 +118,6 @@ def checked(graph: Graph) -> Graph:
     return graph.with_nodes(map(with_default_attrs, graph))
 
 
-def _is_inference_function(model: Model) -> bool:
-    """A Keras model, a TF2 signature or a builder's graph."""
-    return bool(model.signature and model.signature.keyed)
-
-
 def _label(names: Names, endpoints: Endpoints, node: str) -> str:
     end = endpoints.inputs.get(node) or endpoints.consts.get(node)
     return end.label if end else names.label(node)
@@ -139,7 +134,7 @@ def _search(names: Names, endpoints: Endpoints, graph: Graph, spoken: Mapping[st
         find_untrained=partial(without_gradient, model),
         fed=_named_inputs(endpoints),
         declared={name for name, end in endpoints.inputs.items() if end.tensor in signed},
-        is_inference_function=_is_inference_function(model),
+        is_built_for_inference=model.is_built_for_inference,
         label=partial(_label, names, endpoints),
         spoken=spoken,
     )

@@ -49,7 +49,7 @@ class Search:
     find_untrained: Callable[[Sequence[str]], list[str]]
     fed: Collection[str]
     declared: Collection[str]
-    is_inference_function: bool
+    is_built_for_inference: bool
     label: Callable[[str], str]
     spoken: Mapping[str, str] = field(default_factory=dict)
 
