@@ -61,12 +61,16 @@ _Digest = Annotated[str, Field(pattern="^[0-9a-f]{64}$")]
 
 @dataclass(frozen=True)
 class SourceRecord:
-    """The model that was exported. A live one has no path."""
+    """The model that was exported. A live one has no path.
+
+    `is_quantised` says that it computes in integers, and is None in a bundle of an earlier release.
+    """
 
     path: Path | None = None
     kind: str = ""
     sha256: str | None = None
     tensorflow_version: str | None = None
+    is_quantised: bool | None = None
 
 
 @dataclass(frozen=True)
@@ -118,6 +122,15 @@ class Manifest:
     state: tuple[StatePair, ...] = ()
     parts: tuple[Part, ...] = ()
     vendor: Hop | None = None
+
+    @property
+    def has_quantised_source(self) -> bool:
+        if self.source.is_quantised is not None:
+            return self.source.is_quantised
+        # An earlier release shows it only by judging the `frozen` hop in decibels, or by its accuracy.
+        frozen = [hop for hop in self.parity if hop.name == "frozen"]
+        in_decibels = any(output.slack_db is not None for hop in frozen for output in hop.outputs)
+        return in_decibels or any("accuracy drop" in hop.mark for hop in frozen)
 
     @property
     def rescaled(self) -> set[str]:

@@ -185,6 +185,7 @@ def bundle_form(bundle: Path, part: str, soc: str | None, timeout: float) -> For
 
     # `compare` has no labels to measure accuracy with.
     unlabelled = replace(manifest.config, max_accuracy_drop=None)
+    mark = float_mark(unlabelled)
     form = Form(
         _TENSORFLOW,
         graph,
@@ -192,7 +193,7 @@ def bundle_form(bundle: Path, part: str, soc: str | None, timeout: float) -> For
         manifest.outputs,
         partial(safe_runner, graph),
         samples,
-        with_recorded_noise(float_mark(unlabelled), manifest.parity),
+        (manifest.has_quantised_source and mark.for_quantised) or with_recorded_noise(mark, manifest.parity),
         renames=manifest.renames,
         slices=manifest.slices,
         tasks=manifest.tasks,

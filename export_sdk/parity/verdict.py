@@ -26,8 +26,6 @@ MOST_EXPLAINED = 1e-2
 _DEFAULT_ACCURACY_DROP = 1.0
 # A wider miss is a fault, for which a lower mark is no advice.
 NARROW_MISS_DB = 6.0
-# Stored manifests are read by these words.
-_DROP = "accuracy drop"
 OTHER_MARK = "if your task can bear that, set the mark with"
 _NOT_EXERCISED = "the source gives the same output for all {} samples, so a wrong model could pass too: {}"
 _TOO_FAINT = "{} is off by only one step of its grid, but these samples move it too little to prove more: {}"
@@ -80,17 +78,8 @@ def float_mark(options: AccuracyOptions) -> Mark:
     return replace(mark, for_quantised=target_mark(options, quantised=True))
 
 
-def has_quantised_source(hops: Iterable[Hop]) -> bool:
-    """Only then is the `frozen` hop judged in decibels, or by its accuracy."""
-    frozen = [hop for hop in hops if hop.name == "frozen"]
-    in_decibels = any(output.slack_db is not None for hop in frozen for output in hop.outputs)
-    return in_decibels or any(_DROP in hop.mark for hop in frozen)
-
-
 def with_recorded_noise(mark: Mark, hops: Sequence[Hop]) -> Mark:
     """The mark beside the source's noise as an export measured it, for when the source is no longer at hand."""
-    if mark.for_quantised and has_quantised_source(hops):
-        return mark.for_quantised
     outputs = (output for hop in hops for output in hop.outputs)
     noise = {(one.name, one.slice): one.source_noise for one in outputs if one.source_noise is not None}
     return replace(mark, noise=noise)
@@ -164,7 +153,7 @@ def _plain_figures(output: OutputParity) -> str:
 
 
 def _drop_text(points: float) -> str:
-    return f"{_DROP} at most {points:g} points"
+    return f"accuracy drop at most {points:g} points"
 
 
 def judge(

@@ -9,15 +9,14 @@ from export_sdk.bundle.manifest import Manifest
 from export_sdk.bundle.samples import output_stems
 from export_sdk.errors import InputError, one_line
 from export_sdk.feeds.samples import Samples
-from export_sdk.graph.inference import InferenceGraph
 from export_sdk.graph.ir import Graph
 from export_sdk.graph.safety import refuse_unsafe
 from export_sdk.options.config import is_quantised
 from export_sdk.parity.diagnosis import Diagnosis
-from export_sdk.parity.examiner import Examiner
 from export_sdk.parity.layers import Runnable, explain
 from export_sdk.parity.matching import activations
-from export_sdk.parity.verdict import OTHER_MARK, has_quantised_source, target_mark, worst_output
+from export_sdk.parity.verdict import OTHER_MARK, target_mark, worst_output
+from export_sdk.pipeline.shipped import stored_examiner
 from export_sdk.records import DeviceRun, Hop, Progress
 from export_sdk.runners.base import Runner
 from export_sdk.runners.device import DeviceResults, DumpRunner
@@ -55,7 +54,7 @@ class DeviceHop:
         with suppress(DamagedRecordError):
             self._run = read_run(self.records)
         self._actual = replace(expected, load=lambda index: self._results.outputs(index, expected[index]))
-        quantised = is_quantised(manifest.config.precision) or has_quantised_source(manifest.parity)
+        quantised = is_quantised(manifest.config.precision) or manifest.has_quantised_source
         self._mark = target_mark(manifest.config, quantised)
         self.notes: list[str] = []
         self.cause: str | None = None
@@ -67,10 +66,7 @@ class DeviceHop:
         return hop
 
     def _judged(self, progress: Progress) -> Hop:
-        manifest = self._manifest
-        ends = manifest.inputs, manifest.outputs
-        model = InferenceGraph(self._graph, *ends, {}, {}, manifest.slices, state=manifest.carried)
-        examiner = Examiner(model, self._samples, self._expected, self._manifest.tasks)
+        examiner = stored_examiner(self._manifest, self._samples, self._expected)
         hop = examiner.judge("device", self._actual, self._mark)
         self.notes += self._results.notes
         if faults := list(self._results.faults):

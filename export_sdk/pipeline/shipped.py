@@ -12,7 +12,7 @@ from export_sdk.graph.inference import InferenceGraph
 from export_sdk.graph.ir import Graph
 from export_sdk.options.config import is_quantised
 from export_sdk.parity.examiner import Examiner
-from export_sdk.parity.verdict import has_quantised_source, numbered_as_in_bundle, skipped, target_mark
+from export_sdk.parity.verdict import numbered_as_in_bundle, skipped, target_mark
 from export_sdk.qualcomm.chips import find_chip
 from export_sdk.qualcomm.native.hexagon import unavailable_reason
 from export_sdk.qualcomm.native.precompiled import PrecompiledRunner
@@ -34,7 +34,7 @@ def shipped_runner(bundle: Path, manifest: Manifest, timeout: float) -> Runner:
 def stored_examiner(manifest: Manifest, samples: Samples, expected: Samples) -> Examiner:
     """It judges as the export did. It has no graph, so it cannot look for a layer."""
     model = InferenceGraph(Graph(), manifest.inputs, manifest.outputs, {}, {}, manifest.slices, state=manifest.carried)
-    return Examiner(model, samples, expected, manifest.tasks, source_is_quantised=has_quantised_source(manifest.parity))
+    return Examiner(model, samples, expected, manifest.tasks, source_is_quantised=manifest.has_quantised_source)
 
 
 def judged_positions(manifest: Manifest) -> list[int]:

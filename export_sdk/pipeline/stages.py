@@ -78,7 +78,7 @@ def write_proved(prepared: Prepared, config: ExportConfig, folder: Path, progres
     with ThreadPoolExecutor(1) as meanwhile:
         digest = meanwhile.submit(model.sha256)
         frozen = write_frozen(prepared, samples_for(prepared, config), folder, float_mark(config), progress)
-    source = SourceRecord(model.path, model.kind, digest.result(), model.tensorflow_version)
+    source = SourceRecord(model.path, model.kind, digest.result(), model.tensorflow_version, prepared.is_quantised)
     return Proved(source, prepared, *with_source_fault(frozen, config))
 
 

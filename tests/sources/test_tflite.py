@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -32,6 +33,10 @@ def floats(tmp_path_factory):
 @pytest.fixture(scope="module")
 def integers(tmp_path_factory):
     return convert(tmp_path_factory.mktemp("integers") / "m.tflite", network, X, **in_integers(EXAMPLES))
+
+
+def as_released_earlier(manifest):
+    return replace(manifest, source=replace(manifest.source, is_quantised=None))
 
 
 def exported(path, folder, **options):
@@ -106,6 +111,7 @@ def test_a_source_that_quantises_in_each_call_is_verified_by_its_accuracy(tmp_pa
     result = exported(path, tmp_path, samples=tmp_path / "x.npy", labels=tmp_path / "y.npy", max_accuracy_drop=10)
     assert result.passed and result.manifest.parity[0].outputs[0].relative_error > 1e-4
     assert export_sdk.verify(result.bundle).status == export_sdk.compare(result.bundle, path).status == "passed"
+    assert result.manifest.source.is_quantised and as_released_earlier(result.manifest).has_quantised_source
 
 
 def test_rows_of_a_quantised_table_are_exact(tmp_path):
