@@ -73,6 +73,10 @@ def type_attr(dtype: str) -> Any:
     return AttrValue(type=tensors.dtype_code(dtype))
 
 
+def types_attr(dtypes: Iterable[str]) -> Any:
+    return AttrValue(list={"type": list(map(tensors.dtype_code, dtypes))})
+
+
 def shape_attr(shape: Shape | None) -> Any:
     return AttrValue(shape=tensors.shape_to_proto(shape))
 

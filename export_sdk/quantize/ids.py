@@ -31,7 +31,7 @@ def cast_ids_first(graph: ir.Graph, samples: Iterable[Arrays] = ()) -> None:
         is_given = any(one.is_graph_output() for one in moved)
         if is_given or others == readers or not all(_compares_with_whole(node, moved) for node in others):
             continue
-        # 17.5 is more than 17, and its integer is not.
+        # 17.5 is more than 17, and its integer is not. A judged sample may forbid the rewrite, as that tunes nothing.
         if others and any((feed[without_port_zero(name_of(value))] % 1).any() for feed in samples):
             continue
         uses = list(value.uses())

@@ -7,9 +7,8 @@ import numpy as np
 from export_sdk.feeds.pixels import preprocessed
 from export_sdk.graph import ops
 from export_sdk.graph.inference import BakedBatch
-from export_sdk.graph.ir import Graph, placeholder, tensor_name, type_attr
+from export_sdk.graph.ir import Graph, placeholder, tensor_name, type_attr, types_attr
 from export_sdk.graph.loops import has_loop
-from export_sdk.graph.tensors import dtype_code
 from export_sdk.records import Arrays
 from export_sdk.runners.base import Runner
 from export_sdk.runners.channels_first import runnable_on_cpu
@@ -70,8 +69,7 @@ class SourceRunner(Runner):
         texts = (weights.pattern.encode(), keys, parts)
         operands = [graph.add_constant(f"{stored[0]}/stored", np.array(text, object)) for text in texts]
         dtypes = [graph[name].attr("dtype") for name in stored]
-        listed = type(type_attr(dtypes[0]))(list={"type": list(map(dtype_code, dtypes))})
-        restore = graph.add(f"{stored[0]}/restore", "RestoreV2", operands, dtypes=listed)
+        restore = graph.add(f"{stored[0]}/restore", "RestoreV2", operands, dtypes=types_attr(dtypes))
         return {name: tensor_name(restore, port) for port, name in enumerate(stored)}
 
     def _given(self, graph: Graph, name: str, given: Arrays) -> str:

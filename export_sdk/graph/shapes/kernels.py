@@ -70,11 +70,13 @@ class ShapeInference:
     def _operand(self, kind: TensorType, hint: np.ndarray | None) -> Any:
         """Questions share their operands, which take longer to make than an answer does."""
         key = kind if hint is None else (hint.dtype, hint.shape, hint.tobytes())
-        if key not in self._operands and hint is None:
-            self._operands[key] = tf.compat.v1.placeholder(tf.as_dtype(dtype_code(kind.dtype)), kind.shape)
-        elif key not in self._operands:
-            self._operands[key] = tf.constant(hint)
+        if key not in self._operands:
+            self._operands[key] = _placeholder(kind) if hint is None else tf.constant(hint)
         return self._operands[key]
+
+
+def _placeholder(kind: TensorType) -> Any:
+    return tf.compat.v1.placeholder(tf.as_dtype(dtype_code(kind.dtype)), kind.shape)
 
 
 def _is_shape_operand(value: np.ndarray) -> bool:

@@ -10,6 +10,8 @@ from export_sdk.graph.shapes.declared import declared_shape
 from export_sdk.records import Shape
 
 _SAME_SHAPE = ops.UNARY | ops.READS | ops.FUSED_BATCH_NORMS | {"BiasAdd", "Softmax", "LogSoftmax", "LRN", "ClipByValue"}
+# The rules read only sizes, axes and paddings.
+_MAX_NUMBERS = 64
 
 
 class _Operands:
@@ -25,7 +27,7 @@ class _Operands:
 
     def numbers(self, position: int) -> list[int]:
         value = self._graph.value(self.node.inputs[position])
-        if value is None or value.size > 64:
+        if value is None or value.size > _MAX_NUMBERS:
             raise LookupError
         return [int(number) for number in value.flat]
 
@@ -48,8 +50,9 @@ def _window(given: _Operands) -> Shape:
     if "Pool" not in node.op:
         channels = kernel[3] * (kernel[2] if "Depthwise" in node.op else 1)
     for axis, size in enumerate(sizes):
-        reach = (kernel[axis] - 1) * node.attr("dilations", [1] * 4)[axis + 1] * (node.attr("padding") == "VALID")
-        sizes[axis] = size and math.ceil((size - reach) / node.attr("strides")[axis + 1])
+        dilation, stride = node.attr("dilations", [1] * 4)[axis + 1], node.attr("strides")[axis + 1]
+        border = (kernel[axis] - 1) * dilation if node.attr("padding") == "VALID" else 0
+        sizes[axis] = size and math.ceil((size - border) / stride)
     return batch, *sizes, channels
 
 

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from export_sdk.graph.cut import valid_name
+from export_sdk.graph.ir import types_attr
 from export_sdk.graph.tensors import is_numeric
 from export_sdk.sources.tflite.constants import PACKED_BITS, Constant
 from export_sdk.sources.tflite.file import ABSENT
@@ -11,7 +12,7 @@ from export_sdk.sources.tflite.op import Op
 from export_sdk.sources.tflite.origin import LEFT_PREFIX
 from export_sdk.sources.tflite.rules import arithmetic, arrays, detection, flow, layers, plain, recurrent
 from export_sdk.sources.tflite.scope import Scope, Unsupported, node_name
-from export_sdk.sources.tflite.writer import Tensor, types_attr
+from export_sdk.sources.tflite.writer import Tensor
 
 RULES = {
     name: rule

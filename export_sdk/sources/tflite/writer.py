@@ -9,7 +9,7 @@ from tensorboard.compat.proto.function_pb2 import FunctionDef
 from tensorboard.compat.proto.graph_pb2 import GraphDef
 
 from export_sdk.graph import protos
-from export_sdk.graph.ir import Graph, split_port, tensor_name, type_attr
+from export_sdk.graph.ir import Graph, split_port, tensor_name, type_attr, types_attr
 from export_sdk.graph.tensors import dtype_code
 
 # The attributes that hold an operand's type, by its position. Any other op has T, for its first.
@@ -66,10 +66,6 @@ class Function(NamedTuple):
     @property
     def attr(self) -> Any:
         return AttrValue(func={"name": self.name})
-
-
-def types_attr(dtypes: Sequence[str]) -> Any:
-    return AttrValue(list={"type": [dtype_code(dtype) for dtype in dtypes]})
 
 
 class Writer:

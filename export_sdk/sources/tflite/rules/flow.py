@@ -1,11 +1,11 @@
 """Loops, branches, calls and resource variables."""
 
-from export_sdk.graph.ir import type_attr
+from export_sdk.graph.ir import type_attr, types_attr
 from export_sdk.sources.tflite.constants import Constant
 from export_sdk.sources.tflite.file import ABSENT, op_name
 from export_sdk.sources.tflite.op import Op, Rule
 from export_sdk.sources.tflite.scope import Scope, Unsupported
-from export_sdk.sources.tflite.writer import Function, Tensor, Writer, types_attr
+from export_sdk.sources.tflite.writer import Function, Tensor, Writer
 
 
 def _function(op: Op, option: str, is_condition: bool = False) -> Function:
