@@ -1,6 +1,5 @@
 """deploy/model.onnx is the file that the hexagon hop, verify, run and compare load."""
 
-import json
 import shutil
 
 import numpy as np
@@ -14,6 +13,7 @@ from export_sdk.pipeline import shipped
 from export_sdk.qualcomm.native.client import Worker
 from export_sdk.system.hashing import sha256
 from tests.building import checkpoint, weight
+from tests.bundle.made_up import edit_manifest
 from tests.runners.emulator import needs_emulator
 
 pytestmark = needs_emulator
@@ -38,9 +38,7 @@ def copy(result, tmp_path):
 def put(bundle, name, content):
     """As if the export had written it."""
     (bundle / name).write_bytes(content)
-    manifest = json.loads((bundle / "manifest.json").read_text("utf-8"))
-    manifest["files"][name] = sha256(bundle / name)
-    (bundle / "manifest.json").write_text(json.dumps(manifest), "utf-8")
+    edit_manifest(bundle, lambda document: document["files"].update({name: sha256(bundle / name)}))
 
 
 def statuses(verified):

@@ -1,6 +1,5 @@
 """Models that are split between the NPU and the host, from the export to the app."""
 
-import json
 import re
 import zipfile
 from dataclasses import replace
@@ -18,8 +17,9 @@ from export_sdk.pipeline import part_files
 from export_sdk.pipeline.part_verdict import with_parts
 from export_sdk.records import Hop, OutputParity
 from tests.app.apps import copied, run_py
-from tests.app.test_cpp import follow_the_readme, needs_compiler, needs_headers
+from tests.app.compiling import follow_the_readme, needs_compiler, needs_headers
 from tests.building import const, control_flow, noise
+from tests.bundle.made_up import edit_manifest
 from tests.runners.emulator import needs_emulator
 from tests.stand_ins import HOST_TOOLS, Host
 
@@ -171,9 +171,7 @@ def test_two_quantised_parts_share_one_calibration_and_one_script(tmp_path):
     assert manifest.parts[0].quantised_pb in manifest.commands["convert"]
     assert manifest.parts[2].quantised_pb in manifest.commands["convert_3"]
     assert len(list(bundle.glob("vendor/part_[13]/model_prepared.dlc"))) == 2
-    document = json.loads((bundle / "manifest.json").read_text())
-    del document["files"][manifest.parts[2].dlc]
-    (bundle / "manifest.json").write_text(json.dumps(document))
+    edit_manifest(bundle, lambda document: document["files"].pop(manifest.parts[2].dlc))
     assert export_sdk.verify(bundle).status == "failed"
 
 

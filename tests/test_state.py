@@ -1,6 +1,5 @@
 """A model with state, from the export to the app."""
 
-import json
 import subprocess
 import sys
 from dataclasses import replace
@@ -14,6 +13,7 @@ import export_sdk
 from export_sdk.bundle.samples import read_samples
 from export_sdk.training import state_ends
 from tests.building import assert_close, checkpoint, noise, weight
+from tests.bundle.made_up import edit_manifest
 from tests.runners.emulator import needs_emulator
 
 CALLS = noise(12, 1, 2, 5)
@@ -133,7 +133,5 @@ def test_drift_fails_though_each_call_alone_is_exact_enough(tmp_path):
 
 def test_state_that_does_not_fit_its_manifest_fails_verify(stateful, tmp_path):
     bundle = export_sdk.export(**stateful[0], dlc=False, out_dir=tmp_path).bundle
-    manifest = json.loads((bundle / "manifest.json").read_text())
-    manifest["state"][0]["output"] = "y"
-    (bundle / "manifest.json").write_text(json.dumps(manifest))
+    edit_manifest(bundle, lambda document: document["state"][0].update(output="y"))
     assert "state does not fit" in export_sdk.verify(bundle).checks[1].reason

@@ -6,7 +6,6 @@ import tensorflow as tf
 
 from export_sdk.api.compare import compare
 from export_sdk.errors import InputError
-from export_sdk.qualcomm.native.hexagon import unavailable_reason
 from tests.api.small_models import (
     command,
     dense_layers,
@@ -15,9 +14,8 @@ from tests.api.small_models import (
     reference_checkpoint,
     with_changed_weight,
 )
+from tests.runners.emulator import needs_emulator
 from tests.shared import model_path, needs_shared
-
-needs_emulator = pytest.mark.skipif(unavailable_reason() is not None, reason=str(unavailable_reason()))
 
 
 @pytest.fixture

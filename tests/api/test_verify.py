@@ -15,6 +15,7 @@ from export_sdk.errors import InputError
 from export_sdk.graph import protos
 from export_sdk.graph.ir import Graph, constant, make_node, placeholder
 from export_sdk.runners.tensorflow import TensorFlowRunner
+from tests.bundle.made_up import edit_manifest, read_files
 from tests.feeds.helpers import noise, picture
 from tests.shared import ROOT
 from tests.stand_ins import Host, install
@@ -51,16 +52,6 @@ def bundle(exported, tmp_path):
     return shutil.copytree(exported, tmp_path / "moved é")
 
 
-def contents(folder):
-    return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
-
-
-def edit_manifest(bundle, change):
-    document = json.loads((bundle / "manifest.json").read_bytes())
-    change(document)
-    (bundle / "manifest.json").write_text(json.dumps(document))
-
-
 def replace_file(bundle, name, data):
     """With the hash put right, as someone would who means it."""
     (bundle / name).write_bytes(data)
@@ -93,10 +84,10 @@ def with_wrong_weight():
 
 def test_a_moved_bundle_passes_and_is_left_as_it_was(bundle, tmp_path):
     (bundle / "my notes.txt").write_text("mine")
-    before = contents(bundle)
+    before = read_files(bundle)
     result = verify(bundle, junit=tmp_path / "junit.xml")
     assert (result.status, result.parity[0].name, result.parity[0].samples) == ("passed", "frozen", COUNT)
-    assert contents(bundle) == before
+    assert read_files(bundle) == before
     assert ElementTree.parse(tmp_path / "junit.xml").getroot().get("failures") == "0"
 
 
@@ -178,11 +169,11 @@ def test_bad_usage_is_an_error_not_a_verdict(bundle, tmp_path):
     ["{}:0.raw".format, "{}_0.raw".format, lambda name: name.replace("/", "_") + "_0.raw", lambda _: "lone.raw"],
 )
 def test_right_results_pass_in_each_layout(bundle, spell):
-    before, results = contents(bundle), device_run(bundle, spell=spell)
+    before, results = read_files(bundle), device_run(bundle, spell=spell)
     result = verify(bundle, results=results)
     assert (result.status, result.parity[0].name, result.parity[0].samples) == ("passed", "device", COUNT)
     assert result.report.parent == results and "device" in result.report.read_text("utf-8")
-    assert contents(bundle) == before
+    assert read_files(bundle) == before
 
 
 def test_the_expected_outputs_are_never_taken_for_a_devices(bundle):
@@ -191,8 +182,8 @@ def test_the_expected_outputs_are_never_taken_for_a_devices(bundle):
 
 
 def test_results_among_the_bundles_own_files_get_no_report(bundle):
-    before = contents(bundle)
-    assert verify(bundle, results=bundle / "expected").report is None and contents(bundle) == before
+    before = read_files(bundle)
+    assert verify(bundle, results=bundle / "expected").report is None and read_files(bundle) == before
 
 
 @pytest.mark.parametrize(

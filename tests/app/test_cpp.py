@@ -1,12 +1,9 @@
 """model_io.h, main.cpp and the README."""
 
-import os
 import re
 import shutil
 import subprocess
-import sys
 from dataclasses import replace
-from pathlib import Path
 
 import pytest
 
@@ -25,14 +22,11 @@ from tests.app.apps import (
     run_py,
     stateful,
 )
+from tests.app.compiling import follow_the_readme, needs_compiler, needs_headers
 from tests.bundle.scripted import ODD_NAMES
 from tests.runners.emulator import needs_emulator
 
 pytestmark = needs_emulator
-needs_compiler = pytest.mark.skipif(not (shutil.which("gcc") and shutil.which("g++")), reason="no gcc and g++ here")
-needs_headers = pytest.mark.skipif(
-    "ORT_INCLUDE" not in os.environ, reason="ORT_INCLUDE does not name the folder of onnxruntime_cxx_api.h"
-)
 NAMES = [*ODD_NAMES, "*/ x /*", "what??/", "é1", "a/b", "a_b", "A_B_2", "count", "```\n# title", '"""', "9", "模", "型"]
 PRINT_ALL = r"""
 #include <stdio.h>
@@ -80,16 +74,6 @@ def test_names_stay_text_in_the_script_and_the_readme(odd):
     assert len(re.findall("^(input|output) ", listing, re.MULTILINE)) == 2 * len(NAMES)
     assert all(line.startswith(("input ", "output ", "state ", "  ")) for line in listing.splitlines())
     assert "title" not in readme.replace(listing, "")
-
-
-def follow_the_readme(bundle):
-    """Builds main.cpp and runs it, by the README's own commands."""
-    section = (bundle / "deploy/README.md").read_text("utf-8").partition("from C++")[2]
-    commands = re.search("```sh\n(.*?)```", section, re.DOTALL)[1].replace("g++", "g++ -Wall -Wextra -Werror")
-    path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
-    return subprocess.run(
-        ["sh", "-ec", commands], cwd=bundle, env=os.environ | {"PATH": path}, capture_output=True, text=True
-    )
 
 
 @needs_compiler

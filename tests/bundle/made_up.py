@@ -1,5 +1,6 @@
 """Bundles with made-up verdicts, for the tests of what stores and shows them; no model is run."""
 
+import json
 from dataclasses import replace
 
 import numpy as np
@@ -106,3 +107,9 @@ def write_files(folder, files):
 
 def read_files(folder):
     return {path.relative_to(folder).as_posix(): path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+
+
+def edit_manifest(bundle, change):
+    document = json.loads((bundle / "manifest.json").read_bytes())
+    change(document)
+    (bundle / "manifest.json").write_text(json.dumps(document))

@@ -15,7 +15,7 @@ from export_sdk.parity.verdict import skipped
 from export_sdk.records import Check, Finding
 from tests.building import const, graph_of
 from tests.bundle.made_up import hop, manifest
-from tests.bundle.test_stored import QUANTISED, STORED
+from tests.bundle.released import QUANTISED, STORED
 from tests.runners.emulator import needs_emulator
 
 WHOLE = manifest(parity=(hop("frozen"), hop("onnx"), hop("hexagon")))

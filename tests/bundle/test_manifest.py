@@ -14,14 +14,8 @@ from export_sdk.errors import InputError, InternalError
 from export_sdk.options.config import ExportConfig
 from export_sdk.options.files import make_config, recorded_source_hash
 from export_sdk.records import Endpoint, Hop, LayerParity
-from tests.bundle.made_up import HOSTILE, failed_manifest, manifest, write_bundle
+from tests.bundle.made_up import HOSTILE, edit_manifest, failed_manifest, manifest, write_bundle
 from tests.options.published import schema
-
-
-def edit(folder, change):
-    document = json.loads((folder / "manifest.json").read_bytes())
-    change(document)
-    (folder / "manifest.json").write_text(json.dumps(document))
 
 
 def test_every_record_comes_back_as_it_was(tmp_path):
@@ -120,7 +114,7 @@ def test_changed_missing_and_escaping_files_are_altered(tmp_path):
 )
 def test_a_wrong_manifest_is_refused(tmp_path, change, message):
     write_bundle(tmp_path)
-    edit(tmp_path, change)
+    edit_manifest(tmp_path, change)
     with pytest.raises(InputError, match=message):
         read_manifest(tmp_path)
 
@@ -128,7 +122,7 @@ def test_a_wrong_manifest_is_refused(tmp_path, change, message):
 @pytest.mark.parametrize("seconds", [3, "nan", "inf", "-inf"])
 def test_a_float_may_be_whole_or_not_finite_and_an_option_may_be_text(tmp_path, seconds):
     write_bundle(tmp_path)
-    edit(
+    edit_manifest(
         tmp_path, lambda document: (document["parity"][0].update(seconds=seconds), document["config"].update(seed="3"))
     )
     read = read_manifest(tmp_path)
@@ -137,13 +131,13 @@ def test_a_float_may_be_whole_or_not_finite_and_an_option_may_be_text(tmp_path, 
 
 def test_a_whole_number_may_have_a_decimal_point(tmp_path):
     written = write_bundle(tmp_path)
-    edit(tmp_path, lambda document: document["samples"].update(count=float(written.samples.count)))
+    edit_manifest(tmp_path, lambda document: document["samples"].update(count=float(written.samples.count)))
     assert read_manifest(tmp_path) == written
 
 
 def test_keys_of_a_later_release_are_passed_over(tmp_path):
     written = write_bundle(tmp_path)
-    edit(
+    edit_manifest(
         tmp_path, lambda document: [part.update(new=1) for part in (document, document["config"], *document["parity"])]
     )
     assert read_manifest(tmp_path) == written
@@ -151,7 +145,9 @@ def test_keys_of_a_later_release_are_passed_over(tmp_path):
 
 def test_a_null_option_has_its_default_and_the_quantisers_record_stays_as_stored(tmp_path):
     written = write_bundle(tmp_path, failed_manifest(depth=2))
-    edit(tmp_path, lambda document: (document["config"].update(seed=None), document["quantization"].update(new=1)))
+    edit_manifest(
+        tmp_path, lambda document: (document["config"].update(seed=None), document["quantization"].update(new=1))
+    )
     assert read_manifest(tmp_path) == replace(written, quantization=written.quantization | {"new": 1})
 
 
@@ -170,7 +166,7 @@ def test_damage_gives_a_manifest_or_an_input_error(tmp_path):
     for attempt in range(150):
         (tmp_path / "manifest.json").write_bytes(whole if attempt % 10 else whole[: generator.randrange(len(whole))])
         if attempt % 10:
-            edit(tmp_path, replace_a_value)
+            edit_manifest(tmp_path, replace_a_value)
         try:
             read_manifest(tmp_path)
         except InputError:

@@ -1,4 +1,4 @@
-"""Replay, and the bundles of schema version 1 that every release must open. Never make those bundles again."""
+"""Replay, and the bundles of schema version 1."""
 
 import json
 import shutil
@@ -15,10 +15,8 @@ from export_sdk.errors import InputError
 from export_sdk.report.html import write_report
 from export_sdk.system.jsonable import to_json
 from tests.bundle.made_up import read_files
+from tests.bundle.released import QUANTISED, STORED
 from tests.runners.emulator import needs_emulator
-
-STORED = Path(__file__).parent / "version_1"
-QUANTISED = STORED.with_name("version_1_quantised")
 
 
 @pytest.fixture

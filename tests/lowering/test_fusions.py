@@ -11,7 +11,6 @@ import tf_keras
 from export_sdk.lowering.fusions.order import fused_layers
 from export_sdk.lowering.lower import lower, write_onnx
 from export_sdk.parity.verdict import Mark, judge, worst_sqnr_db
-from export_sdk.qualcomm.native.hexagon import start_worker
 from export_sdk.runners.onnx import OnnxRunner, tensor_names
 from export_sdk.runners.tensorflow import TensorFlowRunner
 from tests.qualcomm.tiny import tiny, weights
@@ -122,12 +121,6 @@ CASES = MATCHES | NEAR_MISSES
 @functools.cache
 def case(name):
     return tiny(lambda x: CASES[name][0](spread(x)), SHAPE)
-
-
-@pytest.fixture(scope="module")
-def worker():
-    with start_worker(900) as shared:
-        yield shared
 
 
 @pytest.mark.parametrize("name", MATCHES)

@@ -15,7 +15,6 @@ from export_sdk.lowering.onnx_graph import to_bytes
 from export_sdk.parity.verdict import Mark, judge
 from export_sdk.qualcomm.guards import prone_layers
 from export_sdk.qualcomm.native.dlc import write_dlc
-from export_sdk.qualcomm.native.hexagon import start_worker
 from export_sdk.runners.onnx import OnnxRunner, tensor_names
 from export_sdk.runners.tensorflow import TensorFlowRunner
 from tests.lowering.cases import CASES, IMAGE, ROWS
@@ -30,12 +29,6 @@ EXACT = Mark(max_relative_error=1e-5)
 @functools.cache
 def case(name):
     return tiny(*CASES[name])
-
-
-@pytest.fixture(scope="module")
-def worker():
-    with start_worker(900) as shared:
-        yield shared
 
 
 @pytest.mark.parametrize("name", CASES)

@@ -8,7 +8,7 @@ from export_sdk.options.config import ExportConfig
 from export_sdk.parity.verdict import FP16_MARK, QUANTISED_MARK, judge, target_mark
 from export_sdk.records import Task
 from tests.building import const
-from tests.parity.test_tasks import IMAGE, ROW, conv, dense, examined
+from tests.parity.examining import IMAGE, ROW, conv, dense, examined
 
 GAINS = np.float32([640, 640, 640, 640, 1, 1])
 

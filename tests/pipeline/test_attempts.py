@@ -16,7 +16,7 @@ from export_sdk.pipeline import float_build, lowered
 from export_sdk.qualcomm.native.client import Worker
 from export_sdk.runners.tensorflow import TensorFlowRunner
 from export_sdk.runners.worker_errors import WorkerCrash, WorkerKilled, WorkerRefusal
-from tests.qualcomm.tiny import tiny, weights
+from tests.qualcomm.tiny import statuses, tiny, weights
 from tests.runners.emulator import needs_emulator
 
 pytestmark = needs_emulator
@@ -43,10 +43,6 @@ def attempts(monkeypatch):
     seen, attempt = [], lowered._attempt
     monkeypatch.setattr(lowered, "_attempt", lambda *given: seen.append(given[-1]) or attempt(*given))
     return seen
-
-
-def statuses(result):
-    return {hop.name: hop.status for hop in result.hops.values()}
 
 
 def changes(result):

@@ -16,7 +16,7 @@ from export_sdk.qualcomm import guards, target
 from export_sdk.qualcomm.native.client import Worker
 from export_sdk.qualcomm.validator import all_refusals
 from tests.pipeline.dlc_reader import read_dlc
-from tests.qualcomm.tiny import tiny, weights
+from tests.qualcomm.tiny import statuses, tiny, weights
 from tests.runners.emulator import needs_emulator, workers
 
 
@@ -48,10 +48,6 @@ def refused():
 def built(network, tmp_path_factory):
     folder = tmp_path_factory.mktemp("模型 a")
     return folder, network.build(folder, dlc=True, sdk="2.25")
-
-
-def statuses(result):
-    return {hop.name: hop.status for hop in result.hops.values()}
 
 
 def files(folder):

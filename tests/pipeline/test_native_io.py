@@ -1,4 +1,3 @@
-import json
 import shutil
 from dataclasses import replace
 
@@ -18,6 +17,7 @@ from export_sdk.runners.base import Runner
 from export_sdk.runners.converting import NativeRunner
 from export_sdk.runners.onnx import read_onnx
 from tests.building import const
+from tests.bundle.made_up import edit_manifest
 from tests.pipeline.cameras import convolved, network, pictures, saved, sqnr_db, stored
 from tests.runners.emulator import needs_emulator
 
@@ -72,9 +72,7 @@ def test_native_edges_cost_nothing(native, tmp_path):
 def test_verify_converts_by_the_manifests_numbers(native, tmp_path, side, key, value):
     bundle = shutil.copytree(native.bundle, tmp_path / "copy")
     assert export_sdk.verify(bundle).status == "passed"
-    manifest = json.loads((bundle / "manifest.json").read_bytes())
-    manifest[side][0]["device"][key] = value
-    (bundle / "manifest.json").write_text(json.dumps(manifest), "utf-8")
+    edit_manifest(bundle, lambda document: document[side][0]["device"].update({key: value}))
     assert export_sdk.verify(bundle).status == "failed"
 
 

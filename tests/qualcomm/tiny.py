@@ -32,6 +32,10 @@ class Tiny:
         return made
 
 
+def statuses(made):
+    return {hop.name: hop.status for hop in made.hops.values()}
+
+
 def weights(*shape):
     return np.random.default_rng(sum(shape)).normal(size=shape).astype("float32")
 

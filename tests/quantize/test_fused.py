@@ -7,7 +7,6 @@ import tensorflow as tf
 from export_sdk.feeds.samples import Samples
 from export_sdk.lowering.links import TENSOR, source_node
 from export_sdk.lowering.lower import lower
-from export_sdk.qualcomm.native.hexagon import start_worker
 from export_sdk.quantize.equalization import Equalizer
 from export_sdk.quantize.fitting import Fitter, Methods
 from export_sdk.quantize.network import Network
@@ -48,12 +47,6 @@ def between_layers(name):
         return nn.conv2d(activated, weights(3, 3, 16, 4), 1, "SAME")
 
     return tiny(function, SHAPE)
-
-
-@pytest.fixture(scope="module")
-def worker():
-    with start_worker(900) as shared:
-        yield shared
 
 
 @pytest.mark.parametrize("name", CASES)

@@ -10,7 +10,7 @@ import tf_keras
 import export_sdk
 from export_sdk.errors import InputError
 from tests.building import assert_close, exported_result, noise, prepared
-from tests.sources.test_keras import FORMS, X, make
+from tests.sources.keras_models import FORMS, X, make
 
 
 def save_pair(folder, library, weights="weights.h5"):

@@ -15,7 +15,7 @@ from export_sdk.options.files import make_config
 from export_sdk.sources.keras import known
 from export_sdk.sources.user_code import imported
 from tests.building import assert_close, exported_result, prepared
-from tests.sources.test_keras import FORMS, X, make
+from tests.sources.keras_models import FORMS, X, make
 
 LAYERS = """
 import {library} as library

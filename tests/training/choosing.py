@@ -19,6 +19,11 @@ from tests.building import (
 )
 
 X = noise(1, 4)
+FORMS = ["TF1", "TF2", "frozen"]
+
+
+def same(x):
+    return x
 
 
 def dense(x, name="block"):
@@ -26,8 +31,12 @@ def dense(x, name="block"):
         return x @ weight(f"{name}/w", 4, 4) + weight(f"{name}/b", 4)
 
 
+def uniform(x):
+    return tf.random_uniform(tf.shape(x))
+
+
 def mask(x, keep):
-    return tf.floor(keep + tf.random_uniform(tf.shape(x)))
+    return tf.floor(keep + uniform(x))
 
 
 def normal(x, spread=1.0):

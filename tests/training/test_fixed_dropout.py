@@ -13,11 +13,7 @@ from tests.building import (
     prepared,
     weight,
 )
-from tests.training.choosing import alpha_dropout
-
-
-def uniform(x):
-    return tf.random_uniform(tf.shape(x))
+from tests.training.choosing import alpha_dropout, uniform
 
 
 @pytest.mark.parametrize(

@@ -7,6 +7,7 @@ from export_sdk.training.choices import GIVEN
 from export_sdk.training.flag_names import NameHint, name_hint
 from tests.building import batch_norm, old_dropout, prepared, weight
 from tests.training.choosing import (
+    FORMS,
     alpha_dropout,
     assert_asks,
     assert_exports,
@@ -15,10 +16,9 @@ from tests.training.choosing import (
     mask,
     normal,
     questions_of,
+    same,
     saved,
 )
-
-FORMS = ["TF1", "TF2", "frozen"]
 
 
 def flag(name="s", default=None, dtype=tf.bool):
@@ -30,10 +30,6 @@ def flag(name="s", default=None, dtype=tf.bool):
 def stored(name, value):
     """TensorFlow cannot freeze a variable that goes straight into a condition."""
     return ~~tf.get_variable(name, initializer=value, trainable=False)
-
-
-def same(x):
-    return x
 
 
 def either(condition, x, then, otherwise=same):

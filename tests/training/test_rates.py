@@ -19,6 +19,7 @@ from tests.building import (
     prepared,
 )
 from tests.training.choosing import (
+    FORMS,
     X,
     alpha_dropout,
     assert_asks,
@@ -29,26 +30,18 @@ from tests.training.choosing import (
     network,
     normal,
     questions_of,
+    same,
     saved,
+    uniform,
 )
-
-FORMS = ["TF1", "TF2", "frozen"]
 
 
 def rate(default=None):
     return tf.placeholder(tf.float32, [], "r") if default is None else tf.placeholder_with_default(default, [], "r")
 
 
-def same(x):
-    return x
-
-
 def scaled(x):
     return 0.6 * x
-
-
-def uniform(x):
-    return tf.random_uniform(tf.shape(x))
 
 
 def classic(x, keep):

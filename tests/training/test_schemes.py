@@ -19,7 +19,7 @@ from tests.building import (
     trained_session,
     weight,
 )
-from tests.training.test_state import CALLS, RESOURCE, STORED, accumulate, calls
+from tests.training.stateful import CALLS, RESOURCE, STORED, accumulate, calls
 
 IMAGE = noise(1, 3, 3, 4)
 ROW = CALLS[0]

@@ -6,7 +6,7 @@ import tensorflow.compat.v1 as tf
 
 from export_sdk.errors import InputError
 from tests.building import assert_close, control_flow, exported_result, prepared, trained_session, weight
-from tests.training.test_state import CALLS, RESOURCE, calls
+from tests.training.stateful import CALLS, RESOURCE, calls
 
 
 def saved(folder, build, resource=False, batch=1):
