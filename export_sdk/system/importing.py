@@ -1,7 +1,8 @@
-"""Imports TensorFlow without Keras, which most sources never need."""
+"""Loads TensorFlow without what an export is better off without: Keras for most sources, and oneDNN."""
 
 import gc
 import importlib
+import os
 import sys
 import threading
 from collections.abc import Iterator
@@ -11,6 +12,14 @@ from export_sdk.system.progress import Pulse
 
 # TensorFlow ends by importing this if it can, and with it Keras and whichever of pandas, SciPy and JAX are installed.
 _EAGER_KERAS = "keras.src.optimizers"
+
+
+def prefer_own_kernels() -> None:
+    """Counts only before TensorFlow loads, which turns oneDNN on for many of Intel's processors.
+
+    With AVX2, its convolution of one sample is over a hundred times slower unless the kernel is a constant.
+    """
+    os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "0")
 
 
 def import_tensorflow_alone() -> None:
