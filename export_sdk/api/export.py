@@ -12,6 +12,7 @@ from export_sdk.errors import InputError
 from export_sdk.options.batch_file import chip_names
 from export_sdk.options.config import ExportConfig
 from export_sdk.options.files import recorded_source_hash, require_recorded_model
+from export_sdk.pipeline.head_start import HeadStart
 from export_sdk.pipeline.opening import logged, names_no_model, settled
 from export_sdk.pipeline.own_precision import load_for_precision
 from export_sdk.pipeline.settings import require_ranges, settle_export
@@ -75,13 +76,16 @@ def export_settled(
         progress("Building the reference model" if is_reference else "Reading the model")
         source = None if is_reference else loaded or load_model(settings, live)
         require_ranges(settings, target, source)
-        with staged(settings.out_dir, source.files if source else ()) as folder:
+        with (
+            staged(settings.out_dir, source.files if source else ()) as folder,
+            HeadStart(target, folder, progress) as head_start,
+        ):
             import_tensorflow_alone()
             from export_sdk.pipeline.stages import write_bundle
 
             if source is None:
                 source = load_model(replace(settings, model=reference.save_reference(folder / layout.CHECKPOINT)))
-            manifest = write_bundle(source, settings, target, folder, recorded_hash, progress)
+            manifest = write_bundle(source, settings, target, folder, recorded_hash, progress, head_start)
             shutil.copyfile(log, folder / layout.LOG)
     if settings.junit:
         write_junit(settings.junit, manifest.parity, export_checks(manifest))

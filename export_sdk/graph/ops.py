@@ -87,3 +87,11 @@ def variable_behind(graph: Graph, tensor: str) -> Node | None:
     """The variable that this tensor reads or refers to."""
     node = graph[graph.origin(tensor, READS)]
     return node if node.op in VARIABLES else None
+
+
+# The result of these is no larger than their input, or is bounded.
+NEVER_GROW = frozenset({
+    "Const", "Identity", "Reshape", "Squeeze", "ExpandDims", "Transpose", "ConcatV2", "Pack", "Unpack", "Split",
+    "SplitV", "Slice", "StridedSlice", "Pad", "Tile", "Relu", "Relu6", "MaxPool", "AvgPool", "Mean", "Max", "Min",
+    "Neg", "Abs", "Sigmoid", "Tanh", "Softmax", "DepthToSpace", "SpaceToDepth",
+})  # fmt: skip

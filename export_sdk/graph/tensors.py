@@ -124,3 +124,8 @@ def encode_into(proto: Any, value: np.ndarray) -> None:
         getattr(proto, _TYPES[proto.dtype][1]).append(value.item())
     else:
         proto.tensor_content = value.tobytes()
+
+
+def peak(values: np.ndarray) -> float:
+    """The largest magnitude."""
+    return max(float(values.max(initial=0)), -float(values.min(initial=0)))

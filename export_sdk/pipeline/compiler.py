@@ -1,6 +1,6 @@
 """Opens a graph for the `hexagon` hop in the form that ships, and keeps the files of each graph that was compiled."""
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -9,9 +9,8 @@ from export_sdk.bundle import layout
 from export_sdk.errors import listed
 from export_sdk.graph.inference import InferenceGraph
 from export_sdk.graph.ir import with_port
-from export_sdk.qualcomm.native.client import Worker
-from export_sdk.qualcomm.native.hexagon import start_worker
 from export_sdk.qualcomm.native.precompiled import CompilingRunner, Precompiled
+from export_sdk.qualcomm.native.reserve import Reserve
 from export_sdk.qualcomm.target import Target
 from export_sdk.records import DeviceTensor, Endpoint, Finding
 from export_sdk.runners.base import Runner
@@ -49,23 +48,22 @@ def float_edge_findings(model: InferenceGraph, integers: Mapping[str, DeviceTens
 class Compiler:
     """The compiler for one model and target. Each graph gets a folder of its own in the workspace."""
 
-    def __init__(
-        self, target: Target, workspace: Path, endpoints: Sequence[Endpoint] = (), joints: Collection[str] = ()
-    ) -> None:
-        self._target, self._workspace, self._endpoints = target, workspace, endpoints
-        self._joints = set(map(with_port, joints))
+    def __init__(self, model: InferenceGraph, target: Target, workspace: Path, reserve: Reserve | None = None) -> None:
+        self.reserve = reserve or Reserve(target.emulator_timeout)
+        self._target, self._workspace, self._endpoints = target, workspace, (*model.inputs, *model.outputs)
+        self._joints = set(map(with_port, model.joints))
         self._runners: dict[Path, CompilingRunner] = {}
         self._native: dict[Path, ShippedGraph] = {}
-        self._waiting: Worker | None = None
+        self._ahead: dict[Path, Runner] = {}
 
     @contextmanager
-    def started_early(self) -> Iterator[None]:
-        """The process for the first runner in this block starts now, while its graph is still being made."""
-        with start_worker(self._target.emulator_timeout) as self._waiting:
+    def ahead(self, graph: Path) -> Iterator[None]:
+        """Compiling starts now, for the first call of `runner` with this graph in the block."""
+        with self.runner(graph) as self._ahead[graph]:
             try:
                 yield
             finally:
-                self._waiting = None
+                self._ahead.clear()
 
     def shipped(self, graph: Path) -> ShippedGraph:
         if self._target.io != "native":
@@ -79,12 +77,13 @@ class Compiler:
 
     def runner(self, graph: Path) -> Runner:
         """It takes and gives real values, whatever the compiled files do."""
+        if graph in self._ahead:
+            return self._ahead.pop(graph)
         shipped = self.shipped(graph)
         model = fresh_path(self._workspace, Path(layout.DEPLOYED_MODEL).name)
         soc_model, timeout = self._target.chip.soc_model, self._target.emulator_timeout
-        waiting, self._waiting = self._waiting, None
         integers = shipped.integers.values()
-        self._runners[graph] = CompilingRunner(shipped.path, model, soc_model, timeout, integers, waiting)
+        self._runners[graph] = CompilingRunner(shipped.path, model, soc_model, timeout, integers, self.reserve)
         return NativeRunner(self._runners[graph], on_device(self._endpoints, shipped.integers))
 
     def precompiled(self, graph: Path) -> Precompiled | None:

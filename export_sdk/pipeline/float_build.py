@@ -1,26 +1,24 @@
 """The float graph and its DLC: lowered, judged, and given another form where the emulator mishandles a layer."""
 
 import ctypes
-from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
 from pathlib import Path
-
-import onnx_ir as ir
 
 from export_sdk.bundle import layout
 from export_sdk.lowering.fusions.order import fused_layers
-from export_sdk.lowering.lower import NodesRefused, write_onnx
+from export_sdk.lowering.lower import NodesRefused
 from export_sdk.parity.budget import Search, next_search_seconds
 from export_sdk.parity.examiner import Examiner
 from export_sdk.parity.layers import FAULTY_LAYER
 from export_sdk.parity.rounding import rounded_activations, rounding_hop
 from export_sdk.parity.verdict import Mark, worst_sqnr_db
 from export_sdk.pipeline.artifacts import Artifacts
+from export_sdk.pipeline.candidates import Candidate, first_candidate, write_candidate
 from export_sdk.pipeline.compiler import Compiler
+from export_sdk.pipeline.head_start import Begun
 from export_sdk.qualcomm import guards, validator
 from export_sdk.qualcomm.native.dlc import write_dlc
-from export_sdk.qualcomm.native.hexagon import HexagonRunner, start_worker
+from export_sdk.qualcomm.native.hexagon import HexagonRunner
 from export_sdk.qualcomm.target import VENDOR_ROUTE, Target
 from export_sdk.qualcomm.validator import Refused
 from export_sdk.records import Finding, Hop, Progress
@@ -30,15 +28,6 @@ from export_sdk.system.scratch import fresh_path
 
 EMULATOR = "a run of Qualcomm's libraries on this host"
 _IMPROVEMENT_DB = 1.0
-
-
-@dataclass(frozen=True)
-class _Candidate:
-    """One lowering of the model, in a file of its own, with these layers in their equivalent form."""
-
-    path: Path
-    lowered: ir.Model
-    guarded: tuple[str, ...]
 
 
 def onnx_hop(examiner: Examiner, path: Path, progress: Progress) -> Hop:
@@ -60,14 +49,20 @@ class FloatBuild:
     """The steps from a clean graph to a judged DLC. One that raises a BlockedError leaves the earlier results."""
 
     def __init__(
-        self, examiner: Examiner, target: Target, workspace: Path, progress: Progress, fusing: bool = True
+        self,
+        examiner: Examiner,
+        target: Target,
+        workspace: Path,
+        progress: Progress,
+        fusing: bool = True,
+        begun: Begun | None = None,
     ) -> None:
         model = examiner.model
         self.made = Artifacts()
-        self.compiler = Compiler(target, workspace, (*model.inputs, *model.outputs), model.joints)
+        self.compiler = begun.compiler if begun else Compiler(model, target, workspace)
         self.guarded: tuple[str, ...] = ()
         self.fused: dict[str, str] = {}
-        self._fusing = fusing
+        self._fusing, self._begun = fusing, begun
         self._examiner, self.model = examiner, model
         self._target, self._workspace, self._progress = target, workspace, progress
 
@@ -76,17 +71,10 @@ class FloatBuild:
         return self.made.files[layout.FLOAT_ONNX]
 
     def lower(self) -> None:
-        model, target = self.model, self._target
-        if control_flow := validator.control_flow_findings(model):
-            raise Refused(control_flow)
-        self._progress("Lowering to ONNX")
-        prone = guards.prone_layers(model) if target.may_use_fp16 and not target.obstacle else []
-        try:
-            self._adopt(self._candidate(prone))
-        except NodesRefused as refusal:
-            # The validator may refuse more, and the user should hear of all at once.
-            findings = [] if target.obstacle else validator.all_refusals(model, target)
-            raise Refused(findings or validator.refusal_findings(model, refusal, target)) from refusal
+        if self._begun:
+            self._adopt(self._begun.candidate.result())
+        else:
+            self._adopt(first_candidate(self.model, self._target, self._workspace, self._progress, self._fusing))
 
     def judge_onnx(self) -> None:
         try:
@@ -97,7 +85,7 @@ class FloatBuild:
 
     def write_dlc(self, graph: Path) -> None:
         path = fresh_path(self._workspace, layout.DLC)
-        with start_worker(self._target.emulator_timeout) as worker:
+        with self.compiler.reserve.worker() as worker:
             write_dlc(worker, self.compiler.shipped(graph).path, path, self._target.chip.soc_model)
         self.made.files[layout.DLC] = path
 
@@ -138,7 +126,7 @@ class FloatBuild:
                     failure = error
             self._adopt(self._runnable_form(failure))
 
-    def _improvement(self, candidate: _Candidate, present: Hop, mark: Mark) -> Hop | None:
+    def _improvement(self, candidate: Candidate, present: Hop, mark: Mark) -> Hop | None:
         """The candidate's hop, if it passes or is clearly better."""
         try:
             with self.compiler.runner(candidate.path) as runner:
@@ -148,7 +136,7 @@ class FloatBuild:
         gain = worst_sqnr_db(hop) - worst_sqnr_db(present)
         return hop if hop.status != "failed" or gain >= _IMPROVEMENT_DB else None
 
-    def _runnable_form(self, failure: WorkerError) -> _Candidate:
+    def _runnable_form(self, failure: WorkerError) -> Candidate:
         """The validator took every node, and the emulator then refused the graph or crashed, without saying where."""
         self._progress("Looking for the layer that the emulator cannot run")
         seconds = min(next_search_seconds(), self._target.emulator_timeout)
@@ -168,19 +156,15 @@ class FloatBuild:
         verb = "has crashed on it" if isinstance(failure, WorkerCrash) else "cannot prepare it"
         raise NodesRefused({node: f"Qualcomm's emulator {verb}"}, EMULATOR) from failure
 
-    def _guarding(self, layer: str | None) -> _Candidate | None:
+    def _guarding(self, layer: str | None) -> Candidate | None:
         """The model with the node behind this layer in its equivalent form too, if it has one that is untried."""
         suspect = layer and guards.guardable_behind(self.model, layer)
         if not suspect or suspect in self.guarded:
             return None
         self._progress(f"Trying an equivalent form of {suspect!r}")
-        return self._candidate([*self.guarded, suspect])
+        return write_candidate(self.model, [*self.guarded, suspect], self._workspace, self._progress, self._fusing)
 
-    def _candidate(self, guarded: Sequence[str]) -> _Candidate:
-        path = fresh_path(self._workspace, layout.FLOAT_ONNX)
-        return _Candidate(path, write_onnx(self.model, path, guarded, self._fusing, self._progress), tuple(guarded))
-
-    def _adopt(self, candidate: _Candidate) -> None:
+    def _adopt(self, candidate: Candidate) -> None:
         self.made.files = {layout.FLOAT_ONNX: candidate.path}
         self.lowered, self.guarded = candidate.lowered, candidate.guarded
         self.fused = fused_layers(candidate.lowered)

@@ -1,7 +1,7 @@
 """The export's first half: model.pb, the samples with the source's outputs for them, and the proof that they agree."""
 
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
@@ -16,6 +16,7 @@ from export_sdk.bundle.samples import write_samples
 from export_sdk.errors import InputError
 from export_sdk.feeds.samples import Samples
 from export_sdk.graph import protos
+from export_sdk.graph.host_work import host_reasons
 from export_sdk.graph.inference import InferenceGraph
 from export_sdk.graph.shapes.observed import with_observed_shapes
 from export_sdk.graph.tensors import byte_size, static
@@ -31,6 +32,7 @@ from export_sdk.parity.verdict import Mark
 from export_sdk.pipeline.prepare import Prepared
 from export_sdk.records import Arrays, Check, Endpoint, Hop, Progress
 from export_sdk.report.wording import counted
+from export_sdk.runners.gauged import GaugedRunner
 from export_sdk.runners.source import SourceRunner, other_sample
 from export_sdk.runners.tensorflow import GraphRunError, TensorFlowRunner
 from export_sdk.runners.untouched import UntouchedRunner
@@ -40,12 +42,29 @@ _Run = Callable[[Arrays], Arrays]
 
 
 @dataclass(frozen=True)
+class SourceRun:
+    """What the source gave: the model with the shapes that were seen, and the bundle's samples and expected outputs.
+
+    `independence` is there if the export has changed what the source computes, which then needs further proofs.
+    """
+
+    model: InferenceGraph
+    samples: Samples
+    expected: Samples
+    independence: Callable[[Mark], Check] | None
+
+
+@dataclass(frozen=True)
 class Frozen:
-    """A judged model.pb. The examiner knows its output shapes as far as a run can, and reads the bundle's samples."""
+    """A judged model.pb. The examiner knows its output shapes as far as a run can, and reads the bundle's samples.
+
+    `peaks` are those of its activations on the samples, if the hop has measured them.
+    """
 
     examiner: Examiner
     hop: Hop
     checks: tuple[Check, ...]
+    peaks: Mapping[str, float] | None
 
     @property
     def passed(self) -> bool:
@@ -65,10 +84,11 @@ def _require_room(endpoints: Sequence[Endpoint]) -> None:
         raise InputError(cause, "Give --input a smaller size, or use a machine or a limit with more memory.")
 
 
-def write_frozen(prepared: Prepared, samples: Samples, folder: Path, mark: Mark, progress: Progress) -> Frozen:
+def write_frozen(prepared: Prepared, samples: Samples, folder: Path, progress: Progress) -> SourceRun:
+    """Writes model.pb and the samples."""
     names = [output.name for output in prepared.clean.outputs]
     needs_proofs = bool(prepared.pins) or any(change.alters_meaning for change in prepared.changes)
-    checks = []
+    independence = None
     _require_room([*prepared.clean.inputs, *prepared.clean.outputs])
 
     progress(f"Running the source model on {counted(len(samples), 'sample')}")
@@ -83,11 +103,21 @@ def write_frozen(prepared: Prepared, samples: Samples, folder: Path, mark: Mark,
         if needs_proofs:
             alone = run(samples[0]) if prepared.interpreted else expected[0]
             independence = _batch_independence(prepared, model, source, samples[0], alone)
-
-    progress("Checking model.pb against the source")
     written.result()
+    return SourceRun(model, samples, expected, independence)
+
+
+def prove_frozen(
+    prepared: Prepared, ran: SourceRun, folder: Path, mark: Mark, wants_peaks: bool, progress: Progress
+) -> Frozen:
+    progress("Checking model.pb against the source")
+    model, samples, expected, checks = ran.model, ran.samples, ran.expected, []
+    names = [output.name for output in model.outputs]
     started = time.perf_counter()
-    with TensorFlowRunner(protos.read(folder / layout.FROZEN)) as frozen:
+    stored = replace(model, graph=protos.read(folder / layout.FROZEN))
+    # In a loop or a branch not every tensor can be fetched, and calls in a row do not start from the samples' state.
+    gauged = GaugedRunner(stored) if wants_peaks and not model.state and not host_reasons(model) else None
+    with gauged or TensorFlowRunner(stored.graph) as frozen:
         tasks = find_tasks(model, samples, expected, frozen.run, prepared.whole)
         examiner = Examiner(model, samples, expected, tasks, mark)
         examiner = replace(examiner, source_noise=cache(partial(source_noise, prepared.source, examiner)))
@@ -98,16 +128,17 @@ def write_frozen(prepared: Prepared, samples: Samples, folder: Path, mark: Mark,
         else:
             hop = examiner.float_hop("frozen", frozen, progress)
         hop = replace(hop, seconds=time.perf_counter() - started)
-        if needs_proofs:
+        if ran.independence:
             checks.append(proofs.deterministic(lambda: frozen.run(samples[0], names)))
-            checks.append(_within_noise(independence, examiner))
+            checks.append(_within_noise(ran.independence, examiner))
         # Where the source itself gives NaN, no layer is to blame for differing from it.
         if hop.status == "failed" and not faulty_samples(expected):
             progress("Looking for the first layer that differs")
             with prepared.reference() as source, shared_budget(progress):
                 sides = Runnable(prepared.source.graph, source), Runnable(model.graph, frozen)
                 hop = explain(hop, *sides, samples, mark, model.renames)
-    return Frozen(examiner, hop, tuple(checks))
+    peaks = gauged.peaks if gauged and gauged.gauged_runs == len(samples) else None
+    return Frozen(examiner, hop, tuple(checks), peaks)
 
 
 @contextmanager

@@ -17,6 +17,7 @@ from export_sdk.pipeline.artifacts import Artifacts
 from export_sdk.pipeline.attempts import Attempt, leanest, with_finer_weights
 from export_sdk.pipeline.cost import measure_cost, spill_findings
 from export_sdk.pipeline.float_build import EMULATOR, FloatBuild
+from export_sdk.pipeline.head_start import Begun
 from export_sdk.qualcomm import guards, validator
 from export_sdk.qualcomm.native.dlc import qairt_version
 from export_sdk.qualcomm.native.hexagon import HexagonRunner
@@ -36,6 +37,7 @@ class _Job(NamedTuple):
     workspace: Path
     progress: Progress
     splitter: Splitter | None
+    begun: Begun | None
 
 
 def build_graph(
@@ -45,9 +47,10 @@ def build_graph(
     workspace: Path,
     progress: Progress,
     splitter: Splitter | None = None,
+    begun: Begun | None = None,
 ) -> Artifacts:
     """Does all that can be done. Without a verified DLC, the hops that did not run are skipped."""
-    job = _Job(target, options, workspace, progress, splitter)
+    job = _Job(target, options, workspace, progress, splitter, begun)
 
     def attempted(one: Examiner) -> Attempt:
         return leanest(partial(_attempt, job, one), progress)
@@ -89,16 +92,13 @@ def build_graph(
 
 def _attempt(job: _Job, examiner: Examiner, fusing: bool) -> Attempt:
     target, options = job.target, job.options
-    build = FloatBuild(examiner, target, job.workspace, job.progress, fusing)
+    build = FloatBuild(examiner, target, job.workspace, job.progress, fusing, job.begun if fusing else None)
     try:
+        build.lower()
         if not target.quantised and not target.obstacle:
-            with build.compiler.started_early():
-                build.lower()
-                build.judge_in_fp16(target_mark(options, quantised=False))
-        else:
-            build.lower()
-            if not target.left_out:
-                build.judge_onnx()
+            build.judge_in_fp16(target_mark(options, quantised=False))
+        elif not target.left_out:
+            build.judge_onnx()
         if target.quantised:
             _quantise(job, build, examiner)
     except BlockedError as error:
@@ -110,7 +110,7 @@ def _quantise(job: _Job, build: FloatBuild, examiner: Examiner) -> None:
     from export_sdk.quantize.emulation import Emulator
     from export_sdk.quantize.stage import quantize
 
-    target, options, workspace, progress, splitter = job
+    target, options, workspace, progress, splitter, _ = job
 
     def open_emulator(graph: Path, seconds: float) -> HexagonRunner:
         return HexagonRunner(graph, target.chip.soc_model, seconds)

@@ -12,6 +12,7 @@ from export_sdk.parity.examiner import Examiner
 from export_sdk.parity.verdict import target_mark
 from export_sdk.pipeline.artifacts import Artifacts
 from export_sdk.pipeline.compiler import float_edge_findings
+from export_sdk.pipeline.head_start import Begun
 from export_sdk.pipeline.lowered import build_graph, note_stop
 from export_sdk.pipeline.split_build import SplitBuild
 from export_sdk.qualcomm.findings.splits import MOST_OF_THE_WORK, split_findings
@@ -30,14 +31,19 @@ _RESCALED = "The DLC and deploy/ are rescaled into fp16's range. What is said of
 
 
 def build_target(
-    examiner: Examiner, target: Target, options: AccuracyOptions, workspace: Path, progress: Progress = silent
+    examiner: Examiner,
+    target: Target,
+    options: AccuracyOptions,
+    workspace: Path,
+    progress: Progress = silent,
+    begun: Begun | None = None,
 ) -> Artifacts:
     """Does all that can be done.
 
     Without a verified DLC, the hops that did not run are skipped; under --dlc that is a BlockedError.
     """
     with shared_budget(progress) as budget:
-        made = _Search(examiner, target, options, workspace, progress).best()
+        made = _Search(examiner, target, options, workspace, progress).best(begun)
     made.findings += [Finding("warning", None, _CUT_SHORT.format(what)) for what in budget.cut_short]
     # A failed hop outranks a missing DLC: its bundle is the evidence.
     if not made.has_failed:
@@ -57,8 +63,8 @@ class _Search:
         self._placement = Placement(examiner.model, target)
         self._refused: dict[str, str] = {}
 
-    def best(self) -> Artifacts:
-        made = self._build(self._placement.split({}))
+    def best(self, begun: Begun | None) -> Artifacts:
+        made = self._build(self._placement.split({}), begun)
         for _ in range(_MOST_REFUSALS):
             refused = refused_nodes(made.obstacle.findings) if isinstance(made.obstacle, Refused) else {}
             split = self._placement.split(self._refused | refused) if refused.keys() - self._refused.keys() else None
@@ -71,12 +77,12 @@ class _Search:
         is_inexact = made.hops["hexagon"].status == "failed" and made.hops["onnx"].status != "failed"
         return (self._more_exact(made) if is_inexact and not self._target.quantised else None) or made
 
-    def _build(self, split: Partition | None) -> Artifacts:
+    def _build(self, split: Partition | None, begun: Begun | None = None) -> Artifacts:
         examiner, target, placement = self._examiner, self._target, self._placement
         if split is None and target.left_out and not target.quantised:
             made = Artifacts.skipping(target.left_out.cause)
         elif split is None:
-            made = build_graph(examiner, target, self._options, self._workspace, self._progress)
+            made = build_graph(examiner, target, self._options, self._workspace, self._progress, begun=begun)
         else:
             try:
                 build = SplitBuild(

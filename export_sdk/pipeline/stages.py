@@ -2,7 +2,7 @@
 
 import platform
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass, replace
 from importlib import metadata
 from pathlib import Path
@@ -20,13 +20,14 @@ from export_sdk.feeds.load import load_samples, preprocessing
 from export_sdk.feeds.samples import Samples
 from export_sdk.graph.host_work import host_reasons
 from export_sdk.graph.ir import with_port
-from export_sdk.options.config import ExportConfig, SampleOptions
+from export_sdk.options.config import ExportConfig, SampleOptions, is_quantised
 from export_sdk.parity.examiner import Examiner
 from export_sdk.parity.proofs import weak_outputs
 from export_sdk.parity.verdict import float_mark
 from export_sdk.pipeline.artifacts import Artifacts
 from export_sdk.pipeline.compiler import on_device
-from export_sdk.pipeline.frozen import Frozen, write_frozen
+from export_sdk.pipeline.frozen import Frozen, prove_frozen, write_frozen
+from export_sdk.pipeline.head_start import Begun, HeadStart
 from export_sdk.pipeline.interface import with_interface
 from export_sdk.pipeline.prepare import Prepared, prepare_model
 from export_sdk.pipeline.source_faults import with_source_fault
@@ -62,41 +63,66 @@ class Proved:
 
 
 def write_bundle(
-    model: Model, config: ExportConfig, target: Target, folder: Path, recorded_hash: str | None, progress: Progress
+    model: Model,
+    config: ExportConfig,
+    target: Target,
+    folder: Path,
+    recorded_hash: str | None,
+    progress: Progress,
+    head_start: HeadStart,
 ) -> Manifest:
-    proved = write_proved(prepare_for_export(model, config, progress), config, folder, progress)
-    return write_for_target(proved, config, target, folder, recorded_hash, progress)
+    proved = write_proved(prepare_for_export(model, config, progress), config, folder, progress, head_start)
+    return write_for_target(proved, config, target, folder, recorded_hash, progress, head_start)
 
 
 def prepare_for_export(model: Model, config: ExportConfig, progress: Progress) -> Prepared:
     return with_interface(prepare_model(model, config, progress), config)
 
 
-def write_proved(prepared: Prepared, config: ExportConfig, folder: Path, progress: Progress) -> Proved:
+def write_proved(
+    prepared: Prepared, config: ExportConfig, folder: Path, progress: Progress, head_start: HeadStart | None = None
+) -> Proved:
     """The result reads its samples from `folder`."""
     model = prepared.model
     with ThreadPoolExecutor(1) as meanwhile:
         digest = meanwhile.submit(model.sha256)
-        frozen = write_frozen(prepared, samples_for(prepared, config), folder, float_mark(config), progress)
+        ran = write_frozen(prepared, samples_for(prepared, config), folder, progress)
+        if head_start:
+            head_start.begin(ran.model)
+        wants_peaks = config.dlc is not False and not is_quantised(config.precision)
+        frozen = prove_frozen(prepared, ran, folder, float_mark(config), wants_peaks, progress)
     source = SourceRecord(model.path, model.kind, digest.result(), model.tensorflow_version, prepared.is_quantised)
     return Proved(source, prepared, *with_source_fault(frozen, config))
 
 
 def write_for_target(
-    proved: Proved, config: ExportConfig, target: Target, folder: Path, recorded_hash: str | None, progress: Progress
+    proved: Proved,
+    config: ExportConfig,
+    target: Target,
+    folder: Path,
+    recorded_hash: str | None,
+    progress: Progress,
+    head_start: HeadStart | None = None,
 ) -> Manifest:
-    """Completes the bundle in `folder`, which holds what `write_proved` wrote."""
+    """Completes the bundle in `folder`, which holds what `write_proved` wrote. Closes the head start."""
     source, prepared, frozen, source_faults = proved.source, proved.prepared, proved.frozen, proved.source_faults
     clean, samples, expected = frozen.examiner.model, frozen.examiner.samples, frozen.examiner.expected
+    begun = head_start.begun if head_start else None
 
-    with scratch_folder(folder) as workspace:
+    with scratch_folder(folder) as workspace, head_start or nullcontext():
         made = Artifacts.skipping(f"{layout.FROZEN} failed its checks")
         if frozen.passed:
-            made = _target_files(frozen.examiner, target, config, workspace, progress)
+            made = _target_files(frozen.examiner, target, config, workspace, progress, begun)
         progress(f"Checking the graph for {target.chip.part}")
         measured = None if target.dlc is False or source_faults else samples
         findings = target_findings(
-            clean, measured, target, source=prepared.source.graph, on_host=made.on_host, precisions=made.precisions
+            clean,
+            measured,
+            target,
+            source=prepared.source.graph,
+            on_host=made.on_host,
+            precisions=made.precisions,
+            peaks=frozen.peaks,
         )
         findings = [*source_faults, *findings, *prepared.findings, *made.findings_beside(findings)]
         passed = frozen.passed and not made.has_failed
@@ -150,14 +176,14 @@ def write_for_target(
 
 
 def _target_files(
-    examiner: Examiner, target: Target, config: ExportConfig, workspace: Path, progress: Progress
+    examiner: Examiner, target: Target, config: ExportConfig, workspace: Path, progress: Progress, begun: Begun | None
 ) -> Artifacts:
     if target.left_out and not target.quantised and not (target.may_split and host_reasons(examiner.model)):
         return Artifacts.skipping(target.left_out.cause)
     # Slow to import, and of no use to a plain model.pb.
     from export_sdk.pipeline.placing import build_target
 
-    return build_target(examiner, target, config, workspace, progress)
+    return build_target(examiner, target, config, workspace, progress, begun)
 
 
 def _name_in_bundle(name: str, passed: bool) -> str:

@@ -71,11 +71,15 @@ class Placement:
         """Multiply-accumulates by node, where the sizes are known."""
         return macs_by_node(lower_in_part(self._model, self.structural)[0])
 
+    @property
+    def is_whole(self) -> bool:
+        """Whether the graph alone gives no reason for parts."""
+        return not self.structural and len(computed_nodes(self._model)) <= limits.WHOLE_NODES
+
     def split(self, more: Mapping[str, str]) -> Partition | None:
         """None where the model can stay whole, or nothing is left for the NPU."""
         reasons = {**self.structural, **more}
-        is_small = len(computed_nodes(self._model)) <= limits.WHOLE_NODES
-        if (is_small and not reasons) or self.stranded or not self._target.may_split:
+        if (self.is_whole and not more) or self.stranded or not self._target.may_split:
             return None
         found = partition(self._model, reasons, self.work)
         if found and self._target.quantised:

@@ -5,7 +5,7 @@ import tensorflow.compat.v1 as tf
 import export_sdk
 from export_sdk.graph import protos
 from export_sdk.lowering.lower import write_onnx
-from export_sdk.pipeline import float_build
+from export_sdk.pipeline import candidates
 from tests.building import const, graph_of, noise
 from tests.shared import SHARED, needs_shared
 
@@ -86,7 +86,7 @@ def test_a_fault_smaller_than_one_step_still_fails(tmp_path, monkeypatch, damage
         graph.put(damage(graph))
         return write_onnx(type(model)(**vars(model) | {"graph": graph}), *rest)
 
-    monkeypatch.setattr(float_build, "write_onnx", write_damaged)
+    monkeypatch.setattr(candidates, "write_onnx", write_damaged)
     hop = onnx_hop(tmp_path, network(6, 32))
     assert hop.status == "failed" and hop.reason.startswith("'rounded3', sample 0")
     assert hop.first_divergence in ("layer3", "rounded3") and "--tolerance" not in hop.reason
@@ -98,6 +98,6 @@ def test_a_fault_after_the_last_fake_quant_fails(tmp_path, monkeypatch):
         graph.put(graph["gain"].but(value=np.array(2.002, np.float32)))
         return write_onnx(type(model)(**vars(model) | {"graph": graph}), *rest)
 
-    monkeypatch.setattr(float_build, "write_onnx", write_damaged)
+    monkeypatch.setattr(candidates, "write_onnx", write_damaged)
     hop = onnx_hop(tmp_path, lambda x: network(6, 32)(x) * tf.constant(2.0, name="gain"))
     assert (hop.status, hop.first_divergence) == ("failed", "y")

@@ -12,7 +12,7 @@ from export_sdk.graph.ir import constant
 from export_sdk.lowering import lower as lowering
 from export_sdk.lowering.fusions.order import fuse
 from export_sdk.lowering.onnx_graph import become
-from export_sdk.pipeline import float_build, lowered
+from export_sdk.pipeline import candidates, lowered
 from export_sdk.qualcomm.native.client import Worker
 from export_sdk.runners.tensorflow import TensorFlowRunner
 from export_sdk.runners.worker_errors import WorkerCrash, WorkerKilled, WorkerRefusal
@@ -136,7 +136,7 @@ def test_a_fault_behind_a_fused_layer_is_found_and_the_fusion_stays(network, tmp
     graph = network.model.graph.copy()
     graph.put(constant(graph["last"].inputs[1], weights(3, 3, 8, 4)[::-1].copy()))
     write = lowering.write_onnx
-    monkeypatch.setattr(float_build, "write_onnx", lambda model, *rest: write(replace(model, graph=graph), *rest))
+    monkeypatch.setattr(candidates, "write_onnx", lambda model, *rest: write(replace(model, graph=graph), *rest))
     result = network.build(tmp_path)
     assert [(hop.status, hop.first_divergence) for hop in result.hops.values()] == [("failed", "last")] * 2
     assert {layer.name: layer.diverged for layer in result.hops["hexagon"].layers}["swish"] is False
@@ -148,7 +148,7 @@ def test_a_fault_inside_a_fused_layer_is_traced_to_its_step(tmp_path, monkeypatc
     graph = model.model.graph.copy()
     graph.put(constant(graph["sloped"].inputs[0], -weights(8)))
     write = lowering.write_onnx
-    monkeypatch.setattr(float_build, "write_onnx", lambda model, *rest: write(replace(model, graph=graph), *rest))
+    monkeypatch.setattr(candidates, "write_onnx", lambda model, *rest: write(replace(model, graph=graph), *rest))
     assert [hop.first_divergence for hop in model.build(tmp_path).hops.values()] == ["sloped"] * 2
 
 

@@ -11,7 +11,7 @@ from export_sdk.errors import BlockedError
 from export_sdk.graph.ir import constant
 from export_sdk.lowering.lower import write_onnx
 from export_sdk.options.config import ExportConfig
-from export_sdk.pipeline import float_build
+from export_sdk.pipeline import candidates, float_build
 from export_sdk.qualcomm import guards, target
 from export_sdk.qualcomm.native.client import Worker
 from export_sdk.qualcomm.validator import all_refusals
@@ -86,7 +86,7 @@ def test_a_corrupted_weight_fails_both_hops_at_its_layer(network, tmp_path, monk
     corrupted = graph.value(name).copy()
     corrupted[1, 1, :, 2] += 3
     graph.put(constant(name, corrupted))
-    monkeypatch.setattr(float_build, "write_onnx", lambda model, *rest: write_onnx(replace(model, graph=graph), *rest))
+    monkeypatch.setattr(candidates, "write_onnx", lambda model, *rest: write_onnx(replace(model, graph=graph), *rest))
     result = network.build(tmp_path, dlc=True)
     assert [(hop.status, hop.first_divergence) for hop in result.hops.values()] == [("failed", "middle")] * 2
     assert result.changes == [], "a form that does not help is not kept"

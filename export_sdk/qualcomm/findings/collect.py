@@ -1,6 +1,6 @@
 """Every finding for a model and a target, the gravest first."""
 
-from collections.abc import Collection, Iterable, Sequence, Set
+from collections.abc import Collection, Iterable, Mapping, Sequence, Set
 
 from export_sdk.feeds.samples import Samples
 from export_sdk.graph.inference import InferenceGraph
@@ -25,11 +25,13 @@ def target_findings(
     source: Graph | None = None,
     on_host: Set[str] = frozenset(),
     precisions: Collection[str] = (),
+    peaks: Mapping[str, float] | None = None,
 ) -> list[Finding]:
     """What the manuals say against this model, what leaves fp16's range, and the cut that avoids the blockers.
 
-    Activations are measured only on `samples`. `refused` are the validator's findings: they join the list unless it
-    blocks their nodes already. With `source`, the graph before the rewrites, a cut names only tensors of that graph.
+    Activations are measured only on `samples`, unless their `peaks` on those are known.
+    `refused` are the validator's findings: they join the list unless it blocks their nodes already.
+    With `source`, the graph before the rewrites, a cut names only tensors of that graph.
     Nothing is held against the nodes `on_host`. `precisions` are those that quantising gave the layers.
     """
     graph = model.graph
@@ -57,7 +59,7 @@ def target_findings(
         if samples is not None:
             switches = [name for name in _nodes(branches) if graph[name].op == "Switch"]
             unmeasured = hosted | in_loops | graph.downstream(switches, ("Merge",))
-            findings += fp16.activation_findings(model, samples, unmeasured)
+            findings += fp16.activation_findings(model, samples, unmeasured, peaks)
 
     # Where a blocker lies in the middle, the head and the tail are still worth cutting off.
     unwanted = {name for name in _blocked(findings) | _nodes(host) if name in graph.nodes}

@@ -8,7 +8,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 
 from export_sdk.qualcomm.native.client import Worker
-from export_sdk.qualcomm.native.hexagon import start_worker
+from export_sdk.qualcomm.native.reserve import Reserve
 from export_sdk.records import Arrays
 from export_sdk.system import cores, memory
 
@@ -39,9 +39,9 @@ def emulators_for(runs: int, usage: Usage, usable_cores: int, free_bytes: int) -
 class WorkerPool:
     """One worker, and those that join it. All have the same time limit, so it bounds the time on the clock."""
 
-    def __init__(self, timeout: float) -> None:
-        self.first = start_worker(timeout)
-        self._timeout = timeout
+    def __init__(self, reserve: Reserve) -> None:
+        self.first = reserve.worker()
+        self._reserve = reserve
         self._workers = [self.first]
         self._is_closed = False
         self._changing = threading.Lock()
@@ -51,7 +51,7 @@ class WorkerPool:
         with self._changing:
             while len(self._workers) < wanted and not self._is_closed:
                 try:
-                    worker = start_worker(self._timeout)
+                    worker = self._reserve.worker()
                 except OSError:
                     # The host allows no further process or file, and those that exist can do the work.
                     return

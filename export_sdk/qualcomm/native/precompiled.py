@@ -2,14 +2,15 @@
 
 import math
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from export_sdk.bundle import layout
 from export_sdk.qualcomm.native import compiler_notes
 from export_sdk.qualcomm.native.client import Worker
-from export_sdk.qualcomm.native.hexagon import start_worker
 from export_sdk.qualcomm.native.pool import Usage, WorkerPool
+from export_sdk.qualcomm.native.reserve import Reserve
 from export_sdk.records import Arrays, DeviceTensor, MemoryTraffic
 from export_sdk.runners.base import Runner
 from export_sdk.runners.worker_errors import WorkerRefusal
@@ -37,9 +38,11 @@ class PrecompiledRunner(Runner):
     Only a `split` one may use the CPU. `timeout` covers all runs together. Raises the kinds of WorkerError.
     """
 
-    def __init__(self, model: Path, soc_model: int, timeout: float, split: bool = False) -> None:
+    def __init__(
+        self, model: Path, soc_model: int, timeout: float, split: bool = False, reserve: Reserve | None = None
+    ) -> None:
         self._model, self._soc_model, self._split = model.absolute(), soc_model, split
-        self._loaders = WorkerPool(timeout)
+        self._loaders = WorkerPool(reserve or Reserve(timeout))
 
     def run(self, feed: Arrays, fetch: Sequence[str]) -> Arrays:
         return self._run_on_first(feed, fetch)[1]
@@ -66,9 +69,10 @@ class PrecompiledRunner(Runner):
 
 
 class CompilingRunner(PrecompiledRunner):
-    """A runner whose first run has another process compile `graph` into `model`. `precompiled` then has the files.
+    """A runner that at once has another process compile `graph` into `model`.
 
-    `integers` are the edges whose scale and zero point an app will go by. `compiler` is a worker that has had no job.
+    The first run waits for that and raises its errors; `precompiled` then has the files. `integers` are the edges
+    whose scale and zero point an app will go by.
     """
 
     def __init__(
@@ -78,15 +82,18 @@ class CompilingRunner(PrecompiledRunner):
         soc_model: int,
         timeout: float,
         integers: Collection[DeviceTensor] = (),
-        compiler: Worker | None = None,
+        reserve: Reserve | None = None,
     ) -> None:
-        super().__init__(model, soc_model, timeout)
+        reserve = reserve or Reserve(timeout)
+        super().__init__(model, soc_model, timeout, reserve=reserve)
         self.precompiled: Precompiled | None = None
-        self._graph, self._compiler = graph.absolute(), compiler or start_worker(timeout)
+        self._graph, self._compiler = graph.absolute(), reserve.worker()
         self._integers = integers
+        self._thread = ThreadPoolExecutor(1)
+        self._compiled = self._thread.submit(self._compile)
 
     def _run_on_first(self, feed: Arrays, fetch: Sequence[str]) -> tuple[Usage, Arrays]:
-        self.precompiled = self.precompiled or self._compile()
+        self.precompiled = self._compiled.result()
         return super()._run_on_first(feed, fetch)
 
     def _compile(self) -> Precompiled:
@@ -109,6 +116,7 @@ class CompilingRunner(PrecompiledRunner):
 
     def close(self) -> None:
         self._compiler.close()
+        self._thread.shutdown()
         super().close()
 
 
