@@ -45,7 +45,7 @@ def import_onnxruntime() -> ModuleType:
 
 @functools.cache
 def _onnx_messages() -> Any:
-    """The module of ONNX's protobuf messages, without its package, which would cost every worker a second."""
+    """The module of ONNX's protobuf messages, without its package, which would slow every worker's start."""
     package: Any = importlib.util.find_spec("onnx")
     spec: Any = importlib.util.spec_from_file_location("onnx_ml_pb2", Path(package.origin).with_name("onnx_ml_pb2.py"))
     module = importlib.util.module_from_spec(spec)
