@@ -1,5 +1,6 @@
 """Begins the first float build early, so that Qualcomm's processes work while this one does something else."""
 
+import importlib
 from concurrent.futures import Future
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
@@ -42,6 +43,11 @@ class HeadStart:
             self._reserve = stack.enter_context(closing(Reserve(target.emulator_timeout)))
             self._reserve.fill(_WORKERS if self._is_wanted else 0)
             self._resources = stack.pop_all()
+
+    def import_lowering(self) -> None:
+        """For another thread, beside a native call. The library takes longer to import than most graphs to lower."""
+        if self._is_wanted:
+            importlib.import_module("onnx_ir")
 
     def begin(self, model: "InferenceGraph") -> None:
         if not self._is_wanted:

@@ -84,8 +84,10 @@ def write_proved(
 ) -> Proved:
     """The result reads its samples from `folder`."""
     model = prepared.model
-    with ThreadPoolExecutor(1) as meanwhile:
+    with ThreadPoolExecutor(2) as meanwhile:
         digest = meanwhile.submit(model.sha256)
+        if head_start:
+            meanwhile.submit(head_start.import_lowering)
         ran = write_frozen(prepared, samples_for(prepared, config), folder, progress)
         if head_start:
             head_start.begin(ran.model)

@@ -3,7 +3,7 @@
 import ctypes
 import math
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -29,15 +29,37 @@ def usable() -> int:
 def on_one_core() -> Iterator[None]:
     """Keeps all threads on the core that the kernel has chosen for this one. Linux only."""
     allowed = os.sched_getaffinity(0)
-    _confine_threads({ctypes.CDLL(None).sched_getcpu()} & allowed or allowed)
+    _confine(os.getpid(), _own_core() & allowed or allowed)
     try:
         yield
     finally:
-        _confine_threads(allowed)
+        _confine(os.getpid(), allowed)
 
 
-def _confine_threads(cores: set[int]) -> None:
-    for thread in Path("/proc/self/task").glob("*"):
+def keep_away(process: int) -> None:
+    """Keeps that process off the core which this thread is on, if there is another. Linux only."""
+    allowed = os.sched_getaffinity(0)
+    _confine(process, allowed - _own_core() or allowed)
+
+
+def let_back(process: int) -> None:
+    """Undoes `keep_away`."""
+    _confine(process, os.sched_getaffinity(0))
+
+
+def share_out(processes: Sequence[int]) -> None:
+    """Gives each process cores of its own, as far as they go. Linux only."""
+    allowed = sorted(os.sched_getaffinity(0))
+    for position, process in enumerate(processes):
+        _confine(process, set(allowed[position :: len(processes)] or allowed))
+
+
+def _own_core() -> set[int]:
+    return {ctypes.CDLL(None).sched_getcpu()}
+
+
+def _confine(process: int, cores: set[int]) -> None:
+    for thread in Path(f"/proc/{process}/task").glob("*"):
         # The thread may have ended, or a sandbox may forbid the call.
         with suppress(OSError):
             os.sched_setaffinity(int(thread.name), cores)

@@ -81,7 +81,7 @@ def test_the_frozen_hop_measures_the_ranges_or_else_a_run_of_their_own_does(tmp_
     monkeypatch.setattr(fp16, "activation_peaks", lambda *given: own_runs.append(given) or measure(*given))
     if gauge_breaks:
         monkeypatch.setattr(GaugedRunner, "run_gauged", breaking)
-    result = export(tmp_path, lambda x: tf.sqrt(tf.square(dense(x) * 1e4, name="large")))
-    assert statuses(result)[0] == "passed"
-    assert [finding.node for finding in result.manifest.findings if "Activations reach" in finding.message] == ["large"]
+    result = export(tmp_path, lambda x: x[:, :3] + tf.square(dense(x) * 1e-4, name="small"))
+    assert statuses(result) == ["passed"] * 3
+    assert [finding.node for finding in result.manifest.findings if "Activations stay" in finding.message] == ["small"]
     assert len(own_runs) == gauge_breaks

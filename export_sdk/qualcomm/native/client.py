@@ -52,6 +52,7 @@ class Worker:
         finally:
             os.close(lifeline)
         self._resources.enter_context(self._process)
+        self.pid = self._process.pid
 
     def ask(self, job: str, arrays: Arrays | None = None, **arguments: Any) -> tuple[dict[str, Any], Arrays]:
         """Have the worker do one job, and wait for its answer."""

@@ -63,6 +63,8 @@ class WorkerPool:
         idle: queue.SimpleQueue[Worker] = queue.SimpleQueue()
         for worker in self._workers:
             idle.put(worker)
+        # Each stays on one core for a run, and two could otherwise be left on the same.
+        cores.share_out([worker.pid for worker in self._workers])
 
         def run_on_idle(feed: Arrays) -> Arrays:
             worker = idle.get()

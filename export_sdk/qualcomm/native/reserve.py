@@ -4,6 +4,7 @@ from collections import deque
 
 from export_sdk.qualcomm.native.client import Worker
 from export_sdk.qualcomm.native.hexagon import start_worker
+from export_sdk.system import cores
 
 
 class Reserve:
@@ -14,13 +15,18 @@ class Reserve:
         self._waiting: deque[Worker] = deque()
 
     def fill(self, count: int) -> None:
-        self._waiting.extend(start_worker(self._timeout) for _ in range(count))
+        for _ in range(count):
+            self._waiting.append(start_worker(self._timeout))
+            # Several that start at once would slow this process, which the rest waits for.
+            cores.keep_away(self._waiting[-1].pid)
 
     def worker(self) -> Worker:
         try:
-            return self._waiting.popleft()
+            worker = self._waiting.popleft()
         except IndexError:
             return start_worker(self._timeout)
+        cores.let_back(worker.pid)
+        return worker
 
     def close(self) -> None:
         while self._waiting:
