@@ -86,6 +86,10 @@ class Compiler:
         self._runners[graph] = CompilingRunner(shipped.path, model, soc_model, timeout, integers, self.reserve)
         return NativeRunner(self._runners[graph], on_device(self._endpoints, shipped.integers))
 
+    def wait_for(self, graph: Path) -> None:
+        """Until the compiler of this graph's last runner has ended, in whatever way."""
+        self._runners[graph].wait_for_compiler()
+
     def precompiled(self, graph: Path) -> Precompiled | None:
         """The files that the last runner of this graph ran. None if it did not get so far."""
         return self._runners[graph].precompiled if graph in self._runners else None

@@ -1,6 +1,5 @@
 """The float graph and its DLC: lowered, judged, and given another form where the emulator mishandles a layer."""
 
-import ctypes
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -24,6 +23,7 @@ from export_sdk.qualcomm.validator import Refused
 from export_sdk.records import Finding, Hop, Progress
 from export_sdk.runners.onnx import OnnxRunError, OnnxRunner
 from export_sdk.runners.worker_errors import WorkerCrash, WorkerError, WorkerRefusal
+from export_sdk.system import memory
 from export_sdk.system.scratch import fresh_path
 
 EMULATOR = "a run of Qualcomm's libraries on this host"
@@ -116,9 +116,11 @@ class FloatBuild:
         while True:
             with ThreadPoolExecutor(1) as pool, self.compiler.runner(self.onnx) as runner:
                 emulated = pool.submit(self._examiner.hop, "hexagon", runner, mark, self._progress)
+                # The emulator waits for the compiler, which therefore shares neither cores nor memory.
+                memory.give_back()
+                self.compiler.wait_for(self.onnx)
                 self.judge_onnx()
-                # Two workers are about to peak. A host with the emulator has glibc, which keeps freed memory.
-                ctypes.CDLL(None).malloc_trim(0)
+                memory.give_back()
                 self.write_dlc(self.onnx)
                 try:
                     return emulated.result()

@@ -29,36 +29,42 @@ def usable() -> int:
 def on_one_core() -> Iterator[None]:
     """Keeps all threads on the core that the kernel has chosen for this one. Linux only."""
     allowed = os.sched_getaffinity(0)
-    _confine(os.getpid(), _own_core() & allowed or allowed)
+    confine(os.getpid(), _own_core() & allowed or allowed)
     try:
         yield
     finally:
-        _confine(os.getpid(), allowed)
+        confine(os.getpid(), allowed)
+
+
+def seconds_used(process: int) -> float:
+    """Its processor time so far; 0 where the host does not tell. Linux only."""
+    with suppress(OSError):
+        user, system = Path(f"/proc/{process}/stat").read_bytes().rpartition(b")")[2].split()[11:13]
+        return (int(user) + int(system)) / os.sysconf("SC_CLK_TCK")
+    return 0
 
 
 def keep_away(process: int) -> None:
     """Keeps that process off the core which this thread is on, if there is another. Linux only."""
     allowed = os.sched_getaffinity(0)
-    _confine(process, allowed - _own_core() or allowed)
+    confine(process, allowed - _own_core() or allowed)
 
 
-def let_back(process: int) -> None:
-    """Undoes `keep_away`."""
-    _confine(process, os.sched_getaffinity(0))
-
-
-def share_out(processes: Sequence[int]) -> None:
-    """Gives each process cores of its own, as far as they go. Linux only."""
-    allowed = sorted(os.sched_getaffinity(0))
-    for position, process in enumerate(processes):
-        _confine(process, set(allowed[position :: len(processes)] or allowed))
+def shares(processes: Sequence[int]) -> list[set[int]]:
+    """Cores of its own for each process, as far as they go. The first keeps one that it is confined to. Linux only."""
+    held = set()
+    with suppress(OSError):
+        held = os.sched_getaffinity(processes[0])
+    allowed = sorted(os.sched_getaffinity(0), key=lambda core: core not in held)
+    return [set(allowed[position :: len(processes)] or allowed) for position in range(len(processes))]
 
 
 def _own_core() -> set[int]:
     return {ctypes.CDLL(None).sched_getcpu()}
 
 
-def _confine(process: int, cores: set[int]) -> None:
+def confine(process: int, cores: set[int]) -> None:
+    """With all its threads. Linux only."""
     for thread in Path(f"/proc/{process}/task").glob("*"):
         # The thread may have ended, or a sandbox may forbid the call.
         with suppress(OSError):

@@ -1,5 +1,6 @@
 """How much memory this process can get, and the error for too little."""
 
+import ctypes
 import os
 import resource
 from collections.abc import Iterator
@@ -54,6 +55,16 @@ def peak() -> int:
     """The most bytes that this process has held; 0 where the host does not tell."""
     sizes = _linux_sizes("/proc/self/status")
     return sizes.get("VmHWM", sizes.get("VmRSS", 0))
+
+
+def allocated() -> int:
+    """The bytes that this process has asked for, touched or not; 0 where the host does not tell."""
+    return _linux_sizes("/proc/self/status").get("VmData", 0)
+
+
+def give_back() -> None:
+    """What glibc keeps of freed memory goes back to the system. Only for a host with glibc."""
+    ctypes.CDLL(None).malloc_trim(0)
 
 
 def _linux_sizes(path: str) -> dict[str, int]:

@@ -71,17 +71,17 @@ def test_a_refusal_comes_out_once_the_frozen_hop_has_passed(tmp_path):
 
 @pytest.mark.parametrize("gauge_breaks", [False, True])
 def test_the_frozen_hop_measures_the_ranges_or_else_a_run_of_their_own_does(tmp_path, monkeypatch, gauge_breaks):
-    own_runs, measure, run_gauged = [], fp16.activation_peaks, GaugedRunner.run_gauged
+    known, findings, run_gauged = [], fp16.activation_findings, GaugedRunner.run_gauged
 
     def breaking(runner, feed, fetch=()):
         if fetch and runner.gauged_runs:
             raise GraphRunError("A gauge broke.")
         return run_gauged(runner, feed, fetch)
 
-    monkeypatch.setattr(fp16, "activation_peaks", lambda *given: own_runs.append(given) or measure(*given))
+    monkeypatch.setattr(fp16, "activation_findings", lambda *given: known.append(given[-1]) or findings(*given))
     if gauge_breaks:
         monkeypatch.setattr(GaugedRunner, "run_gauged", breaking)
-    result = export(tmp_path, lambda x: x[:, :3] + tf.square(dense(x) * 1e-4, name="small"))
+    result = export(tmp_path, lambda x: x[:, :3] + tf.square(dense(x) * 1e-3, name="small"))
     assert statuses(result) == ["passed"] * 3
     assert [finding.node for finding in result.manifest.findings if "Activations stay" in finding.message] == ["small"]
-    assert len(own_runs) == gauge_breaks
+    assert [peaks is None for peaks in known] == [gauge_breaks]

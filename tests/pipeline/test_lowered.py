@@ -187,7 +187,7 @@ def test_an_interrupt_does_not_wait_for_a_hung_emulator(network, tmp_path, monke
     def interrupt(*_):
         raise KeyboardInterrupt
 
-    signal_the_worker(monkeypatch, "compile", signal.SIGSTOP)
+    signal_the_worker(monkeypatch, "run_precompiled", signal.SIGSTOP)
     monkeypatch.setattr(float_build, "write_dlc", interrupt)
     with pytest.raises(KeyboardInterrupt):
         network.build(tmp_path)

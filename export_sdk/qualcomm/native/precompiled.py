@@ -2,9 +2,11 @@
 
 import math
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
+from typing import Any
 
 from export_sdk.bundle import layout
 from export_sdk.qualcomm.native import compiler_notes
@@ -41,27 +43,24 @@ class PrecompiledRunner(Runner):
     def __init__(
         self, model: Path, soc_model: int, timeout: float, split: bool = False, reserve: Reserve | None = None
     ) -> None:
-        self._model, self._soc_model, self._split = model.absolute(), soc_model, split
+        self._model, self._soc_model = model.absolute(), soc_model
+        self._file: dict[str, Any] = {"path": str(self._model), "soc_model": soc_model, "split": split}
         self._loaders = WorkerPool(reserve or Reserve(timeout))
 
     def run(self, feed: Arrays, fetch: Sequence[str]) -> Arrays:
-        return self._run_on_first(feed, fetch)[1]
+        self._get_ready()
+        return self._run_on(self._loaders.first, feed, fetch)[1]
 
     def run_each(self, feeds: Iterable[Arrays], count: int, fetch: Sequence[str]) -> Iterator[Arrays]:
-        """The first run shows whether further emulators pay."""
-        rest = iter(feeds)
-        if (feed := next(rest, None)) is not None:
-            usage, results = self._run_on_first(feed, fetch)
-            self._loaders.grow_for(count - 1, usage)
-            yield results
-            yield from self._loaders.map(lambda worker, one: self._run_on(worker, one, fetch)[1], rest)
+        self._get_ready()
+        loaded, _ = self._loaders.first.ask("load_precompiled", **self._file)
+        yield from self._loaders.map(partial(self._run_on, fetch=fetch), feeds, count, Usage(**loaded))
 
-    def _run_on_first(self, feed: Arrays, fetch: Sequence[str]) -> tuple[Usage, Arrays]:
-        return self._run_on(self._loaders.first, feed, fetch)
+    def _get_ready(self) -> None:
+        """Returns once the model's files exist."""
 
     def _run_on(self, worker: Worker, feed: Arrays, fetch: Sequence[str]) -> tuple[Usage, Arrays]:
-        arguments = {"path": str(self._model), "soc_model": self._soc_model, "fetch": list(fetch)}
-        usage, results = worker.ask("run_precompiled", feed, split=self._split, **arguments)
+        usage, results = worker.ask("run_precompiled", feed, fetch=list(fetch), **self._file)
         return Usage(**usage), results
 
     def close(self) -> None:
@@ -92,9 +91,11 @@ class CompilingRunner(PrecompiledRunner):
         self._thread = ThreadPoolExecutor(1)
         self._compiled = self._thread.submit(self._compile)
 
-    def _run_on_first(self, feed: Arrays, fetch: Sequence[str]) -> tuple[Usage, Arrays]:
+    def wait_for_compiler(self) -> None:
+        wait([self._compiled])
+
+    def _get_ready(self) -> None:
         self.precompiled = self._compiled.result()
-        return super()._run_on_first(feed, fetch)
 
     def _compile(self) -> Precompiled:
         graph, model = str(self._graph), str(self._model)

@@ -1,5 +1,6 @@
 """Workers that start before they are needed, while a core is idle."""
 
+import os
 from collections import deque
 
 from export_sdk.qualcomm.native.client import Worker
@@ -25,7 +26,7 @@ class Reserve:
             worker = self._waiting.popleft()
         except IndexError:
             return start_worker(self._timeout)
-        cores.let_back(worker.pid)
+        cores.confine(worker.pid, os.sched_getaffinity(0))
         return worker
 
     def close(self) -> None:

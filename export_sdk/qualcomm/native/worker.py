@@ -102,6 +102,12 @@ def _precompiled(path: Path, soc_model: int, split: bool) -> Any:
         return _session(f"./{path.name}", soc_model, {_NO_CPU: "0"} if split else None)
 
 
+def _load_precompiled(_: Arrays, path: str, soc_model: int, split: bool) -> Answer:
+    """Its usage is what can be told before a run."""
+    _precompiled(Path(path), soc_model, split)
+    return {"start_seconds": time.process_time(), "run_seconds": 0, "peak_bytes": memory.allocated()}, {}
+
+
 def _run_precompiled(feed: Arrays, path: str, soc_model: int, fetch: list[str], split: bool) -> Answer:
     session = _precompiled(Path(path), soc_model, split)
     values = {with_port(name): np.asarray(value, order="C") for name, value in feed.items()}
@@ -132,6 +138,7 @@ def _write_dlc(_: Arrays, path: str, soc_model: int, folder: str) -> Answer:
 _JOBS: dict[str, Callable[..., Answer]] = {
     "emulate": _emulate,
     "compile": _compile,
+    "load_precompiled": _load_precompiled,
     "run_precompiled": _run_precompiled,
     "write_dlc": _write_dlc,
 }

@@ -3,6 +3,8 @@
 import os
 import signal
 import threading
+import time
+from contextlib import closing
 
 import numpy as np
 import psutil
@@ -16,6 +18,7 @@ from export_sdk.parity.verdict import FP16_MARK
 from export_sdk.qualcomm.native import pool
 from export_sdk.qualcomm.native.pool import Usage, emulators_for
 from export_sdk.qualcomm.native.precompiled import CompilingRunner, PrecompiledRunner
+from export_sdk.qualcomm.native.reserve import Reserve
 from export_sdk.records import Endpoint
 from export_sdk.runners.worker_errors import WorkerCrash, WorkerTimeout
 from export_sdk.system import cores, memory, progress
@@ -93,6 +96,34 @@ def test_results_are_those_of_one_emulator_in_order_and_few_feeds_are_held(compi
     assert results == alone
     assert len(set(results)) == len(FEEDS)
     assert not any(map(psutil.Process.is_running, processes))
+
+
+@pytest.mark.parametrize(("allocated", "emulators"), [(GIGABYTE, 2), (1000 * GIGABYTE, 1)])
+def test_an_emulator_joins_during_a_long_first_run_if_there_is_room(monkeypatch, allocated, emulators):
+    monkeypatch.setattr(cores, "usable", lambda: 2)
+    monkeypatch.setattr(memory, "available", lambda: 8 * GIGABYTE)
+    polls, used, is_over = [], set(), threading.Event()
+
+    def seconds_used(_):
+        polls.append(len(workers()))
+        if len(polls) == 2:
+            is_over.set()
+        return 10
+
+    def run(worker, feed):
+        used.add(worker)
+        is_over.wait(60)
+        return Usage(1, 0, 1), feed
+
+    monkeypatch.setattr(cores, "seconds_used", seconds_used)
+    with closing(pool.WorkerPool(Reserve(60))) as loaders:
+        assert len(list(loaders.map(run, FEEDS[:4], 4, Usage(1, 0, allocated)))) == 4
+    assert (polls[:2], len(used)) == ([1, emulators], emulators)
+
+
+def test_the_time_that_a_process_has_used():
+    before = time.process_time()
+    assert before - 0.05 <= cores.seconds_used(os.getpid()) <= time.process_time() + 0.05
 
 
 @pytest.mark.parametrize(

@@ -27,9 +27,9 @@ def test_a_waiting_worker_leaves_this_core_alone_until_it_is_handed_out(allowed)
     assert workers() == []
 
 
-def test_workers_that_share_samples_share_no_core(allowed):
+def test_workers_that_share_samples_share_no_core_and_the_first_keeps_its_own(allowed):
     reserve = Reserve(60)
     with reserve.worker() as first, reserve.worker() as second:
-        cores.share_out([first.pid, second.pid])
-        shares = [os.sched_getaffinity(one.pid) for one in (first, second)]
-    assert (shares[0] & shares[1], shares[0] | shares[1]) == (set(), allowed)
+        cores.confine(first.pid, {max(allowed)})
+        ours, theirs = cores.shares([first.pid, second.pid])
+    assert (ours & theirs, ours | theirs, max(allowed) in ours) == (set(), allowed, True)
