@@ -20,8 +20,8 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Sequence
-from dataclasses import astuple, dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
 import psutil
@@ -69,21 +69,26 @@ def export(model: Path, *options: object, root: Path = ROOT) -> Command:
     return Command(["-m", "export_sdk", "export", model, *options, "--out-dir"], root)
 
 
-def measure(command: Command) -> Cost:
+def measure(command: Command, wait: Callable[[psutil.Popen], int]) -> Cost:
+    """`wait` returns the process's peak of bytes when it has ended."""
     with tempfile.TemporaryFile() as log, tempfile.TemporaryDirectory() as folder:
         arguments = [sys.executable, "-P", *map(str, command.arguments), str(Path(folder, "output"))]
         environment = os.environ | {"PYTHONPATH": str(command.root)}
         started = time.perf_counter()
         process = psutil.Popen(arguments, stdout=log, stderr=log, env=environment)
-        peak = peak_bytes(process)
+        peak = wait(process)
         if process.returncode:
             log.seek(0)
             sys.exit(f"{arguments} failed:\n{log.read().decode(errors='replace')[-2000:]}")
         return Cost(time.perf_counter() - started, peak / 1e9)
 
 
+def unwatched(process: psutil.Popen) -> int:
+    process.wait()
+    return 0
+
+
 def peak_bytes(process: psutil.Popen) -> int:
-    """Waits for the process to end."""
     peak, polls, family = 0, 0, []
     while process.poll() is None:
         if polls % POLLS_PER_LISTING == 0:
@@ -102,9 +107,15 @@ def resident_bytes(process: psutil.Process) -> int:
 
 
 def in_turns(commands: Sequence[Command], repeats: int) -> list[Cost]:
-    """The median cost of each."""
-    rounds = [[astuple(measure(command)) for command in commands] for _ in range(repeats)]
-    return [Cost(*map(statistics.median, zip(*costs, strict=True))) for costs in zip(*rounds, strict=True)]
+    """The median time of each, and its memory in one further run.
+
+    Watching the memory takes a twentieth of a core, which only a process that fills every core would pay for.
+    """
+    rounds = [[measure(command, unwatched).seconds for command in commands] for _ in range(repeats)]
+    print("Seconds in each round:", [[round(seconds, 1) for seconds in one] for one in rounds], flush=True)
+    times = map(statistics.median, zip(*rounds, strict=True))
+    peaks = (measure(command, peak_bytes).gigabytes for command in commands)
+    return list(map(Cost, times, peaks))
 
 
 def row(name: str, ours: Cost, base: Cost, time_limit: float | None, memory_limit: float | None) -> Row:
@@ -209,7 +220,7 @@ def growth(work: Path, repeats: int) -> list[Row]:
     print(f"A model of two nodes takes {start}. The first two rows leave that out.\n")
 
     def pair(kind: str, size: int) -> list[Cost]:
-        large = measure(frozen_only(kind, size * GROWTH, work))
+        (large,) = in_turns([frozen_only(kind, size * GROWTH, work)], 1)
         (small,) = in_turns([frozen_only(kind, size, work)], repeats)
         return [large - start, small - start]
 
