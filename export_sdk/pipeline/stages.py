@@ -38,7 +38,7 @@ from export_sdk.qualcomm.findings.grouping import concerns_converter
 from export_sdk.qualcomm.findings.outputs import last_identity_findings
 from export_sdk.qualcomm.target import Target
 from export_sdk.records import Finding, Progress, gravest_first
-from export_sdk.report.html import write_report
+from export_sdk.report.html import compile_report, write_report
 from export_sdk.runners.source import SourceRunner
 from export_sdk.sources import reference
 from export_sdk.sources.model import Model
@@ -91,6 +91,7 @@ def write_proved(
         ran = write_frozen(prepared, samples_for(prepared, config), folder, progress)
         if head_start:
             head_start.begin(ran.model)
+        meanwhile.submit(compile_report)
         wants_peaks = config.dlc is not False and not is_quantised(config.precision)
         frozen = prove_frozen(prepared, ran, folder, float_mark(config), wants_peaks, progress)
     source = SourceRecord(model.path, model.kind, digest.result(), model.tensorflow_version, prepared.is_quantised)

@@ -1,5 +1,6 @@
 """report.html: one file that needs no network, drawn from the bundle alone."""
 
+import functools
 import shlex
 from pathlib import Path
 
@@ -13,6 +14,7 @@ from export_sdk.report import plots, wording
 from export_sdk.report.thumbnails import thumbnails
 from export_sdk.system.text import safe
 
+_PAGE, _PARTS = "report.html.j2", "parts.html.j2"
 _HOP_SUBJECTS = {
     "frozen": "model.pb in TensorFlow",
     "onnx": "model.onnx on the CPU",
@@ -27,20 +29,30 @@ def write_report(bundle_folder: Path, manifest: Manifest, destination: Path, dev
     if device_hop:
         manifest = manifest.with_hop(device_hop)
     source = manifest.source
-    page = environment().get_template("report.html.j2")
-    text = page.render(
-        manifest=manifest,
-        title=source.path.name if source.path else source.kind or "model",
-        deployable=deployable(manifest),
-        hops=manifest.hops,
-        subjects=_HOP_SUBJECTS,
-        thumbnails=thumbnails(bundle_folder, manifest),
-        plots=plots,
-        wording=wording,
+    text = (
+        environment()
+        .get_template(_PAGE)
+        .render(
+            manifest=manifest,
+            title=source.path.name if source.path else source.kind or "model",
+            deployable=deployable(manifest),
+            hops=manifest.hops,
+            subjects=_HOP_SUBJECTS,
+            thumbnails=thumbnails(bundle_folder, manifest),
+            plots=plots,
+            wording=wording,
+        )
     )
     destination.write_text(text, "utf-8")
 
 
+def compile_report() -> None:
+    """Takes longer than rendering, and can be done ahead."""
+    for name in (_PAGE, _PARTS):
+        environment().get_template(name)
+
+
+@functools.cache
 def environment() -> jinja2.Environment:
     loader = jinja2.FileSystemLoader(Path(__file__).parent)
     pages = jinja2.Environment(loader=loader, autoescape=True, trim_blocks=True, lstrip_blocks=True)
