@@ -299,6 +299,9 @@ class DeviceRun:
     p95_ms: float | None = None
 
 
+MOST_SENSITIVE = "most sensitive layer"
+
+
 @dataclass(frozen=True)
 class Hop:
     """The verdict on one form of the model, against the source. Only the hop `device` may have a `run`.
@@ -319,6 +322,12 @@ class Hop:
     layers: tuple[LayerParity, ...] = ()
     run: DeviceRun | None = None
     errors_by_call: tuple[float | None, ...] = ()
+
+    @property
+    def blamed_as(self) -> str:
+        """What `first_divergence` is. Where no layer alone breaks the mark, the quantiser names the nearest to it."""
+        is_only_sensitive = f"the {MOST_SENSITIVE} is {self.first_divergence!r}" in self.reason
+        return MOST_SENSITIVE if is_only_sensitive else "first layer that diverges"
 
 
 @dataclass(frozen=True)

@@ -56,9 +56,10 @@ def failure_line(verdicts: Sequence[Hop | Check]) -> str:
 
 def _failure(verdict: Hop | Check, length: int) -> str:
     text = f"{verdict.name} failed: {wording.cut(verdict.reason, length)}"
-    layer = verdict.first_divergence if isinstance(verdict, Hop) else None
-    clause = f"the first layer that diverges is {layer!r}"
-    return text if layer is None or clause in text else f"{text}; {clause}"
+    if not isinstance(verdict, Hop) or verdict.first_divergence is None:
+        return text
+    clause = f"the {verdict.blamed_as} is {verdict.first_divergence!r}"
+    return text if clause in text else f"{text}; {clause}"
 
 
 def _status(verdict: Hop | Check) -> str:

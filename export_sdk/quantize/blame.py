@@ -14,7 +14,7 @@ from export_sdk.quantize.scoring import NoiseMeter, decibels
 from export_sdk.quantize.search import FAULT_DB
 from export_sdk.quantize.sensitivity import measure_sensitivities, sqnr_by_layer
 from export_sdk.quantize.tuner import Tuned, Tuner
-from export_sdk.records import Hop
+from export_sdk.records import MOST_SENSITIVE, Hop
 
 # Less than other searches get, since an export may judge several plans.
 _SECONDS = 120.0
@@ -62,7 +62,7 @@ def _searched(hop: Hop, tuner: Tuner, tuned: Tuned, graph: Path, judged: Samples
         return _blamed(hop, below_mark[0], f"its rounding alone leaves {alone[below_mark[0]]:.1f} dB")
     most = min(alone, key=alone.__getitem__)
     name = source_node(most)
-    reason = f"{hop.reason}; the most sensitive layer is {name!r}: its rounding alone leaves {alone[most]:.1f} dB"
+    reason = f"{hop.reason}; the {MOST_SENSITIVE} is {name!r}: its rounding alone leaves {alone[most]:.1f} dB"
     return replace(hop, first_divergence=name, reason=reason)
 
 

@@ -88,7 +88,8 @@ def _case(verdict: Hop | Check, suite: str) -> ElementTree.Element:
     if isinstance(verdict, Hop):
         kind, seconds, details = "parity", verdict.seconds, [describe(output) for output in verdict.outputs]
         details += [f"Pass mark: {verdict.mark}"] if verdict.mark else []
-        details += [f"First layer that diverges: {verdict.first_divergence}"] if verdict.first_divergence else []
+        if verdict.first_divergence:
+            details.append(f"{verdict.blamed_as.capitalize()}: {verdict.first_divergence}")
     attributes = {"classname": safe(f"{suite}.{kind}"), "name": safe(verdict.name), "time": f"{seconds:.3f}"}
     case = ElementTree.Element("testcase", attributes)
     if verdict.status != "passed":

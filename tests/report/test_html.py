@@ -1,14 +1,17 @@
 import base64
 import io
 import re
+from dataclasses import replace
 
 import numpy as np
 import pytest
 from PIL import Image
 
 from export_sdk.bundle.samples import read_samples
+from export_sdk.cli.summary import failure_line
 from export_sdk.records import Cost, LayerParity, MemoryTraffic, OutputParity
 from export_sdk.report.html import write_report
+from export_sdk.report.junit import write_junit
 from export_sdk.report.plots import layer_plot, value_plot
 from export_sdk.report.thumbnails import as_pixels
 from tests.bundle.made_up import HOSTILE, failed_manifest, hop, manifest, write_bundle
@@ -29,6 +32,15 @@ def test_a_skipped_hop_is_never_shown_as_passed(tmp_path):
 
 def test_a_failed_device_fails_the_report(tmp_path):
     assert "FAILED: device failed; frozen, onnx passed" in report(tmp_path, device_hop=hop("device", 0.5))
+
+
+@pytest.mark.parametrize("earlier", ["short", "long " * 300])
+def test_a_layer_that_is_only_the_most_sensitive_is_not_said_to_diverge(tmp_path, earlier):
+    reason = f"{earlier}; the most sensitive layer is 'conv': its rounding alone leaves 31.0 dB"
+    failed = replace(hop("device", 0.5), reason=reason, first_divergence="conv")
+    write_junit(tmp_path / "junit.xml", [failed], [])
+    for text in report(tmp_path, device_hop=failed), (tmp_path / "junit.xml").read_text(), failure_line([failed]):
+        assert "most sensitive layer" in text.lower() and "that diverges" not in text
 
 
 def test_every_part_is_shown_and_nothing_is_fetched(tmp_path):
