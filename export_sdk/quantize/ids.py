@@ -6,6 +6,7 @@ No grid may round them, and a chip without fp16 cannot compare floats.
 """
 
 from collections.abc import Iterable
+from functools import cache
 
 import numpy as np
 import onnx_ir as ir
@@ -23,7 +24,11 @@ def is_cast_to_integers(node: ir.Node) -> bool:
 
 
 def cast_ids_first(graph: ir.Graph, samples: Iterable[Arrays] = ()) -> None:
-    """For each float input that is cast to integers, and otherwise only moved or compared with whole numbers."""
+    """For each float input that is cast to integers, and otherwise only moved or compared with whole numbers.
+
+    The samples are read at most once, and only for an input that is compared.
+    """
+    fractional = cache(lambda: _with_fractions(samples))
     for value in filter(is_float, graph.inputs):
         moved = reachable([value], _moved_from)
         readers = [node for node in graph if node.op_type not in _MOVING and not moved.isdisjoint(node.inputs)]
@@ -32,7 +37,7 @@ def cast_ids_first(graph: ir.Graph, samples: Iterable[Arrays] = ()) -> None:
         if is_given or others == readers or not all(_compares_with_whole(node, moved) for node in others):
             continue
         # 17.5 is more than 17, and its integer is not. A judged sample may forbid the rewrite, as that tunes nothing.
-        if others and any((feed[without_port_zero(name_of(value))] % 1).any() for feed in samples):
+        if others and without_port_zero(name_of(value)) in fractional():
             continue
         uses = list(value.uses())
         ids = insert(next(node for node in graph if value in node.inputs), "ids", "Cast", [value], to=ir.DataType.INT32)
@@ -45,6 +50,12 @@ def cast_ids_first(graph: ir.Graph, samples: Iterable[Arrays] = ()) -> None:
             for position, operand in enumerate(node.inputs):
                 if (numbers := array_of(operand)) is not None:
                     node.replace_input_with(position, constant_for(node, "whole", numbers.astype(np.int32)))
+
+
+def _with_fractions(samples: Iterable[Arrays]) -> set[str]:
+    return {
+        name for feed in samples for name, values in feed.items() if values.dtype.kind == "f" and (values % 1).any()
+    }
 
 
 def _moved_from(value: ir.Value) -> list[ir.Value]:

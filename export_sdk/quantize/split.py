@@ -1,7 +1,7 @@
 """Decides which samples calibrate and which are judged. No sample does both."""
 
 import hashlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -58,6 +58,15 @@ def choose_split(
     if lacks_samples(config) or (uncovered and not has_spare and not config.random_calibration):
         raise samples_needed(config, uncovered or ())
     return splitter() if splitter else split_samples(samples, model, config)
+
+
+def given_samples(
+    samples: Samples, model: InferenceGraph, config: AccuracyOptions, splitter: Splitter | None
+) -> Iterator[Arrays]:
+    """Those to judge, then those of --calibration, which are loaded only when they are reached."""
+    yield from samples
+    if config.calibration is not None:
+        yield from (splitter() if splitter else split_samples(samples, model, config)).calibration
 
 
 def split_samples(samples: Samples, model: InferenceGraph, config: AccuracyOptions) -> Split:

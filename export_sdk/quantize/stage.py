@@ -25,7 +25,7 @@ from export_sdk.quantize.record import QuantizationRecord, mac_share
 from export_sdk.quantize.scoring import Budget
 from export_sdk.quantize.selection import known_methods
 from export_sdk.quantize.simulation import Simulation
-from export_sdk.quantize.split import Split, Splitter, choose_split
+from export_sdk.quantize.split import Split, Splitter, choose_split, given_samples
 from export_sdk.quantize.trained import pin_trained_kernels
 from export_sdk.quantize.tuner import Tuned, Tuner
 from export_sdk.quantize.vendor_route import VendorRoute, vendor_route
@@ -69,7 +69,7 @@ def quantize(
     assert config.precision is not None, "the settings are settled"
     started = time.monotonic()
     model, samples = examiner.model, examiner.samples
-    network = load_network(lowered, model, samples)
+    network = load_network(lowered, model, given_samples(samples, model, config, splitter))
     if config.precision == "auto":
         network.wide |= feedback_layers(network, model.state)
     lost_grids = pin_trained_kernels(network, model.graph)

@@ -5,6 +5,8 @@ import tracemalloc
 from dataclasses import replace
 
 import numpy as np
+import onnx
+import onnx_ir as ir
 import pytest
 import tensorflow as tf
 
@@ -201,3 +203,19 @@ def test_a_calibration_sample_that_misses_the_mark_is_reported(tmp_path):
     findings = case.quantize(Samples.of({"x0": values} for values in quiet), dlc=False).findings
     (finding,) = [finding for finding in findings if "judged alone" in finding.message]
     assert finding.severity == "warning" and "1 of 12" in finding.message and repr(origin) in finding.message
+
+
+@pytest.mark.parametrize(("fraction", "compared"), [(0, "int32"), (0.5, "float32")])
+def test_a_fraction_in_the_calibration_files_alone_shows_that_an_input_is_no_id(tmp_path, fraction, compared):
+    def picking(x):
+        return tf.gather(noise(9), tf.cast(x, tf.int32)) + tf.cast(x > 2, tf.float32)
+
+    model, whole = tiny(picking, (1, 2)).model, Samples.of([{"x0": np.float32([[1, 5]])}])
+    for index in range(4):
+        np.save(tmp_path / f"{index}.npy", np.float32([[index + fraction, 8]]))
+    config = ExportConfig(precision="w8a8", samples=tmp_path, calibration=tmp_path)
+    with TensorFlowRunner(model.graph) as runner:
+        examiner = Examiner(model, whole, Samples.of([runner.run(whole[0], ["y0"])]))
+    result = quantize(lower(model), examiner, config, False, None, tmp_path, silent)
+    graph = ir.from_proto(onnx.shape_inference.infer_shapes(onnx.load(result.path))).graph
+    assert [node.inputs[0].dtype.numpy() for node in graph if node.op_type == "Greater"] == [compared]
