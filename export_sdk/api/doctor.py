@@ -13,6 +13,7 @@ from export_sdk.errors import one_line
 from export_sdk.inspection import self_test
 from export_sdk.qualcomm.native.hexagon import unavailable_reason
 from export_sdk.records import Progress, silent
+from export_sdk.runners.worker_errors import WorkerKilled
 from export_sdk.system import chatter
 
 _IN_SDK = "Only convert.sh needs it: install Qualcomm's AI Runtime SDK, and source its bin/envsetup.sh."
@@ -106,6 +107,8 @@ def _qualcomm(name: str, attempt: Callable[[], str]) -> Component:
 
         detail = attempt()
         return Component(name, "ok", f"QAIRT {qairt_version()}", detail=detail)
+    except WorkerKilled as error:
+        return Component(name, "broken", detail=error.cause, fix=error.fix)
     except Exception as error:  # A damaged installation fails in any way.
         fix = f"Run: pip install --force-reinstall onnx onnxruntime {_WHEEL}"
         return Component(name, "broken", detail=one_line(error), fix=fix)

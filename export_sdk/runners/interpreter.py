@@ -1,6 +1,7 @@
 """Runs a .tflite file on the TFLite interpreter's builtin kernels, in a child process."""
 
 import pickle
+import signal
 import subprocess
 import sys
 from collections.abc import Collection, Mapping, Sequence
@@ -11,9 +12,10 @@ from typing import Any
 import numpy as np
 
 from export_sdk import limits
-from export_sdk.errors import InputError, one_line
+from export_sdk.errors import ExportSdkError, InputError, one_line
 from export_sdk.records import Arrays
 from export_sdk.runners.base import Runner
+from export_sdk.runners.worker_errors import FROM_OUTSIDE, WorkerKilled
 from export_sdk.sources.tflite.cut import cut_file
 from export_sdk.sources.tflite.file import blaming
 from export_sdk.sources.tflite.origin import Place, TfliteOrigin
@@ -81,11 +83,22 @@ class InterpreterRunner(Runner):
                 self._opening = b""
                 answer = pickle.load(self._process.stdout)
         except (EOFError, OSError, pickle.UnpicklingError) as error:
-            fault = f"gave no answer in {limits.INTERPRETER_SECONDS:g} s" if self._expired else "crashed"
-            raise InputError(f"The TFLite interpreter {fault} on {self._path}.", _FIX) from error
+            raise self._why_silent() from error
         if isinstance(answer, str):
             raise InputError(f"The TFLite interpreter cannot run {self._path}: {one_line(ValueError(answer))!r}.", _FIX)
         return answer
+
+    def _why_silent(self) -> ExportSdkError:
+        with suppress(subprocess.TimeoutExpired):
+            number = -self._process.wait(2)
+            if number in FROM_OUTSIDE and not self._expired:
+                cause = (
+                    f"The TFLite interpreter was killed from outside ({signal.Signals(number).name}), "
+                    "as the system does when memory runs out."
+                )
+                return WorkerKilled(cause, "Run this again with more free memory, or with smaller inputs.")
+        fault = f"gave no answer in {limits.INTERPRETER_SECONDS:g} s" if self._expired else "crashed"
+        return InputError(f"The TFLite interpreter {fault} on {self._path}.", _FIX)
 
     def _expire(self) -> None:
         self._expired = True

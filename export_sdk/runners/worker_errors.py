@@ -1,6 +1,11 @@
 """The ways in which a runner that lives in a child process gives no result."""
 
+import signal
+
 from export_sdk.errors import BlockedError, ExportSdkError, InputError
+
+# No fault in a library raises these.
+FROM_OUTSIDE = (signal.SIGKILL, signal.SIGTERM, signal.SIGHUP, signal.SIGXCPU)
 
 
 class WorkerError(BlockedError):

@@ -1,5 +1,6 @@
 """A .tflite file through the commands."""
 
+import signal
 import subprocess
 import sys
 from dataclasses import replace
@@ -10,7 +11,8 @@ import tensorflow as tf
 
 import export_sdk
 from export_sdk import limits
-from export_sdk.errors import InputError
+from export_sdk.errors import ExportSdkError, InputError
+from export_sdk.runners.interpreter import InterpreterRunner
 from export_sdk.sources.tflite.translate import RULES
 from tests.building import noise, prepared
 from tests.runners.emulator import needs_emulator
@@ -205,3 +207,19 @@ def test_an_interpreter_that_gives_no_answer(floats, tmp_path, monkeypatch):
     monkeypatch.setattr(limits, "INTERPRETER_SECONDS", 0.001)
     with pytest.raises(InputError, match="gave no answer"):
         exported(floats, tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("number", "words"), [(signal.SIGSEGV, "crashed.*damaged"), (signal.SIGKILL, "killed from outside.*free memory")]
+)
+def test_a_killed_interpreter_is_not_blamed_on_the_file(floats, tmp_path, monkeypatch, number, words):
+    run = InterpreterRunner.run
+
+    def dying(runner, feed, fetch):
+        runner._process.send_signal(number)
+        return run(runner, feed, fetch)
+
+    monkeypatch.setattr(InterpreterRunner, "run", dying)
+    with pytest.raises(ExportSdkError, match=words) as raised:
+        exported(floats, tmp_path)
+    assert raised.value.exit_code == 2 and not (tmp_path / "out").exists()

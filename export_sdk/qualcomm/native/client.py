@@ -14,7 +14,7 @@ from typing import Any, Self
 from export_sdk.errors import ExportSdkError, InputError
 from export_sdk.qualcomm.native.protocol import receive, send
 from export_sdk.records import Arrays
-from export_sdk.runners.worker_errors import WorkerCrash, WorkerKilled, WorkerRefusal, WorkerTimeout
+from export_sdk.runners.worker_errors import FROM_OUTSIDE, WorkerCrash, WorkerKilled, WorkerRefusal, WorkerTimeout
 from export_sdk.system.progress import time_limit
 
 _log = logging.getLogger(__name__)
@@ -22,8 +22,6 @@ _COMMAND = (sys.executable, "-P", "-m", "export_sdk.qualcomm.native.worker")
 # A worker does no algebra, and NumPy would start a thread for each core.
 _ONE_THREAD = {"OPENBLAS_NUM_THREADS": "1"}
 _LOGGED_BYTES = 2**20
-# No fault in a library raises these.
-_FROM_OUTSIDE = (signal.SIGKILL, signal.SIGTERM, signal.SIGHUP, signal.SIGXCPU)
 
 
 class Worker:
@@ -31,6 +29,7 @@ class Worker:
 
     def __init__(self, timeout: float) -> None:
         self._timeout = self._remaining = timeout
+        self._deadline: float | None = None
         self._expired = self._killed_here = False
         self._busy = threading.Lock()
         self._resources = contextlib.ExitStack()
@@ -58,14 +57,15 @@ class Worker:
         """Have the worker do one job, and wait for its answer."""
         assert self._process.stdin and self._process.stdout
         with self._busy, time_limit(self._remaining, self._expire):
-            started = time.monotonic()
+            self._deadline = time.monotonic() + self._remaining
             try:
                 send(self._process.stdin, {"job": job, **arguments}, arrays or {})
                 answer, results = receive(self._process.stdout)
             except (EOFError, OSError, ValueError) as error:
                 raise self._why_silent() from error
             finally:
-                self._remaining -= time.monotonic() - started
+                self._remaining = self._deadline - time.monotonic()
+                self._deadline = None
         if "refusal" in answer:
             raise WorkerRefusal(answer["refusal"])
         if "bad_input" in answer:
@@ -73,8 +73,9 @@ class Worker:
         return answer, results
 
     def take_over(self, earlier: "Worker") -> None:
-        """Go on with the time that another worker has left."""
-        self._remaining = earlier._remaining
+        """Go on with the time that another worker has left, even amid a job."""
+        deadline = earlier._deadline
+        self._remaining = earlier._remaining if deadline is None else deadline - time.monotonic()
 
     def _expire(self) -> None:
         self._expired = True
@@ -94,7 +95,7 @@ class Worker:
             self._kill()
         status = self._process.wait()
         how = f"signal {-status}, {signal.strsignal(-status)}" if status < 0 else f"exit status {status}"
-        if -status in _FROM_OUTSIDE and not self._killed_here:
+        if -status in FROM_OUTSIDE and not self._killed_here:
             cause = (
                 f"The process that runs Qualcomm's libraries was killed from outside ({how}), "
                 "as the system does when memory runs out. That says nothing of the model."

@@ -8,28 +8,20 @@ import signal
 import subprocess
 import sys
 import threading
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
-from onnx import TensorProto, helper
 
 from export_sdk.errors import InputError
-from export_sdk.qualcomm.native import hexagon
+from export_sdk.qualcomm.native import client, hexagon
 from export_sdk.qualcomm.native.hexagon import HexagonRunner
 from export_sdk.qualcomm.native.protocol import receive, send
 from export_sdk.runners.worker_errors import WorkerCrash, WorkerError, WorkerKilled, WorkerRefusal, WorkerTimeout
-from tests.runners.emulator import needs_emulator, workers
+from export_sdk.system import progress
+from tests.runners.emulator import needs_emulator, one_op, workers
 
 FEED = {"x": np.array([[-1, 1 / 3]], np.float32)}
-
-
-def one_op(folder, op):
-    x, y = (helper.make_tensor_value_info(name, TensorProto.FLOAT, [1, 2]) for name in ("x:0", "y:0"))
-    graph = helper.make_graph([helper.make_node(op, ["x:0"], ["y:0"], "y:op")], "model", [x], [y])
-    model = helper.make_model(graph, ir_version=8, opset_imports=[helper.make_opsetid("", 17)])
-    path = folder / f"{op} 模型.onnx"
-    path.write_bytes(model.SerializeToString())
-    return path
 
 
 def started(path, timeout=60):
@@ -106,6 +98,25 @@ def test_a_hang_ends_at_the_time_limit_even_while_sending(tmp_path):
         process.suspend()
         runner.run({"x": np.zeros(2**20)}, ["y"])
     assert not process.is_running()
+
+
+@needs_emulator
+def test_a_worker_that_joins_amid_a_job_gets_only_the_time_that_is_left(monkeypatch):
+    clock = SimpleNamespace(monotonic=lambda: 0)
+    monkeypatch.setattr(client, "time", clock)
+    with client.Worker(60) as first, client.Worker(60) as joining:
+
+        def answer_once_the_time_is_up(_):
+            clock.monotonic = lambda: 60
+            joining.take_over(first)
+            return {}, {}
+
+        with monkeypatch.context() as patch:
+            patch.setattr(client, "receive", answer_once_the_time_is_up)
+            first.ask("nothing")
+        os.kill(joining.pid, signal.SIGSTOP)
+        with pytest.raises(WorkerTimeout), progress.time_limit(10, joining.close):
+            joining.ask("nothing")
 
 
 @needs_emulator

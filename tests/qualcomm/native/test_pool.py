@@ -22,8 +22,7 @@ from export_sdk.qualcomm.native.reserve import Reserve
 from export_sdk.records import Endpoint
 from export_sdk.runners.worker_errors import WorkerCrash, WorkerTimeout
 from export_sdk.system import cores, memory, progress
-from tests.qualcomm.native.test_client import one_op
-from tests.runners.emulator import needs_emulator, workers
+from tests.runners.emulator import needs_emulator, one_op, workers
 
 pytestmark = needs_emulator
 FEEDS = [{"x": np.array([[-number, number / 3]], np.float32)} for number in range(40)]
