@@ -10,6 +10,7 @@ from contextlib import contextmanager
 
 from export_sdk.system.progress import Pulse
 
+ONEDNN_VARIABLE = "TF_ENABLE_ONEDNN_OPTS"
 # TensorFlow ends by importing this if it can, and with it Keras and whichever of pandas, SciPy and JAX are installed.
 _EAGER_KERAS = "keras.src.optimizers"
 
@@ -19,7 +20,7 @@ def prefer_own_kernels() -> None:
 
     With AVX2, its convolution of one sample is over a hundred times slower unless the kernel is a constant.
     """
-    os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "0")
+    os.environ.setdefault(ONEDNN_VARIABLE, "0")
 
 
 def import_tensorflow_alone() -> None:
