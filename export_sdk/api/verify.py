@@ -27,6 +27,7 @@ from export_sdk.pipeline.shipped import shipped_hop, stored_examiner
 from export_sdk.pipeline.vendor_verdict import checked_again
 from export_sdk.records import Check, Endpoint, Hop, Progress, Slice, StatePair, silent
 from export_sdk.report import wording
+from export_sdk.runners.onednn import NeedsOnednn
 from export_sdk.system import chatter
 from export_sdk.system.memory import memory_explained
 
@@ -203,6 +204,8 @@ def _frozen_hop(manifest: Manifest, graph: Graph, samples: Samples, expected: Sa
     try:
         with safe_runner(graph) as runner:
             return stored_examiner(manifest, samples, expected).hop("frozen", runner, mark, progress)
+    except NeedsOnednn:
+        raise
     except InputError as error:
         return Hop("frozen", "failed", error.cause)
     except ImportError as error:

@@ -10,7 +10,7 @@ from export_sdk.graph import protos
 from export_sdk.graph.ir import Graph, placeholder, with_port
 from export_sdk.records import Arrays
 from export_sdk.runners.base import Runner
-from export_sdk.runners.onednn import onednn_fix
+from export_sdk.runners.onednn import NeedsOnednn, needs_onednn
 
 # TensorFlow copies a Const about six times on its way to a kernel, so larger ones are fed instead.
 _FED_BYTES = 64 * 1024
@@ -20,12 +20,13 @@ class GraphRunError(InputError):
     """A graph that TensorFlow refused to import or to run."""
 
 
-def _refusal(verb: str, error: Exception) -> GraphRunError:
+def _refusal(verb: str, error: Exception) -> InputError:
     text = getattr(error, "message", str(error)).split("Original stack trace")[0].rpartition("\nNode: ")[2]
     lines = [line for line in text.splitlines() if not line.lstrip().startswith("File ")]
     cause = f"TensorFlow cannot {verb} the graph: {one_line(ValueError(' '.join(lines)), 400)}"
-    fix = onednn_fix(error) or "Check the shapes given with --input, or cut the graph with --input and --output."
-    return GraphRunError(cause, fix)
+    if isinstance(error, tf.errors.OpError) and needs_onednn(error.op):
+        return NeedsOnednn(cause)
+    return GraphRunError(cause, "Check the shapes given with --input, or cut the graph with --input and --output.")
 
 
 class TensorFlowRunner(Runner):

@@ -6,10 +6,14 @@ import subprocess
 import sys
 
 import pytest
+import tensorflow as tf
+
+from export_sdk.graph import protos
+from tests.building import const, graph_of
 
 SCRIPT = """
 import json, tensorflow as tf
-from export_sdk.runners.tensorflow import GraphRunError
+from export_sdk.errors import InputError
 from tests.building import const, graph_of, noise, run
 
 def transposed(x, sizes, kernel, **more):
@@ -27,15 +31,28 @@ fixes = {}
 for name, (rank, build) in cases.items():
     try:
         run(graph_of(build, [4] * rank), noise(*[4] * rank))
-    except GraphRunError as error:
+    except InputError as error:
         fixes[name] = "TF_ENABLE_ONEDNN_OPTS=1" in error.fix
 print(json.dumps(fixes))
 """
 CONVOLUTIONS = ("dilated", "dilated transpose", "dilated transpose in 3D", "grouped transpose")
 
 
+def python(setting, *arguments):
+    environment = os.environ | {"TF_ENABLE_ONEDNN_OPTS": setting, "PYTHONPATH": os.pathsep.join(sys.path)}
+    return subprocess.run([sys.executable, *arguments], env=environment, capture_output=True, text=True)
+
+
 @pytest.mark.parametrize(("setting", "advised"), [("0", CONVOLUTIONS), ("1", ())])
 def test_only_what_onednn_runs_gets_the_advice(setting, advised):
-    environment = os.environ | {"TF_ENABLE_ONEDNN_OPTS": setting, "PYTHONPATH": os.pathsep.join(sys.path)}
-    done = subprocess.run([sys.executable, "-c", SCRIPT], env=environment, capture_output=True, text=True, check=True)
+    done = python(setting, "-c", SCRIPT)
     assert json.loads(done.stdout) == {**dict.fromkeys(advised, True), "another fault": False}
+
+
+def test_verify_does_not_fail_a_bundle_for_the_lack_of_it(tmp_path):
+    graph = graph_of(lambda x: tf.nn.conv_transpose(x, const(2, 2, 2, 4), [1, 4, 4, 4], 1), [1, 4, 4, 4])
+    protos.write(graph, tmp_path / "m.pb")
+    made = python("1", "-m", "export_sdk", "export", tmp_path / "m.pb", "--no-dlc", "--out-dir", tmp_path / "out")
+    verified = python("0", "-m", "export_sdk", "verify", tmp_path / "out")
+    assert (made.returncode, verified.returncode) == (0, 2)
+    assert "TF_ENABLE_ONEDNN_OPTS=1" in verified.stderr
