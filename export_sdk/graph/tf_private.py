@@ -6,6 +6,7 @@ from typing import Any
 from tensorflow.python.eager import context, execute
 from tensorflow.python.framework import op_def_registry, ops
 from tensorflow.python.trackable import autotrackable
+from tensorflow.python.util import _pywrap_util_port
 
 # The OpDef, or None for an op that this TensorFlow does not have.
 op_def = op_def_registry.get
@@ -13,6 +14,8 @@ op_def = op_def_registry.get
 eager_mode = context.eager_mode
 # The base of Keras layers and of `tf.Module`.
 AutoTrackable = autotrackable.AutoTrackable
+# Settled as TensorFlow loads, by the processor or by TF_ENABLE_ONEDNN_OPTS.
+is_onednn_on = _pywrap_util_port.IsMklEnabled
 
 
 def run_kernel(op: str, outputs: int, inputs: Sequence[Any], attrs: Mapping[str, Any]) -> list[Any]:

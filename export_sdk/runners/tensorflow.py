@@ -6,11 +6,11 @@ import numpy as np
 import tensorflow as tf
 
 from export_sdk.errors import InputError, one_line
-from export_sdk.graph import protos
+from export_sdk.graph import protos, tf_private
 from export_sdk.graph.ir import Graph, placeholder, with_port
 from export_sdk.records import Arrays
 from export_sdk.runners.base import Runner
-from export_sdk.runners.onednn import NeedsOnednn, needs_onednn
+from export_sdk.runners.onednn import NeedsOnednn, as_conv, has_only_onednn_kernel, is_plain_convolution
 
 # TensorFlow copies a Const about six times on its way to a kernel, so larger ones are fed instead.
 _FED_BYTES = 64 * 1024
@@ -24,9 +24,18 @@ def _refusal(verb: str, error: Exception) -> InputError:
     text = getattr(error, "message", str(error)).split("Original stack trace")[0].rpartition("\nNode: ")[2]
     lines = [line for line in text.splitlines() if not line.lstrip().startswith("File ")]
     cause = f"TensorFlow cannot {verb} the graph: {one_line(ValueError(' '.join(lines)), 400)}"
-    if isinstance(error, tf.errors.OpError) and needs_onednn(error.op):
+    if isinstance(error, tf.errors.OpError) and has_only_onednn_kernel(error.op) and not tf_private.is_onednn_on():
         return NeedsOnednn(cause)
     return GraphRunError(cause, "Check the shapes given with --input, or cut the graph with --input and --output.")
+
+
+def _imported(graph: Graph) -> tf.Graph:
+    try:
+        with tf.Graph().as_default() as imported:
+            tf.import_graph_def(tf.compat.v1.GraphDef.FromString(protos.to_bytes(graph)), name="")
+    except (ValueError, TypeError, tf.errors.OpError) as error:
+        raise _refusal("import", error) from error
+    return imported
 
 
 class TensorFlowRunner(Runner):
@@ -42,11 +51,11 @@ class TensorFlowRunner(Runner):
         config = tf.compat.v1.ConfigProto(device_count={"GPU": 0})
         config.graph_options.rewrite_options.disable_meta_optimizer = True
         config.graph_options.optimizer_options.opt_level = tf.compat.v1.OptimizerOptions.L0
-        try:
-            with tf.Graph().as_default() as imported:
-                tf.import_graph_def(tf.compat.v1.GraphDef.FromString(protos.to_bytes(light)), name="")
-        except (ValueError, TypeError, tf.errors.OpError) as error:
-            raise _refusal("import", error) from error
+        imported = _imported(light)
+        if tf_private.is_onednn_on() and (plain := list(filter(is_plain_convolution, imported.get_operations()))):
+            for op in plain:
+                light.put(as_conv(light[op.name]))
+            imported = _imported(light)
         self._session = tf.compat.v1.Session(graph=imported, config=config)
 
     def run(self, feed: Arrays, fetch: Sequence[str]) -> Arrays:

@@ -13,7 +13,6 @@ from typing import Any
 
 from export_sdk.bundle import layout
 from export_sdk.errors import InputError
-from export_sdk.system.importing import prefer_own_kernels
 from export_sdk.system.scratch import scratch_folder
 
 _LIBRARIES = ("tensorflow", "absl", "tensorboard", "keras", "tf_keras", "tf2onnx", "onnx", "onnxruntime", "h5py")
@@ -54,7 +53,6 @@ class _Capture:
                 raise InputError(cause, "Free some space, or set TMPDIR.") from error
             stack.callback(os.close, descriptor)
             stack.enter_context(_environment_kept())
-            prefer_own_kernels()
             stack.enter_context(_logging_to(descriptor))
             for standard in (1, 2):
                 stack.enter_context(_redirected(standard, descriptor))

@@ -1,8 +1,7 @@
-"""Loads TensorFlow without what an export is better off without: Keras for most sources, and oneDNN."""
+"""Imports TensorFlow without Keras, which most sources never need."""
 
 import gc
 import importlib
-import os
 import sys
 import threading
 from collections.abc import Iterator
@@ -10,17 +9,8 @@ from contextlib import contextmanager
 
 from export_sdk.system.progress import Pulse
 
-ONEDNN_VARIABLE = "TF_ENABLE_ONEDNN_OPTS"
 # TensorFlow ends by importing this if it can, and with it Keras and whichever of pandas, SciPy and JAX are installed.
 _EAGER_KERAS = "keras.src.optimizers"
-
-
-def prefer_own_kernels() -> None:
-    """Counts only before TensorFlow loads, which turns oneDNN on for many of Intel's processors.
-
-    With AVX2, its convolution of one sample is over a hundred times slower unless the kernel is a constant.
-    """
-    os.environ.setdefault(ONEDNN_VARIABLE, "0")
 
 
 def import_tensorflow_alone() -> None:

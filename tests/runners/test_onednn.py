@@ -56,3 +56,27 @@ def test_verify_does_not_fail_a_bundle_for_the_lack_of_it(tmp_path):
     verified = python("0", "-m", "export_sdk", "verify", tmp_path / "out")
     assert (made.returncode, verified.returncode) == (0, 2)
     assert "TF_ENABLE_ONEDNN_OPTS=1" in verified.stderr
+
+
+PLAIN_SCRIPT = """
+import tensorflow as tf
+from tests.building import const, graph_of, noise, run
+
+def network(x):
+    x = tf.nn.conv2d(x, const(3, 3, 16, 128), 1, "SAME", dilations=2)
+    x = tf.nn.conv2d(x, const(3, 3, 128, 16), 2, [[0, 0], [1, 2], [0, 1], [0, 0]])
+    return tf.nn.conv2d(x, const(2, 2, 16, 4), 1, "VALID")
+
+shape = [1, 9, 9, 16]
+print("result", run(graph_of(network, shape), noise(*shape)).tobytes().hex(), flush=True)
+grouped = graph_of(lambda x: tf.nn.conv2d(x, const(3, 3, 4, 8), 1, "SAME"), shape)
+print("grouped", run(grouped, noise(*shape)).shape)
+"""
+
+
+def test_plain_convolutions_give_the_same_bits_with_it_and_grouped_ones_stay_its_own(monkeypatch):
+    monkeypatch.setenv("ONEDNN_VERBOSE", "1")
+    off, on = (python(setting, "-c", PLAIN_SCRIPT).stdout.splitlines() for setting in "01")
+    ours = [[line for line in lines if line.startswith(("result", "grouped"))] for lines in (off, on)]
+    assert ours[0] == ours[1] and ours[1][1] == "grouped (1, 9, 9, 8)"
+    assert sum("exec,cpu,convolution" in line for line in on) == 1
