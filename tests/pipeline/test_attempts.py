@@ -118,18 +118,18 @@ def test_a_fusion_that_the_backend_mishandles_is_spelled_out(network, tmp_path, 
 def test_nothing_is_blamed_for_a_killed_worker(network, tmp_path, monkeypatch, attempts, precision, killed_in, fault):
     """A fault starts a search, whose worker is the one that is killed."""
     mishandle_swish(monkeypatch, ["compile"] if fault else [], fault)
-    ask, killed = Worker.ask, []
+    ask, killed = Worker.ask, set()
 
     def asking(worker, job, *arrays, **arguments):
         if job == killed_in:
-            killed.append(job)
+            killed.add(worker)
             worker._process.kill()
         return ask(worker, job, *arrays, **arguments)
 
     monkeypatch.setattr(Worker, "ask", asking)
     with pytest.raises(WorkerKilled):
         network.build(tmp_path, samples=tmp_path, precision=precision, split=True)
-    assert (killed, attempts) == ([killed_in], [True])
+    assert (len(killed), attempts) == (1, [True])
 
 
 def test_a_fault_behind_a_fused_layer_is_found_and_the_fusion_stays(network, tmp_path, monkeypatch):
