@@ -29,19 +29,16 @@ def write_report(bundle_folder: Path, manifest: Manifest, destination: Path, dev
     if device_hop:
         manifest = manifest.with_hop(device_hop)
     source = manifest.source
-    text = (
-        environment()
-        .get_template(_PAGE)
-        .render(
-            manifest=manifest,
-            title=source.path.name if source.path else source.kind or "model",
-            deployable=deployable(manifest),
-            hops=manifest.hops,
-            subjects=_HOP_SUBJECTS,
-            thumbnails=thumbnails(bundle_folder, manifest),
-            plots=plots,
-            wording=wording,
-        )
+    page = environment().get_template(_PAGE)
+    text = page.render(
+        manifest=manifest,
+        title=source.path.name if source.path else source.kind or "model",
+        deployable=deployable(manifest),
+        hops=manifest.hops,
+        subjects=_HOP_SUBJECTS,
+        thumbnails=thumbnails(bundle_folder, manifest),
+        plots=plots,
+        wording=wording,
     )
     destination.write_text(text, "utf-8")
 

@@ -1,6 +1,7 @@
 """The passes in their order, from a frozen graph to the content of model.pb."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from export_sdk.errors import InputError, InternalError
 from export_sdk.graph import ops
@@ -124,7 +125,7 @@ class Cleaner:
         self.graph = self.graph.with_nodes(self.graph.ordered())
 
     def _run_pass(self, name: str, rewrite: Pass, progress: Progress) -> None:
-        before, context = self.graph, Context(self._outputs, self.types, progress)
+        before, context = self.graph, replace(self.context, progress=progress)
         if self._take(name, rewrite(before, context)) and (fault := self._fault_after_pass(before, context)):
             raise InternalError(f"The pass {name!r} broke the graph: {fault}")
 
